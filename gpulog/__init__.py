@@ -1,0 +1,48 @@
+"""A fast, crash-safe recorder for GPU neuron simulations."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpulog.errors import WriteError
+    from gpulog.files import merge, recover
+    from gpulog.logger.logger import Logger
+    from gpulog.neurons.hodgkin_huxley import HodgkinHuxley
+    from gpulog.neurons.olfactory_receptor import OlfactoryReceptor
+    from gpulog.plotting import plot
+    from gpulog.reading.recording import open
+
+__all__ = [
+    "HodgkinHuxley",
+    "Logger",
+    "OlfactoryReceptor",
+    "WriteError",
+    "merge",
+    "open",
+    "plot",
+    "recover",
+]
+
+# Imported at first use, so that a driver which only logs never loads HDF5 or matplotlib.
+_HOMES = {
+    "HodgkinHuxley": "neurons.hodgkin_huxley",
+    "Logger": "logger.logger",
+    "OlfactoryReceptor": "neurons.olfactory_receptor",
+    "WriteError": "errors",
+    "merge": "files",
+    "open": "reading.recording",
+    "plot": "plotting",
+    "recover": "files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "neurokernel":
+        return importlib.import_module("gpulog.neurokernel")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpulog' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"gpulog.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "neurokernel"]

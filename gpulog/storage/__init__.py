@@ -1,0 +1,1 @@
+"""The file, its journal and the writer process. Knows no CUDA and no neurons."""

@@ -1,0 +1,73 @@
+"""Which steps an array keeps, and when they were."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpulog.errors import finite_number
+
+FOREVER = 1 << 62  # a step that no run reaches
+
+
+def _slack(time: float, t0: float, dt: float) -> float:
+    """How far, in steps, float arithmetic may have moved a time off the grid."""
+    return 1e-6 + 1e-15 * max(abs(time), abs(t0)) / dt
+
+
+def grid_step(what: str, time: float, dt: float, t0: float = 0.0) -> int:
+    """The step at `time`, which must lie on the grid."""
+    exact = (finite_number(what, time) - t0) / dt
+    if abs(exact - round(exact)) > _slack(time, t0, dt):
+        before = t0 + math.floor(exact) * dt
+        raise ValueError(
+            f"{what} = {time:.12g} s is not on the grid of dt = {dt:g} s; "
+            f"the nearest times are {before:.12g} and {before + dt:.12g}"
+        )
+    return round(exact)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Step n, counted from 1, is at t0 + n dt. Kept: multiples of `every` in (start, stop]."""
+
+    dt: float
+    t0: float = 0.0
+    every: int = 1
+    start: int = 0
+    stop: int | None = None
+
+    def rows_after(self, steps: int) -> int:
+        """How many rows are kept of the first `steps` steps."""
+        last = steps if self.stop is None else min(steps, self.stop)
+        return max(0, last // self.every - self.start // self.every)
+
+    def step_of(self, row: int) -> int:
+        return (self.start // self.every + row + 1) * self.every
+
+    def kept(self, done: int, count: int) -> range:
+        """The positions that are kept among the `count` steps that follow step `done`."""
+        rows = self.rows_after(done)
+        first = self.step_of(rows) - done - 1
+        return range(first, first + (self.rows_after(done + count) - rows) * self.every, self.every)
+
+    def reconcile(self, steps: int, rows: int) -> int:
+        """The step count nearest to `steps` at which exactly `rows` rows have been kept."""
+        held = self.rows_after(steps)
+        if held == rows:
+            return steps
+        return self.step_of(rows - 1) if held < rows else self.step_of(rows) - 1
+
+    def steps_until(self, time: float) -> int:
+        """The last step at or before `time`."""
+        exact = (time - self.t0) / self.dt
+        if math.isinf(exact):
+            return 0 if exact < 0 else FOREVER
+        return max(0, math.floor(exact + _slack(time, self.t0, self.dt)))
+
+    def time_of(self, steps: int) -> float:
+        return self.t0 + steps * self.dt
+
+    def times(self, rows: range) -> np.ndarray:
+        steps = np.arange(rows.start, rows.stop, rows.step) * self.every + self.step_of(0)
+        return self.t0 + steps * self.dt

@@ -1,0 +1,90 @@
+"""A few bytes at a fixed place in the file that say who wrote it last, and the writer's lock."""
+
+import errno
+import fcntl
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+CLOSED, WRITING, CLOSING = b"closed ", b"writing", b"closing"
+_PATTERN = re.compile(rb"gpulog-marker ([0-9a-f]{32}) (closed |writing|closing)")
+_SEARCHED_BYTES = 16 << 10
+_PATIENCE = 0.5  # seconds for a writer to notice that its driver is gone
+
+
+@dataclass
+class Marker:
+    token: bytes  # new at every opening; a journal belongs to the file that has its token
+    state: bytes
+    offset: int = 0
+
+    def __bytes__(self) -> bytes:
+        return b"gpulog-marker %s %s" % (self.token, self.state)
+
+    def write(self, file: BinaryIO, state: bytes) -> None:
+        self.state = state
+        os.pwrite(file.fileno(), bytes(self), self.offset)
+
+
+def new_token() -> bytes:
+    return os.urandom(16).hex().encode()
+
+
+def read_marker(file: BinaryIO) -> Marker | None:
+    found = _PATTERN.search(os.pread(file.fileno(), _SEARCHED_BYTES, 0))
+    return Marker(found[1], found[2], found.start()) if found else None
+
+
+def is_at(file: BinaryIO, path: Path) -> bool:
+    """Whether the open file is still the one that the path names."""
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(file: BinaryIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise  # but a file system without locks is still worth writing to
+    return True
+
+
+def has_writer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return not _try_lock(file, fcntl.LOCK_SH)
+
+
+def open_locked(path: Path, mode: str = "r+b") -> BinaryIO:
+    """Opens a file with the lock that HDF5's own writers take, so that they honour it too."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        file: BinaryIO = open(path, mode, buffering=0)  # type: ignore[assignment]  # noqa: SIM115
+        if _try_lock(file, fcntl.LOCK_EX) and is_at(file, path):
+            return file
+        with file:
+            marker = read_marker(file)
+        if time.monotonic() > deadline and not (marker and marker.state == CLOSING):
+            raise OSError(errno.EBUSY, "in use by another writer or HDF5 program", str(path))
+        time.sleep(0.02)
+
+
+def sync_folder(folder: Path) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,77 @@
+// The byte work of the storage layer: HDF5's checksum and shuffle filters.
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace {
+
+constexpr size_t LANES = 16, ROUNDS = 256;  // 256 rounds of 16-bit words cannot overflow a lane
+
+template <size_t SIZE>
+void shuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, size_t count) {
+    // Small tiles keep the byte planes, often a power of two apart, from evicting each other.
+    constexpr size_t TILE = 256;
+    uint8_t planes[SIZE][TILE];
+    for (size_t first = 0; first < count; first += TILE) {
+        const size_t length = std::min(TILE, count - first);
+        for (size_t i = 0; i < length; ++i)
+            for (size_t byte = 0; byte < SIZE; ++byte) planes[byte][i] = from[(first + i) * SIZE + byte];
+        for (size_t byte = 0; byte < SIZE; ++byte) std::memcpy(to + byte * count + first, planes[byte], length);
+    }
+}
+
+}  // namespace
+
+extern "C" {
+
+int has_avx2() {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+    return 0;
+#endif
+}
+
+// Fletcher-32 over big-endian words, as HDF5 defines it. Modulo 65535 a byte swap is a
+// multiplication by 256, so native words are summed and only the two results are swapped.
+uint32_t fletcher32(const uint8_t* data, size_t size) {
+    uint64_t low = 0, high = 0;
+    bool blank = true;
+    while (size >= 2 * LANES) {
+        const size_t rounds = std::min(ROUNDS, size / (2 * LANES));
+        uint32_t sums[LANES] = {}, running[LANES] = {};
+        for (size_t round = 0; round < rounds; ++round, data += 2 * LANES) {
+            uint16_t words[LANES];
+            std::memcpy(words, data, sizeof words);
+#pragma GCC unroll 1
+            for (size_t lane = 0; lane < LANES; ++lane) running[lane] += sums[lane] += words[lane];
+        }
+        high += low * rounds * LANES;
+        for (size_t lane = 0; lane < LANES; ++lane) {
+            low += sums[lane];
+            high += uint64_t(LANES) * running[lane] - uint64_t(lane) * sums[lane];
+        }
+        blank = blank && !low;
+        low %= 65535, high %= 65535;
+        size -= rounds * 2 * LANES;
+    }
+    for (size_t i = 0; i < size; i += 2) high += low += data[i] | (i + 1 < size ? data[i + 1] << 8 : 0);
+    if (blank && !low) return 0;
+    // In ones' complement a sum of words that are not all zero is never 0, but 65535.
+    const auto finish = [](uint64_t sum) { return uint32_t((sum % 65535 * 256 + 65534) % 65535 + 1); };
+    return finish(high) << 16 | finish(low);
+}
+
+void shuffle(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize) {
+    if (itemsize == 8) return shuffle_fixed<8>(from, to, count);
+    if (itemsize == 4) return shuffle_fixed<4>(from, to, count);
+    for (size_t i = 0; i < count; ++i)
+        for (size_t byte = 0; byte < itemsize; ++byte) to[byte * count + i] = from[i * itemsize + byte];
+}
+
+void unshuffle(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize) {
+    for (size_t i = 0; i < count; ++i)
+        for (size_t byte = 0; byte < itemsize; ++byte) to[i * itemsize + byte] = from[byte * count + i];
+}
+}
