@@ -1,0 +1,1 @@
+"""Contexts, device memory and compilation. Importing it touches no GPU."""

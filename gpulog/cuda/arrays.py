@@ -1,0 +1,132 @@
+"""Arrays and streams from any CUDA library, reduced to addresses and handles."""
+
+import math
+import numbers
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpulog.cuda.context import Context
+from gpulog.cuda.driver import LEGACY_STREAM, call
+
+
+def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def stream_handle(stream: Any) -> int:
+    """The driver's handle for a PyCUDA, CuPy, Torch or Numba stream, or for an integer."""
+    if stream is None:
+        return LEGACY_STREAM
+    if isinstance(stream, numbers.Integral):
+        return int(stream) or LEGACY_STREAM
+    for name in ("handle", "cuda_stream", "ptr"):
+        if hasattr(stream, name):
+            handle = getattr(stream, name)
+            return int(getattr(handle, "value", handle) or 0) or LEGACY_STREAM
+    raise TypeError(
+        "stream must be a PyCUDA, CuPy, Torch or Numba stream or an integer handle, "
+        f"not {type(stream).__name__}"
+    )
+
+
+@dataclass(slots=True)
+class DeviceArray:
+    pointer: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype
+    owner: Any = None  # keeps the memory alive
+    stream: int | None = None  # where its exporter says that work is pending
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "DeviceArray":
+        kept = range(self.shape[0])[rows]
+        shape, strides = (len(kept), *self.shape[1:]), self.strides
+        pointer = self.pointer + kept.start * strides[0]
+        strides = (strides[0] * kept.step, *strides[1:])
+        return DeviceArray(pointer, shape, strides, self.dtype, self.owner, self.stream)
+
+    def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
+        """Only adds and removes axes of length one."""
+        steps = iter(
+            [step for size, step in zip(self.shape, self.strides, strict=True) if size != 1]
+        )
+        strides = tuple([0 if size == 1 else next(steps) for size in shape])
+        return DeviceArray(self.pointer, shape, strides, self.dtype, self.owner, self.stream)
+
+    def column(self, index: int) -> "DeviceArray":
+        pointer = self.pointer + index * self.strides[1]
+        return replace(self, pointer=pointer, shape=self.shape[:1], strides=self.strides[:1])
+
+    def is_contiguous(self, first_axis: int = 0) -> bool:
+        expected = self.dtype.itemsize
+        for axis in range(len(self.shape) - 1, first_axis - 1, -1):
+            if self.shape[axis] != 1 and self.strides[axis] != expected:
+                return False
+            expected *= self.shape[axis]
+        return True
+
+    def handle_for(self, stream: Any) -> int:
+        """The stream given, else Torch's current one, the exporter's, or the legacy stream."""
+        if stream is None:
+            torch = sys.modules.get("torch")
+            is_tensor = torch is not None and isinstance(self.owner, torch.Tensor)
+            stream = torch.cuda.current_stream(self.owner.device) if is_tensor else self.stream  # type: ignore[union-attr]
+        return stream_handle(stream)
+
+    def download(self, stream: Any = None) -> np.ndarray:
+        """A host copy, after the work that is pending on the stream."""
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        reach = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
+        before = -sum(span for span in reach if span < 0)
+        raw = np.empty(sum(map(abs, reach)) + self.dtype.itemsize, np.uint8)
+        handle = self.handle_for(stream)
+        call("cuMemcpyDtoHAsync_v2", raw.ctypes.data, self.pointer - before, raw.size, handle)
+        call("cuStreamSynchronize", handle)
+        return np.ndarray(self.shape, self.dtype, raw.data, before, self.strides)
+
+
+def _dtype_of(exporter: Any, interface: dict[str, Any]) -> np.dtype:
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind != "V":
+        return dtype
+    own = getattr(exporter, "dtype", None)  # PyCUDA exports no description of a record's fields
+    if isinstance(own, np.dtype):
+        return own
+    return np.lib.format.descr_to_dtype(interface.get("descr", interface["typestr"]))
+
+
+def as_array(given: Any) -> np.ndarray | DeviceArray:
+    """A view of the values, on whichever side they are."""
+    if isinstance(given, np.ndarray | DeviceArray):
+        return given
+    if getattr(given, "requires_grad", False):
+        given = given.detach()
+    interface = getattr(given, "__cuda_array_interface__", None)
+    if interface is None:
+        return np.asarray(given)
+    if interface.get("mask") is not None:
+        raise TypeError("masked device arrays cannot be logged")
+    shape, dtype = tuple(interface["shape"]), _dtype_of(given, interface)
+    strides = tuple(interface.get("strides") or c_strides(shape, dtype.itemsize))
+    return DeviceArray(interface["data"][0], shape, strides, dtype, given, interface.get("stream"))
+
+
+def as_host_array(given: Any) -> np.ndarray:
+    values = as_array(given)
+    if isinstance(values, np.ndarray):
+        return values
+    if 0 in values.shape:
+        return values.download()
+    with Context.owning(values.pointer):
+        return values.download()

@@ -1,0 +1,143 @@
+"""Calls into the CUDA driver.
+
+PyCUDA's own objects take no foreign stream handle and work only in contexts that PyCUDA made,
+so whatever has to run on a caller's stream goes through here.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+STREAM_NON_BLOCKING = 1
+EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING = 1, 2
+POINTER_CONTEXT, POINTER_DEVICE_ORDINAL = 1, 9
+COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
+CAPTURE_MODE_RELAXED = 2
+ERROR_STUB_LIBRARY, ERROR_NO_DEVICE, ERROR_CAPTURE_IMPLICIT = 34, 100, 906
+
+_P = c_void_p  # a handle, or where a result goes
+SIGNATURES: dict[str, list[Any]] = {
+    "cuCtxGetCurrent": [_P],
+    "cuCtxGetDevice": [_P],
+    "cuCtxGetId": [_P, _P],
+    "cuCtxPopCurrent_v2": [_P],
+    "cuCtxPushCurrent_v2": [_P],
+    "cuCtxSynchronize": [],
+    "cuDeviceGet": [_P, c_int],
+    "cuDeviceGetAttribute": [_P, c_int, c_int],
+    "cuDeviceGetCount": [_P],
+    "cuDeviceGetName": [_P, c_int, c_int],
+    "cuDevicePrimaryCtxRetain": [_P, c_int],
+    "cuDriverGetVersion": [_P],
+    "cuEventCreate": [_P, c_uint],
+    "cuEventDestroy_v2": [_P],
+    "cuEventRecord": [_P, _P],
+    "cuEventSynchronize": [_P],
+    "cuGetErrorName": [c_int, _P],
+    "cuInit": [c_uint],
+    "cuLaunchKernel": [_P, *[c_uint] * 7, _P, _P, _P],
+    "cuMemAlloc_v2": [_P, c_size_t],
+    "cuMemFreeHost": [_P],
+    "cuMemFree_v2": [c_uint64],
+    "cuMemHostAlloc": [_P, c_size_t, c_uint],
+    "cuMemHostRegister_v2": [_P, c_size_t, c_uint],
+    "cuMemHostUnregister": [_P],
+    "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, _P],
+    "cuMemcpyDtoHAsync_v2": [_P, c_uint64, c_size_t, _P],
+    "cuMemcpyHtoDAsync_v2": [c_uint64, _P, c_size_t, _P],
+    "cuModuleGetFunction": [_P, _P, c_char_p],
+    "cuModuleLoadData": [_P, _P],
+    "cuPointerGetAttribute": [_P, c_int, c_uint64],
+    "cuStreamCreate": [_P, c_uint],
+    "cuStreamDestroy_v2": [_P],
+    "cuStreamIsCapturing": [_P, _P],
+    "cuStreamSynchronize": [_P],
+    "cuStreamWaitEvent": [_P, _P, c_uint],
+    "cuThreadExchangeStreamCaptureMode": [_P],
+}
+
+
+class CudaError(RuntimeError):
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class NoGpuError(CudaError):
+    """There is no GPU, as opposed to one that cannot be used."""
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise NoGpuError("no NVIDIA driver is installed (libcuda.so.1 was not found)") from None
+
+
+@functools.cache
+def _function(name: str) -> Callable[..., int]:
+    function = _library()[name]
+    function.argtypes = SIGNATURES[name]
+    return function
+
+
+def call(name: str, *arguments: Any) -> None:
+    if code := _function(name)(*arguments):
+        text = c_char_p()
+        _function("cuGetErrorName")(code, ctypes.byref(text))
+        raise CudaError(f"{name} failed: {text.value.decode() if text.value else code}", code)
+
+
+def query(name: str, *arguments: Any, kind: Any = c_void_p) -> int:
+    """Calls a function whose first parameter receives the result."""
+    result = kind()
+    call(name, ctypes.byref(result), *arguments)
+    return result.value or 0
+
+
+def device_count() -> int:
+    """At least one."""
+    try:
+        call("cuInit", 0)
+    except CudaError as error:
+        if error.code in (ERROR_NO_DEVICE, ERROR_STUB_LIBRARY):
+            raise NoGpuError(f"the NVIDIA driver sees no GPU ({error})") from None
+        raise
+    if count := query("cuDeviceGetCount", kind=c_int):
+        return count
+    raise NoGpuError("the NVIDIA driver sees no GPU")
+
+
+def device_name(device: int) -> str:
+    text = ctypes.create_string_buffer(256)
+    call("cuDeviceGetName", text, len(text), device)
+    return text.value.decode()
+
+
+def architecture(device: int) -> str:
+    parts = (COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR)
+    major, minor = (query("cuDeviceGetAttribute", part, device, kind=c_int) for part in parts)
+    return f"sm_{major}{minor}"
+
+
+def new_event() -> int:
+    return query("cuEventCreate", EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING)
+
+
+def refuse_capture(stream: int, who: str) -> None:
+    status = c_int()
+    try:
+        call("cuStreamIsCapturing", stream, ctypes.byref(status))
+    except CudaError as error:
+        if error.code != ERROR_CAPTURE_IMPLICIT:
+            raise
+        status.value = 1
+    if status.value:
+        raise RuntimeError(
+            f"{who} cannot be used during CUDA graph capture, because a replay would not reach "
+            "it; call it between launches of the graph"
+        )

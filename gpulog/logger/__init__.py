@@ -1,0 +1,1 @@
+"""The driver's side of a recording. It never imports the neurons."""

@@ -1,0 +1,86 @@
+"""Turns what `Logger.write` is given, and lists of ids, into nodes."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.recfunctions import repack_fields
+
+from gpulog.cuda.arrays import as_host_array
+from gpulog.logger.names import check_part
+from gpulog.storage.catalog import Node
+from gpulog.storage.layout import fixed_node
+from gpulog.storage.spec import PRIVATE, Spec
+
+# A node, and the rows that have yet to be written to it.
+Item = tuple[Node, np.ndarray | None]
+
+
+def record_dtype(name: str, dtype: np.dtype) -> np.dtype:
+    """The packed form in which a table stores these records."""
+    if not dtype.names or not dtype.itemsize:
+        raise TypeError(f"{name}: a table needs a structured dtype with fields, not {dtype}")
+    for field in dtype.names:
+        check_part(f"{name}: field {field}", field)
+        kind = dtype[field].base
+        if kind.names and not dtype[field].shape:
+            record_dtype(name, kind)
+        elif kind.kind not in "biufcS" or not kind.isnative or not dtype[field].itemsize:
+            raise TypeError(
+                f"{name}: field {field!r} is {dtype[field]}; a table holds bools, native numbers "
+                "and fixed-length bytes ('S')"
+            )
+    return repack_fields(dtype, recurse=True)
+
+
+def _array_item(name: str, given: Any, compression: str | None) -> Item:
+    try:
+        values = as_host_array(given)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    if values.dtype.kind == "T":
+        values = np.array(values.tolist(), str)
+    is_text = values.dtype.kind == "U"
+    if is_text:
+        values = np.asarray(np.char.encode(values, "utf-8")).astype("S")
+    elif values.dtype.names:
+        if values.ndim > 1:
+            raise ValueError(f"{name}: an array of records must have one axis at most")
+        values = values.astype(record_dtype(name, values.dtype), copy=False)
+    elif values.dtype.kind not in "biufcS":
+        raise TypeError(f"{name}: {values.dtype} cannot be stored; use numbers, text or records")
+    if values.ndim > 31:
+        raise ValueError(f"{name}: HDF5 cannot hold {values.ndim} axes")
+    if not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    node = fixed_node(name, np.asarray(values), compression)
+    if is_text:
+        node.spec = replace(node.spec, details={**node.spec.details, "text": True})
+    return node, np.asarray(values).reshape(
+        node.rows, *node.spec.shape
+    ) if node.spec.chunk else None
+
+
+def fixed_items(name: str, given: Any, compression: str | None) -> Iterator[Item]:
+    if not isinstance(given, Mapping):
+        yield _array_item(name, given, compression)
+        return
+    if name.count("/") >= 64:
+        raise ValueError(f"{name[:80]}...: the dict is nested more than 64 deep")
+    yield Node(Spec(name, "dict")), None
+    for key, value in given.items():
+        if not isinstance(key, str):
+            raise TypeError(f"{name}: the keys of a dict must be strings, not {key!r}")
+        check_part(f"{name}/{key}", key)
+        yield from fixed_items(f"{name}/{key}", value, compression)
+
+
+def vector_item(values: np.ndarray) -> Item:
+    """Ids or weights, named after their content so that arrays share them."""
+    node, rows = _array_item("", values, None)
+    assert rows is not None
+    digest = hashlib.sha256(rows.dtype.str.encode() + rows.tobytes()).hexdigest()[:24]
+    node.spec = replace(node.spec, name=f"{PRIVATE}/vectors/{digest}")
+    return node, rows

@@ -1,0 +1,115 @@
+"""What is kept of each row: `select`, `reduce` and `store_as`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpulog.ids import distinct_ids, locate
+
+
+def numeric_dtype(what: str, given: Any) -> np.dtype:
+    try:
+        dtype = np.dtype(given)
+    except TypeError:
+        raise TypeError(f"{what}: {given!r} is not a dtype") from None
+    if dtype.kind not in "biufc" or not dtype.isnative:
+        raise TypeError(
+            f"{what} must be a bool, integer, float or complex type in native byte order, "
+            f"not {dtype}"
+        )
+    return dtype
+
+
+@dataclass
+class Selection:
+    """Columns are the first axis of a row."""
+
+    shape: tuple[int, ...]  # of the rows given
+    dtype: np.dtype
+    ids: np.ndarray | None = None  # of the selected columns; None stands for 0, 1, 2, ...
+    columns: np.ndarray | None = None
+    reduce: str | None = None  # "mean", "sum" or "weights"
+    weights: np.ndarray | None = None
+    store_as: np.dtype | None = None
+
+    @property
+    def width(self) -> int:
+        if self.columns is not None:
+            return len(self.columns)
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def kept_shape(self) -> tuple[int, ...]:
+        return (1 if self.reduce else self.width, *self.shape[1:]) if self.shape else ()
+
+    @property
+    def sum_dtype(self) -> np.dtype:
+        return np.dtype(np.complex128 if self.dtype.kind == "c" else np.float64)
+
+    @property
+    def kept_dtype(self) -> np.dtype:
+        if self.store_as is not None:
+            return self.store_as
+        return self.sum_dtype if self.reduce else self.dtype
+
+    @property
+    def keeps_all(self) -> bool:
+        return self.columns is None and not self.reduce and self.kept_dtype == self.dtype
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        if self.columns is not None:
+            rows = rows[:, self.columns]
+        if self.keeps_all:
+            return rows
+        with np.errstate(all="ignore"):  # as on the device, overflow gives an infinity
+            if self.reduce:
+                # Summing along the contiguous axis gives the same bits however rows are batched.
+                terms = np.ascontiguousarray(np.moveaxis(rows, 1, -1), self.sum_dtype)
+                total = (terms if self.weights is None else terms * self.weights).sum(axis=-1)
+                rows = (total / self.width if self.reduce == "mean" else total)[:, None]
+            return rows.astype(self.kept_dtype, copy=False)
+
+
+def _weights(name: str, given: Any, width: int) -> np.ndarray:
+    weights = np.asarray(given)
+    if weights.dtype.kind not in "biuf" or weights.shape != (width,):
+        shown = repr(given) if weights.ndim == 0 else f"{weights.dtype} of shape {weights.shape}"
+        raise ValueError(f'{name}: reduce must be "mean", "sum" or {width} weights, not {shown}')
+    if not np.isfinite(weights).all():
+        raise ValueError(f"{name}: the weights of reduce must be finite")
+    return weights.astype(np.float64)
+
+
+def choose(
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    ids: Any,
+    select: Any,
+    reduce: Any = None,
+    store_as: Any = None,
+) -> Selection:
+    chosen = Selection(shape, dtype)
+    if not shape and not (ids is None and select is None and reduce is None):
+        raise ValueError(f"{name}: a scalar has no columns for ids, select or reduce")
+    if ids is not None:
+        chosen.ids = distinct_ids(f"{name}: ids", ids, shape[0])
+    if select is not None:
+        wanted = distinct_ids(f"{name}: select", select)
+        if not wanted.size:
+            raise ValueError(f"{name}: select is empty")
+        labels = np.arange(shape[0]) if chosen.ids is None else chosen.ids
+        chosen.columns, chosen.ids = locate(name, labels, wanted), wanted
+    if chosen.ids is not None and np.array_equal(chosen.ids, np.arange(len(chosen.ids))):
+        chosen.ids = None
+    if isinstance(reduce, str) and reduce in ("mean", "sum"):
+        chosen.reduce = reduce
+    elif reduce is not None:
+        chosen.reduce, chosen.weights = "weights", _weights(name, reduce, chosen.width)
+    if store_as is not None:
+        target = numeric_dtype(f"{name}: store_as", store_as)
+        if not np.can_cast(chosen.kept_dtype, target, "same_kind"):
+            raise ValueError(f"{name}: store_as cannot turn {chosen.kept_dtype} into {target}")
+        chosen.store_as = target
+    return chosen

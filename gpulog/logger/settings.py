@@ -1,0 +1,110 @@
+"""Checks the options of `create_*`, and compares them with a stored array's."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from gpulog.errors import finite_number, positive_number, whole_number
+from gpulog.logger.selection import Selection, choose, numeric_dtype
+from gpulog.storage.clock import Clock, grid_step
+from gpulog.storage.spec import Spec
+
+
+def _row_shape(name: str, given: Any) -> tuple[int, ...]:
+    sizes = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    shape = tuple(whole_number(f"{name}: each size in shape", size, 1) for size in sizes)
+    if len(shape) > 30:
+        raise ValueError(f"{name}: HDF5 cannot hold rows of {len(shape)} axes")
+    return shape
+
+
+def make_clock(name: str, dt: Any, t0: Any, every: Any, start: Any, stop: Any) -> Clock:
+    dt, t0 = positive_number(f"{name}: dt", dt), finite_number(f"{name}: t0", t0)
+    first = 0 if start is None else grid_step(f"{name}: start", start, dt, t0)
+    last = None if stop is None else grid_step(f"{name}: stop", stop, dt, t0)
+    if start is not None and last is not None and last <= first:
+        raise ValueError(f"{name}: stop = {stop} s must lie after start = {start} s")
+    every = whole_number(f"{name}: every", every, 1)
+    return Clock(dt, t0, every, max(0, first), None if last is None else max(0, last))
+
+
+def _tolerance(name: str, given: Any, chosen: Selection, compression: str | None) -> float:
+    tolerance = positive_number(f"{name}: tolerance", given)
+    if chosen.store_as is not None:
+        raise ValueError(f"{name}: tolerance and store_as exclude each other")
+    if chosen.kept_dtype.kind != "f":
+        raise ValueError(f"{name}: tolerance needs a real float dtype, not {chosen.kept_dtype}")
+    if compression is None:
+        raise ValueError(f'{name}: tolerance saves nothing without compression, such as "zlib"')
+    return tolerance
+
+
+def _chunkshape(name: str, given: Any, chosen: Selection) -> tuple[int, ...]:
+    shape = chosen.kept_shape
+    if not isinstance(given, tuple | list) or len(given) != 1 + len(shape):
+        raise ValueError(
+            f"{name}: chunkshape must have {1 + len(shape)} sizes, the rows first, not {given!r}"
+        )
+    height, *sizes = (whole_number(f"{name}: each size in chunkshape", size, 1) for size in given)
+    chunk = (height, *map(min, sizes, shape))
+    if math.prod(chunk) * chosen.kept_dtype.itemsize > 1 << 30:
+        raise ValueError(f"{name}: chunkshape {chunk} makes chunks of more than 1 GiB")
+    return chunk
+
+
+def plan_array(
+    name: str, shape: Any, dtype: Any, compression: str | None, **options: Any
+) -> tuple[Spec, Selection]:
+    """Checks `create_array`'s arguments, of which only `dt` is required, and touches no file."""
+    shape, dtype = _row_shape(name, shape), numeric_dtype(f"{name}: dtype", dtype)
+    get = ({"units": "", "t0": 0.0, "every": 1} | options).get
+    if not isinstance(units := get("units"), str):
+        raise TypeError(f"{name}: units must be text, not {units!r}")
+    chosen = choose(name, shape, dtype, *map(get, ("ids", "select", "reduce", "store_as")))
+    tolerance, chunk = get("tolerance"), get("chunkshape")
+    spec = Spec(
+        name,
+        "array",
+        chosen.kept_dtype,
+        chosen.kept_shape,
+        chunk=() if chunk is None else _chunkshape(name, chunk, chosen),
+        tolerance=None if tolerance is None else _tolerance(name, tolerance, chosen, compression),
+        clock=make_clock(name, *map(get, ("dt", "t0", "every", "start", "stop"))),
+        units=str.__str__(units),
+        details={"given_shape": list(shape), "given_dtype": dtype.name},
+    )
+    return spec, chosen
+
+
+def _settings(spec: Spec) -> dict[str, Any]:
+    clock = spec.clock or Clock(0.0)
+    return {
+        "kind": spec.kind,
+        "shape": spec.details.get("given_shape"),
+        "dtype": spec.details.get("given_dtype", spec.dtype),
+        "units": spec.units,
+        **{option: getattr(clock, option) for option in ("dt", "t0", "every")},
+        "start (as a step)": clock.start,
+        "stop (as a step)": clock.stop,
+        "reduce": (spec.details.get("reduce"), spec.details.get("weights")),
+        "ids or select": (spec.shape, spec.details.get("columns"), spec.ids),
+        "select before reduce": (spec.details.get("reduced"), spec.details.get("reduced_ids")),
+        "store_as": spec.dtype,
+        "tolerance": spec.tolerance,
+        "compression": spec.compression,
+        "chunkshape": spec.chunk,
+    }
+
+
+def require_same(stored: Spec, asked: Spec) -> None:
+    had = _settings(stored)
+    for option, value in _settings(asked).items():
+        old = had[option]
+        if isinstance(value, float) and isinstance(old, float):
+            same = math.isclose(value, old, rel_tol=1e-12)
+        else:
+            same = value == old
+        if not same:
+            opaque = option.startswith(("reduce", "ids", "select"))
+            change = f"other values for {option}" if opaque else f"{option} {old!r}, not {value!r}"
+            raise ValueError(f"{stored.name} cannot be continued: it was stored with {change}")
