@@ -1,0 +1,1 @@
+"""The built-in neurons, on the CPU and on CUDA."""

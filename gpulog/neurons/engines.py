@@ -1,0 +1,128 @@
+"""Where a population's arrays live and its kernel runs."""
+
+import contextlib
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpulog import native
+from gpulog.cuda import driver
+from gpulog.cuda.arrays import DeviceArray, c_strides, stream_handle
+from gpulog.cuda.compiler import Kernel
+from gpulog.cuda.context import Context, Memory
+from gpulog.cuda.driver import CudaError, NoGpuError, call
+from gpulog.neurons.job import Buffer, Job
+from gpulog.neurons.model import Model
+from gpulog.threads import kernel_threads
+
+
+class CpuEngine:
+    name = "cpu"
+    scratch_bytes = 16 << 20  # rows of one launch: small enough to stay in the cache
+    neuron_steps = 1 << 22  # in one launch: a fraction of a second, so Ctrl-C is heard
+
+    def __init__(self) -> None:
+        self._threads = kernel_threads()
+
+    @contextlib.contextmanager
+    def on(self, stream: Any = None) -> Iterator[Any]:
+        yield stream
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+        return np.empty(shape, dtype)
+
+    def upload(self, target: Any, values: np.ndarray) -> None:
+        target[...] = values
+
+    def download(self, source: Any) -> np.ndarray:
+        return np.array(source)
+
+    def copy(self, target: Any, source: Any) -> None:
+        target[...] = source
+
+    def prepare(self, job: Job) -> None:
+        self._advance = getattr(native.library(), f"advance_{job.model.name}_{job.dtype}")
+
+    def launch(self, job: Job, packed: bytes) -> None:
+        self._advance(packed, self._threads)
+
+
+class CudaEngine:
+    scratch_bytes = 256 << 20  # large, since a launch loads and stores every state
+    neuron_steps = 1 << 28
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.name = context, f"cuda:{context.device}"
+        with context:
+            self._finished = driver.new_event()
+        context.release_with(self, "cuEventDestroy_v2", self._finished)
+        self._stream = driver.LEGACY_STREAM
+
+    @contextlib.contextmanager
+    def on(self, stream: Any = None) -> Iterator[Any]:
+        """All other calls go inside this. Work follows the earlier work, on whichever stream."""
+        with self.context:
+            self._stream = stream_handle(stream)
+            driver.refuse_capture(self._stream, "a population")
+            call("cuStreamWaitEvent", self._stream, self._finished, 0)
+            try:
+                yield self._stream if stream is None else stream
+            finally:
+                call("cuEventRecord", self._finished, self._stream)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+        memory = Memory(self.context, math.prod(shape) * dtype.itemsize)
+        return DeviceArray(memory.pointer, shape, c_strides(shape, dtype.itemsize), dtype, memory)
+
+    def upload(self, target: Any, values: np.ndarray) -> None:
+        # The driver has read pageable memory when the call returns, and our own copy is pageable.
+        own = np.array(np.broadcast_to(values, target.shape), target.dtype, order="C")
+        call("cuMemcpyHtoDAsync_v2", target.pointer, own.ctypes.data, own.nbytes, self._stream)
+
+    def download(self, source: Any) -> np.ndarray:
+        return np.array(source.download(self._stream))
+
+    def copy(self, target: Any, source: Any) -> None:
+        nbytes = math.prod(source.shape) * source.dtype.itemsize
+        call("cuMemcpyDtoDAsync_v2", target.pointer, source.pointer, nbytes, self._stream)
+
+    def compile(self, model: Model, dtype: np.dtype, varying: int) -> Kernel:
+        real = "double" if dtype == np.float64 else "float"
+        definitions = {"MODEL": model.name, "REAL": real, "VARYING": f"{varying}ull"}
+        return Kernel(self.context, "neurons.cu", "advance_neurons", **definitions)
+
+    def prepare(self, job: Job) -> None:
+        self._kernel = self.compile(job.model, job.dtype, job.varying)
+
+    def launch(self, job: Job, packed: bytes) -> None:
+        self._kernel.launch(packed, job.size, self._stream)
+
+
+Engine = CpuEngine | CudaEngine
+
+
+def check_device(device: Any) -> str:
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}')
+    return device
+
+
+def choose_engine(device: str, model: Model, dtype: np.dtype, varying: int) -> Engine:
+    """A GPU counts as usable once this model's kernel has compiled and loaded on it."""
+    if check_device(device) == "cpu":
+        return CpuEngine()
+    try:
+        engine = CudaEngine(Context(int(device[5:]) if ":" in device else None))
+        engine.compile(model, dtype, varying)
+        return engine
+    except (CudaError, ImportError) as error:
+        if device != "auto":
+            raise CudaError(f"device {device!r} cannot be used: {error}") from error
+        if not isinstance(error, NoGpuError):
+            message = f"running on the CPU, because the GPU cannot be used: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return CpuEngine()

@@ -1,0 +1,138 @@
+// The number type of the models: one value in a CUDA thread, a few vectors of them on the CPU.
+// Every lane runs the same operations, so a neuron's result does not depend on its neighbours.
+#pragma once
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#else
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 64")
+#endif
+
+template <class T> struct Format;
+template <> struct Format<float> { using Bits = uint32_t; static constexpr int FRACTION = 23, BIAS = 127; };
+template <> struct Format<double> { using Bits = uint64_t; static constexpr int FRACTION = 52, BIAS = 1023; };
+
+#ifdef __CUDACC__
+template <class T> struct Native { using Values = T; using Bits = typename Format<T>::Bits; };
+constexpr int VECTORS = 1;
+INLINE float fused(float a, float b, float c) { return fmaf(a, b, c); }
+INLINE double fused(double a, double b, double c) { return fma(a, b, c); }
+#else
+#ifdef __AVX2__
+#include <immintrin.h>
+constexpr int VECTOR_BYTES = 32;
+#else
+constexpr int VECTOR_BYTES = 16;
+#endif
+template <class T>
+struct Native {
+    typedef T Values __attribute__((vector_size(VECTOR_BYTES)));
+    typedef typename Format<T>::Bits Bits __attribute__((vector_size(VECTOR_BYTES)));
+};
+#ifndef NV
+#define NV 3
+#endif
+constexpr int VECTORS = NV;  // independent work that hides the latency of each operation
+#ifdef __AVX2__
+using Floats = Native<float>::Values;
+using Doubles = Native<double>::Values;
+INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE Doubles fused(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
+#else
+template <class V> INLINE V fused(V a, V b, V c) { return a * b + c; }
+#endif
+#endif
+
+template <class To, class From>
+INLINE To same_bits(From from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+#define LANEWISE(expression) \
+    Real result;             \
+    UNROLL for (int k = 0; k < VECTORS; ++k) result.v[k] = expression; \
+    return result
+
+template <class T>
+struct Real {
+    using Scalar = T;
+    using Values = typename Native<T>::Values;
+    using Bits = typename Native<T>::Bits;
+    static constexpr int LANES = VECTORS * sizeof(Values) / sizeof(T);
+    Values v[VECTORS];
+
+    Real() = default;
+    INLINE Real(double value) { UNROLL for (int k = 0; k < VECTORS; ++k) v[k] = T(value) - Values{}; }
+
+    friend INLINE Real operator+(const Real& a, const Real& b) { LANEWISE(a.v[k] + b.v[k]); }
+    friend INLINE Real operator-(const Real& a, const Real& b) { LANEWISE(a.v[k] - b.v[k]); }
+    friend INLINE Real operator*(const Real& a, const Real& b) { LANEWISE(a.v[k] * b.v[k]); }
+    friend INLINE Real operator/(const Real& a, const Real& b) { LANEWISE(a.v[k] / b.v[k]); }
+    // a b + c. Only this is ever fused, so the compiler cannot round two copies differently.
+    friend INLINE Real mad(const Real& a, const Real& b, const Real& c) { LANEWISE(fused(a.v[k], b.v[k], c.v[k])); }
+    // a < b ? yes : no
+    friend INLINE Real if_less(const Real& a, const Real& b, const Real& yes, const Real& no) {
+        LANEWISE(a.v[k] < b.v[k] ? yes.v[k] : no.v[k]);
+    }
+    friend INLINE Real if_nan(const Real& a, const Real& yes) { LANEWISE(a.v[k] != a.v[k] ? yes.v[k] : a.v[k]); }
+    friend INLINE Real clamp(const Real& x, const Real& low, const Real& high) {
+        const Real above = if_less(x, low, low, x);
+        return if_less(high, above, high, above);
+    }
+
+    // x^y for y >= 0, and 0 for x <= 0: within 1e-10 in float64 and 1e-5 in float32.
+    friend INLINE Real power(const Real& x, const Real& y) {
+        return if_less(1e-30, x, exp2(clamp(y * log2(x), -120, 120)), 0);
+    }
+
+  private:
+    using Word = typename Format<T>::Bits;
+    static constexpr int FRACTION = Format<T>::FRACTION;
+    static constexpr bool DOUBLE = sizeof(T) == 8;
+    static constexpr double WHOLE = Word(1) << FRACTION;  // from here up, numbers are integers
+
+    INLINE static Real log2(const Real& x) {
+        // x = 2^e m, with m between the square roots of 1/2 and 2
+        const Word lowest = same_bits<Word>(T(0.70710678118654752)), one = same_bits<Word>(T(1));
+        Real e, m;
+        UNROLL for (int k = 0; k < VECTORS; ++k) {
+            const Bits bits = same_bits<Bits>(x.v[k]) + (one - lowest);
+            e.v[k] = same_bits<Values>((bits >> FRACTION) | same_bits<Word>(T(WHOLE)));
+            m.v[k] = same_bits<Values>((bits & ((Word(1) << FRACTION) - 1)) + lowest);
+        }
+        const Real s = (m - 1) / (m + 1), s2 = s * s;  // ln m = 2 artanh s
+        constexpr int LAST = DOUBLE ? 11 : 7;
+        Real series = 2 / M_LN2 / LAST;
+        UNROLL for (int n = LAST - 2; n > 0; n -= 2) series = mad(series, s2, 2 / M_LN2 / n);
+        return mad(s, series, e - (WHOLE + Format<T>::BIAS));
+    }
+
+    INLINE static Real exp2(const Real& y) {
+        const Real rounded = y + 1.5 * WHOLE;  // its low bits hold the nearest integer
+        const Real scale = exp_series<DOUBLE ? 9 : 6>((y - (rounded - 1.5 * WHOLE)) * M_LN2);
+        LANEWISE(same_bits<Values>(same_bits<Bits>(scale.v[k]) + (same_bits<Bits>(rounded.v[k]) << FRACTION)));
+    }
+
+  public:
+    // Taylor's series of exp(scale x), for small arguments.
+    template <int DEGREE>
+    INLINE static Real exp_series(const Real& x, double scale = 1) {
+        double terms[DEGREE + 1] = {1};
+        UNROLL for (int n = 1; n <= DEGREE; ++n) terms[n] = terms[n - 1] * scale / n;
+        Real sum = terms[DEGREE];
+        UNROLL for (int n = DEGREE - 1; n >= 0; --n) sum = mad(sum, x, terms[n]);
+        return sum;
+    }
+};
+
+#undef LANEWISE
+
+// How many equal substeps of at most `longest` make up dt.
+INLINE int substeps_in(double dt, double longest) { return int(fmax(1.0, ceil(dt / longest - 1e-9))); }
