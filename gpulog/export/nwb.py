@@ -1,0 +1,155 @@
+"""NWB: a TimeSeries for each trace, and one Units table for the spikes of all LPUs."""
+
+import json
+import re
+import tempfile
+import uuid
+from datetime import datetime
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gpulog.errors import import_extra
+from gpulog.export.job import Job, flat_name, require_real
+from gpulog.reading.arrays import Array
+from gpulog.reading.spikes import Spikes
+
+pynwb = import_extra("pynwb", "nwb")
+common = import_extra("hdmf.common", "nwb")
+
+_SI = {
+    "mV": ("volts", 1e-3),
+    "V": ("volts", 1.0),
+    "pA": ("amperes", 1e-12),
+    "nA": ("amperes", 1e-9),
+    "uA/cm2": ("amperes/meter^2", 1e-2),
+    "uM": ("moles/liter", 1e-6),
+}
+
+
+def _unwritten(shape: tuple[int, ...], dtype: Any) -> Any:
+    """A dataset that pynwb only creates, to be filled block by block afterwards."""
+    return (
+        pynwb.H5DataIO(shape=shape, dtype=np.dtype(dtype)) if shape[0] else np.empty(shape, dtype)
+    )
+
+
+def _series(name: str, array: Array) -> Any:
+    require_real(array, "NWB")
+    if array.ndim > 4:
+        raise ValueError(f"{array._name} has more than the 4 axes of an NWB TimeSeries")
+    clock = array._clock
+    unit, conversion = _SI.get(array.units, (array.units or "n.a.", 1.0))
+    return pynwb.TimeSeries(
+        name=name,
+        description=f"{array._name}, simulated. Its columns' ids are in processing/ids/{name}.",
+        data=_unwritten(array.shape, np.uint8 if array.dtype == bool else array.dtype),
+        unit=unit,
+        conversion=conversion,
+        starting_time=float(clock.time_of(clock.step_of(0))),
+        rate=1 / (clock.dt * clock.every),
+    )
+
+
+def _id_column(ids: np.ndarray) -> Any:
+    data = ids.tolist() if ids.dtype.kind == "U" else ids
+    return common.VectorData(name="neuron", description="The id in the simulation.", data=data)
+
+
+def _spike_counts(spikes: Spikes) -> np.ndarray:
+    counts = np.zeros(spikes._width, np.int64)
+    for events in spikes._blocks():
+        counts += np.bincount(events["column"], minlength=len(counts))
+    return counts
+
+
+def _units(trains: list[tuple[str, Spikes]], counts: list[np.ndarray]) -> Any:
+    ends = np.cumsum(np.concatenate(counts))
+    times = common.VectorData(
+        name="spike_times", description="In seconds.", data=_unwritten((int(ends[-1]),), np.float64)
+    )
+    labels = [spikes.ids for _, spikes in trains]
+    is_text = any(ids.dtype.kind == "U" for ids in labels)
+    ids = np.concatenate([own.astype(str) if is_text else own for own in labels])
+    lpus = [lpu for lpu, spikes in trains for _ in range(spikes._width)]
+    are_keys = not is_text and len(np.unique(ids)) == len(ids)
+    return pynwb.misc.Units(
+        name="units",
+        description="Simulated neurons.",
+        id=ids if are_keys else np.arange(len(ids)),
+        resolution=min(spikes._clock.dt for _, spikes in trains),
+        columns=[
+            times,
+            common.VectorIndex(name="spike_times_index", target=times, data=ends.astype(np.uint64)),
+            _id_column(ids),
+            common.VectorData(name="lpu", description="The neuron's LPU.", data=lpus),
+        ],
+    )
+
+
+def _write_trains(
+    job: Job, target: h5py.Dataset, at: int, spikes: Spikes, counts: np.ndarray
+) -> None:
+    """NWB wants the spikes grouped by neuron. A counting sort on disk does that at any size."""
+    places = np.cumsum(counts) - counts
+    with tempfile.TemporaryFile(dir=job.output.parent) as spill:
+        grouped = np.memmap(spill, np.float64, "w+", shape=int(counts.sum()))
+        for events in job.blocks(spikes):
+            events = events[np.argsort(events["column"], kind="stable")]
+            columns = events["column"]
+            rank = np.arange(len(events)) - np.searchsorted(columns, columns)
+            grouped[places[columns] + rank] = spikes._times_of(events)
+            places += np.bincount(columns, minlength=len(counts))
+        for first in range(0, len(grouped), 1 << 21):
+            part = grouped[first : first + (1 << 21)]
+            target[at + first : at + first + len(part)] = part
+
+
+def _new_file(job: Job) -> Any:
+    path, attrs = job.recording._path, job.recording.attrs
+    subject = {
+        "subject_id": "simulation",
+        "description": "Model neurons.",
+        "sex": "U",
+        "age": "P0D/",
+    }
+    given = attrs.get("subject")
+    return pynwb.NWBFile(
+        session_description=f"A simulation, exported from {path.name}.",
+        identifier=str(uuid.uuid4()),
+        session_start_time=datetime.fromtimestamp(path.stat().st_mtime).astimezone(),
+        subject=pynwb.file.Subject(**(subject | (given if isinstance(given, dict) else {}))),
+        notes=json.dumps(attrs) if attrs else None,
+    )
+
+
+def write(job: Job) -> None:
+    draft, nwb = job.draft(job.output), _new_file(job)
+    traces: dict[str, Array] = {}
+    for lpu in job.lpus:
+        for leaf, array in lpu.traces.items():
+            name = re.sub(r"[:\\]", "_", flat_name(lpu.name, leaf))  # NWB forbids these
+            nwb.add_acquisition(_series(name, array))
+            traces[name] = array
+    if labelled := {name: array for name, array in traces.items() if array.ndim > 1}:
+        module = nwb.create_processing_module("ids", "The neurons behind each TimeSeries.")
+        for name, array in labelled.items():
+            about = {"name": name, "description": "A row for each column of the TimeSeries."}
+            columns = [_id_column(array.ids)]
+            module.add(common.DynamicTable(**about, id=np.arange(array.shape[1]), columns=columns))
+    trains = [(lpu.name, spikes) for lpu in job.lpus for spikes in lpu.spikes.values()]
+    counts = [_spike_counts(spikes) for _, spikes in trains]
+    if trains:
+        nwb.units = _units(trains, counts)
+    with h5py.File(draft, "w") as file, pynwb.NWBHDF5IO(file=file, mode="w") as io:
+        io.write(nwb)
+        for name, array in traces.items():
+            data = file[f"acquisition/{name}/data"]
+            for rows, block in job.matrices(array):
+                data[rows] = block.reshape(-1, *array.shape[1:]).astype(data.dtype, copy=False)
+        at = 0
+        for (_, spikes), own in zip(trains, counts, strict=True):
+            if own.any():
+                _write_trains(job, file["units/spike_times"], at, spikes, own)
+            at += int(own.sum())

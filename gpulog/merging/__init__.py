@@ -1,0 +1,1 @@
+"""Joining the files of LPUs, of ranks, and of consecutive runs."""

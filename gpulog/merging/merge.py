@@ -1,0 +1,161 @@
+"""Writes the joined file."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulog.logger.fixed import vector_item
+from gpulog.logger.names import Names
+from gpulog.merging import joins
+from gpulog.merging.joins import Hint, Join
+from gpulog.merging.virtual import add_virtual_datasets
+from gpulog.progress import Progress
+from gpulog.reading.recording import Recording
+from gpulog.storage.building import building, draft_of, refuse_existing
+from gpulog.storage.catalog import Node
+from gpulog.storage.marker import sync_folder
+from gpulog.storage.spec import PRIVATE, STIMULI, choose_chunk
+from gpulog.storage.store import Store
+
+
+def _names(file: Recording) -> Iterator[str]:
+    """All but checkpoints, which only their own run can use, and gpulog's own nodes."""
+    entries = file._contents.entries
+    saved = [f"{n}/" for n, e in entries.items() if e.spec.kind == "dict" and e.spec.clock]
+    skipped = (f"{PRIVATE}/", *saved)
+    for name, entry in entries.items():
+        is_part = entry.spec.kind in ("values", "offsets")
+        if name.startswith(f"{STIMULI}/") or not (is_part or f"{name}/".startswith(skipped)):
+            yield name
+
+
+def _check_files(files: list[Recording], virtual: bool) -> float:
+    dt = files[0].dt
+    for file in files:
+        if file.dt is None or dt is None:
+            raise ValueError(f"{file._path} stores no dt, so its times cannot be joined")
+        if not math.isclose(file.dt, dt, rel_tol=1e-12):
+            raise joins.misfit("all", [files[0], file], f"dt is {dt:g} s and {file.dt:g} s")
+        if virtual and not (file._contents.closed and file._contents.identity):
+            raise ValueError(f"{file._path} is no closed gpulog file, as a virtual merge needs")
+        if file._contents.identity and file._contents.foreign:
+            raise ValueError(f"{file._path}: {file._contents.foreign[0]} was added by another tool")
+    assert dt is not None
+    return dt
+
+
+def _plan(files: list[Recording], hints: Mapping[str, Hint]) -> list[Join]:
+    holders: dict[str, list[Recording]] = {}
+    for file in files:
+        for name in _names(file):
+            holders.setdefault(name, []).append(file)
+    planned, later, taken = [], [], Names()
+    for name in sorted(holders):
+        owners = holders[name]
+        kinds = {file._entry(name).spec.kind for file in owners}
+        if kinds == {"dict"}:
+            planned.append(joins.end_to_end(name, owners[:1]))
+        elif kinds & {"table", "ragged"}:
+            later.append(name)
+        else:
+            planned.append(joins.join(name, owners, hints.get(name, Hint())))
+        taken.require_free(name)
+        taken.add(name, owners[0]._entry(name).spec.kind)
+    runs = max((join.files for join in planned if join.in_time), key=len, default=[])
+    return planned + [join for name in later for join in joins.records(name, holders[name], runs)]
+
+
+def _merged_attrs(owners: list[tuple[Recording, dict[str, Any]]]) -> dict[str, Any]:
+    """An attribute on which the files differ becomes a dict by file name."""
+    merged = {}
+    for key in dict.fromkeys(key for _, attrs in owners for key in attrs):
+        found = [(file._path, attrs[key]) for file, attrs in owners if key in attrs]
+        distinct_names = len({path.name for path, _ in found}) == len(found)
+        by_file = {path.name if distinct_names else str(path): value for path, value in found}
+        merged[key] = found[0][1] if len({repr(value) for _, value in found}) == 1 else by_file
+    return merged
+
+
+def _store_vector(store: Store, values: np.ndarray | None) -> str | None:
+    if values is None or np.array_equal(values, np.arange(len(values))):
+        return None
+    node, rows = vector_item(values)
+    if node.spec.name not in store.catalog.nodes and rows is not None:
+        store.add(node)
+        store.fill(node, [rows])
+        store.publish([node])
+    return node.spec.name
+
+
+def _is_virtual(join: Join) -> bool:
+    is_public = not join.spec.name.startswith(f"{PRIVATE}/")
+    return bool(join.pieces and join.rows and is_public) and join.spec.dtype.kind in "iuf"
+
+
+def _write(store: Store, join: Join, folder: Path | None, progress: Progress) -> Node:
+    """With a folder, a trace refers to its files from there."""
+    spec, labels = join.spec, _store_vector(store, join.ids)
+    details = {key: value for key, value in spec.details.items() if key != "parts"}
+    if "reduce" in details:
+        weights = details["weights"] and join.files[0][details["weights"]][:]
+        details |= {"reduced_ids": labels, "weights": _store_vector(store, weights)}
+        labels = None
+    node = Node(replace(spec, ids=labels, details=details), join.rows, join.steps)
+    if folder is not None and _is_virtual(join):
+        files = [[os.path.relpath(f._path, folder), f._contents.identity] for f in join.files]
+        details["parts"] = {"axis": join.axis, "files": files, "pieces": join.pieces}
+        node.spec = replace(node.spec, chunk=())
+    elif spec.kind == "fixed" and not spec.chunk:
+        node.tail = join.files[0]._entry(spec.name).source.rows(0, join.rows)
+    elif not spec.is_group:
+        most = {"spikes": 1 << 16, "fixed": max(1, join.rows)}.get(spec.kind, 4096)
+        chunk = choose_chunk(spec.shape, spec.dtype.itemsize, most_rows=most)
+        node.spec = replace(node.spec, chunk=chunk)
+    store.add(node)
+    if node.spec.chunk:
+        store.fill(node, progress.track(join.blocks(), lambda block: block.nbytes))
+    store.publish([node])
+    return node
+
+
+def merge_files(
+    paths: list[Path],
+    output: Path,
+    virtual: bool = False,
+    hints: Mapping[str, Hint] | None = None,
+    show: bool = False,
+) -> Path:
+    if not paths:
+        raise ValueError("there is no file to merge")
+    if len(set(paths)) < len(paths):
+        raise ValueError(f"{max(paths, key=paths.count)} is listed twice")
+    refuse_existing(output)
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(Recording(path)) for path in paths]
+        dt = _check_files(files, virtual)
+        planned = _plan(files, hints or {})
+        attrs = {"": _merged_attrs([(file, file.attrs) for file in files])}
+        for name in (join.spec.name for join in planned):
+            owners = (file for file in files if name in file._contents.entries)
+            attrs[name] = _merged_attrs([(file, file._entry(name).attrs) for file in owners])
+        copied = (join for join in planned if not (virtual and _is_virtual(join)))
+        total = sum(join.rows * join.spec.row_bytes for join in copied)
+        draft = stack.enter_context(draft_of(output))
+        with building(draft, dt, output) as store, Progress("Merging", total, show) as progress:
+            nodes = [
+                _write(store, j, output.parent if virtual else None, progress) for j in planned
+            ]
+            store.set_attrs(attrs)
+        if references := [node for node in nodes if "parts" in node.spec.details]:
+            add_virtual_datasets(draft, references, attrs)
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+        draft.replace(output)
+        sync_folder(output.parent)
+    return output

@@ -1,0 +1,51 @@
+"""HDF5 virtual datasets, through which other readers see a joined trace."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from gpulog.storage.catalog import Node
+from gpulog.storage.layout import native_attr, own_attrs
+
+
+def _literal(name: str) -> bytes:
+    return name.replace("%", "%%").encode()  # HDF5 takes these names for printf patterns
+
+
+def add_virtual_datasets(path: Path, nodes: list[Node], attrs: dict[str, dict]) -> None:
+    with h5py.File(path, "r+") as file:
+        for node in nodes:
+            spec, parts = node.spec, node.spec.details["parts"]
+            shape, axis = (node.rows, *spec.shape), parts["axis"]
+            settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            if spec.dtype.kind == "f":  # what a missing file reads as
+                settings.set_fill_value(np.array(np.nan, spec.dtype))
+            whole, position = h5py.h5s.create_simple(shape), 0
+            for number, first, length in parts["pieces"]:
+                if not length:
+                    continue
+                count = tuple(length if at == axis else size for at, size in enumerate(shape))
+                corner = np.eye(len(shape), dtype=np.int64)[axis]
+                source = h5py.h5s.create_simple(tuple(first * corner + count))
+                source.select_hyperslab(tuple(first * corner), count)
+                whole.select_hyperslab(tuple(position * corner), count)
+                relative = parts["files"][number][0]
+                settings.set_virtual(whole, _literal(relative), _literal(f"/{spec.name}"), source)
+                position += length
+            kind = h5py.h5t.py_create(spec.dtype)
+            made = h5py.h5d.create(
+                file.id, None, kind, h5py.h5s.create_simple(shape), dcpl=settings
+            )
+            dataset = file[spec.name] = h5py.Dataset(made)
+            given = {
+                key: native_attr(key, value) for key, value in attrs.get(spec.name, {}).items()
+            }
+            for key, value in (given | own_attrs(node)).items():
+                if isinstance(value, str):  # fixed-length, which PyTables reads too
+                    text = value.encode()
+                    dataset.attrs.create(
+                        key, text, dtype=h5py.string_dtype("utf-8", len(text) or 1)
+                    )
+                elif value is not None:
+                    dataset.attrs[key] = value

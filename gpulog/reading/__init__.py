@@ -1,0 +1,1 @@
+"""Lazy reading of closed, live, crashed and foreign files."""

@@ -1,0 +1,105 @@
+"""One consistent look at a file: its entries, and the handles behind them."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import h5py
+import numpy as np
+
+from gpulog.reading.entry import Entry, decoded
+from gpulog.reading.foreign import dataset_entry, foreign_entries
+from gpulog.reading.joined import JoinedSource
+from gpulog.storage.blocks import Cache, NodeSource, Source
+from gpulog.storage.catalog import Catalog, Node
+from gpulog.storage.closed import plain_attrs
+from gpulog.storage.loading import current_opening, load
+
+if TYPE_CHECKING:
+    from gpulog.reading.recording import Recording
+
+
+class Contents:
+    def __init__(
+        self, path: Path, dt: float | None, cache: Cache, open_part: Callable[[Path], "Recording"]
+    ) -> None:
+        self._path, self._cache, self._open_part = path, cache, open_part
+        self._parts: dict[str, Recording] = {}
+        self.identity: str | None = None
+        self.foreign: list[str] = []  # what other tools have added to a gpulog file
+        self.attrs: dict[str, Any] = {}
+        self.entries: dict[str, Entry] = {}
+        with contextlib.ExitStack() as handles:
+            self._handles = handles
+            self.file = handles.enter_context(open(str(path), "rb", buffering=0))
+            loaded = load(self.file, path)
+            self.closed, self._opening, self.damaged = loaded.closed, loaded.opening, loaded.damaged
+            if loaded.catalog is None:
+                opened = handles.enter_context(h5py.File(path, "r"))
+                self.dt, self.entries = foreign_entries(opened, dt, cache)
+                self.attrs = plain_attrs(opened)
+            else:
+                self._read_catalog(loaded.catalog, dt)
+            self._handles = handles.pop_all()
+
+    def close(self) -> None:
+        self._handles.close()
+
+    def is_stale(self, strictly: bool = False) -> bool:
+        """Whether a writer has since opened the file or, `strictly`, even closed it."""
+        now = self._opening and current_opening(self.file)
+        if not (now and self._opening):
+            return False
+        return now != self._opening if strictly else now[0] != self._opening[0]
+
+    def _read_catalog(self, catalog: Catalog, dt: float | None) -> None:
+        if dt is not None and not math.isclose(dt, catalog.dt):
+            raise ValueError(f"{self._path} stores dt = {catalog.dt:g} s, not the {dt:g} s given")
+        self.dt, self.identity, self.attrs = catalog.dt, catalog.identity, catalog.attrs.get("", {})
+        for name, node in catalog.nodes.items():
+            labels = functools.partial(self._labels, node.spec.ids) if node.spec.ids else None
+            attrs = catalog.attrs.get(name, {})
+            entry = Entry(
+                node.spec, self._source(node), node.steps, attrs, labels, node.stored_bytes
+            )
+            self.entries[name] = entry
+        self.foreign = catalog.foreign
+        if catalog.foreign and self.closed:
+            opened = self._handles.enter_context(h5py.File(self.file, "r"))
+            for name in catalog.foreign:
+                if opened[name].shape is not None:
+                    self.entries[name] = dataset_entry(name, opened[name], None, self._cache)
+
+    def _labels(self, name: str) -> np.ndarray:
+        if name not in self.entries:
+            raise OSError(f"{self._path}: the ids at {name} are missing")
+        source = self.entries[name].source
+        return decoded(source.rows(0, source.shape[0]))
+
+    def _source(self, node: Node) -> Source:
+        parts = node.spec.details.get("parts")
+        if parts is None:
+            return NodeSource(self.file, node, self._cache)
+        name, axis, shape = node.spec.name, parts["axis"], (node.rows, *node.spec.shape)
+        files = [self._part(*file) for file in parts["files"]]
+        pieces = [(files[file], first, length) for file, first, length in parts["pieces"]]
+        for part, first, length in pieces:
+            needed = first + length if axis == 0 else node.rows
+            if name not in part or part._entry(name).source.shape[0] < needed:
+                raise OSError(f"{self._path} needs {needed} rows of {name} that {part._path} lacks")
+        return JoinedSource(name, shape, axis, pieces)
+
+    def _part(self, relative: str, identity: str) -> "Recording":
+        if relative not in self._parts:
+            path = (self._path.parent / relative).resolve()
+            if not path.exists():
+                raise FileNotFoundError(f"{self._path} joins {path}, which is missing")
+            if path == self._path:
+                raise OSError(f"{self._path} has taken the place of a file that it joins")
+            part = self._parts[relative] = self._handles.enter_context(self._open_part(path))
+            if part._contents.identity != identity:
+                raise OSError(f"{self._path} joins {path}, which has been replaced by another run")
+        return self._parts[relative]

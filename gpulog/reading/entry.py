@@ -1,0 +1,39 @@
+"""One name in a recording, whatever kind of file it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpulog.storage.blocks import Source
+from gpulog.storage.spec import Spec
+
+
+@dataclass
+class Entry:
+    spec: Spec
+    source: Source
+    steps: int
+    attrs: dict[str, Any] = field(default_factory=dict)
+    labels: Callable[[], np.ndarray] | None = None  # None: 0, 1, 2, ...
+    stored_bytes: int = 0
+
+    @property
+    def width(self) -> int:
+        if self.spec.kind == "spikes":
+            return int(self.spec.details["columns"])
+        if self.spec.details.get("per_neuron"):
+            return self.source.shape[0]
+        return self.spec.shape[0] if self.spec.shape else 0
+
+    def ids(self) -> np.ndarray:
+        return self.labels() if self.labels else np.arange(self.width)
+
+
+def decoded(text: np.ndarray) -> np.ndarray:
+    if text.dtype.kind == "O":
+        return np.array([v.decode("utf-8", "replace") if isinstance(v, bytes) else v for v in text])
+    if text.dtype.kind != "S":
+        return text
+    return np.asarray(np.char.decode(text, "utf-8", "replace"), f"U{text.itemsize}")

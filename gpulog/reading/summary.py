@@ -1,0 +1,162 @@
+"""What `gpulog info` says of a recording, as plain data."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpulog.errors import DamageError
+from gpulog.progress import Progress
+from gpulog.reading.arrays import Array
+from gpulog.reading.recording import Recording
+from gpulog.reading.spikes import Spikes
+from gpulog.storage.marker import has_writer
+from gpulog.storage.spec import FORMAT_VERSION, PRIVATE
+
+_BINS = 16
+
+
+def _state(recording: Recording) -> str:
+    if recording._contents.closed:
+        return "closed"
+    return "live" if has_writer(recording._path) else "crashed"
+
+
+def _describe(recording: Recording, name: str) -> dict[str, Any]:
+    entry, item = recording._entry(name), recording[name]
+    spec, clock = entry.spec, entry.spec.clock
+    parts = [f"{name}/values", f"{name}/offsets"] if spec.kind == "ragged" else [name]
+    about: dict[str, Any] = {
+        "kind": spec.kind,
+        "shape": list(item.shape) if isinstance(item, Array) else [entry.steps],
+        "dtype": str(item.dtype if isinstance(item, Array) else spec.dtype),
+        "units": spec.units,
+        "bytes": sum(recording._entry(part).stored_bytes for part in parts),
+        "compression": spec.compression,
+        "tolerance": spec.tolerance,
+        "attrs": entry.attrs,
+    }
+    if clock:
+        about |= {"steps": entry.steps, "dt": clock.dt, "t0": clock.t0, "every": clock.every}
+        about["duration"] = float(f"{entry.steps * clock.dt:.15g}")
+    if isinstance(item, Spikes):
+        first, last = item._span
+        watched = (last - first) * item._clock.dt * item._width
+        events = entry.source.shape[0]
+        about |= {"shape": [entry.steps, item._width], "events": events}
+        about["rate"] = events / watched if watched else None
+    return about
+
+
+def _intact_bands(
+    recording: Recording, name: str, damage: list[str], progress: Progress
+) -> Iterator[tuple[int, np.ndarray]]:
+    source = recording._entry(name).source
+    row_bytes = max(1, source.dtype.itemsize * math.prod(source.shape[1:]))
+    height = source.chunk[0]
+    for first in range(0, source.shape[0], height):
+        rows = range(first, min(first + height, source.shape[0]))
+        try:
+            yield first, recording._take(name, [rows, *map(range, source.shape[1:])])
+        except DamageError as error:
+            damage.append(str(error))
+        progress.advance(len(rows) * row_bytes)
+
+
+def _not_finite(values: np.ndarray) -> np.ndarray:
+    """With the shape of `values`, also if those are records."""
+    if values.dtype.names:
+        fields = (
+            _not_finite(values[name]).reshape(*values.shape, -1) for name in values.dtype.names
+        )
+        return np.logical_or.reduce([field.any(axis=-1) for field in fields])
+    return ~np.isfinite(values) if values.dtype.kind in "fc" else np.zeros(values.shape, bool)
+
+
+def _check(recording: Recording, name: str, report: dict[str, Any], progress: Progress) -> None:
+    entry, found = recording._entry(name), False
+    for first, band in _intact_bands(recording, name, report["damage"], progress):
+        if found or not band.size or not (bad := _not_finite(band)).any():
+            continue
+        place = np.unravel_index(bad.argmax(), bad.shape)
+        row, clock, found = first + int(place[0]), entry.spec.clock, True
+        report["not_finite"].append(
+            {
+                "array": name,
+                "row": row,
+                "time": float(f"{clock.time_of(clock.step_of(row)):.15g}") if clock else None,
+                "id": entry.ids()[place[1]].item() if band.ndim > 1 else None,
+                "value": str(band[place]),
+            }
+        )
+
+
+def _statistics(recording: Recording, name: str, damage: list[str], progress: Progress) -> Any:
+    """Two passes: the range, then the histogram. Complex values count by their magnitude."""
+
+    def finite_values(found: list[str]) -> Iterator[np.ndarray]:
+        for _, band in _intact_bands(recording, name, found, progress):
+            values = (np.abs(band) if band.dtype.kind == "c" else band).astype(
+                np.float64, copy=False
+            )
+            if (values := values[np.isfinite(values)]).size:
+                yield values
+
+    low, high, mean, count = math.inf, -math.inf, 0.0, 0
+    for values in finite_values(damage):
+        low, high = min(low, float(values.min())), max(high, float(values.max()))
+        count += values.size
+        mean = mean * (1 - values.size / count) + float((values / count).sum())
+    if not count:
+        return None
+    counts, width = np.zeros(_BINS, np.int64), high / _BINS - low / _BINS  # which cannot overflow
+    for values in finite_values([]):
+        bins = (values / _BINS - low / _BINS) / (width or 1) * _BINS
+        counts += np.bincount(bins.astype(np.intp).clip(0, _BINS - 1), minlength=_BINS)
+    edges = [low * (1 - k / _BINS) + high * (k / _BINS) for k in range(_BINS + 1)]
+    return {"min": low, "max": high, "mean": mean, "histogram": counts.tolist(), "edges": edges}
+
+
+def summarise(
+    recording: Recording, check: bool = False, stats: bool = False, show: bool = False
+) -> dict[str, Any]:
+    contents = recording._contents
+    arrays = {name: _describe(recording, name) for name in recording}
+    timed = (name for name, about in arrays.items() if about["kind"] != "fixed")
+    report: dict[str, Any] = {
+        "path": str(recording._path),
+        "format_version": FORMAT_VERSION if contents.identity else None,
+        "state": _state(recording),
+        "dt": recording.dt,
+        "bytes": recording._path.stat().st_size,
+        "lpus": list(dict.fromkeys(name.rpartition("/")[0] for name in timed)),
+        "attrs": recording.attrs,
+        "arrays": arrays,
+    }
+    sizes = {n: e.source.shape[0] * e.spec.row_bytes for n, e in contents.entries.items()}
+    checked = [n for n, e in contents.entries.items() if check and not e.spec.is_group]
+    measured = [
+        name
+        for name, about in arrays.items()
+        if stats and about["kind"] == "array" and recording[name].dtype.kind in "biufc"
+    ]
+    total = sum(sizes[name] for name in checked + 2 * measured)
+    with Progress("Reading", total, show and total > 0) as progress:
+        if check or stats:
+            report["damage"] = ["the journal is damaged"] * contents.damaged
+        if check:
+            report["not_finite"] = []
+        for name in checked:
+            _check(recording, name, report, progress)
+        for name in measured:
+            damage = [] if check else report["damage"]
+            arrays[name]["stats"] = _statistics(recording, name, damage, progress)
+    if check:
+        shown = [
+            found for found in report["not_finite"] if not found["array"].startswith(f"{PRIVATE}/")
+        ]
+        report["not_finite"] = sorted(
+            shown, key=lambda f: math.inf if f["time"] is None else f["time"]
+        )
+    return report
