@@ -1,0 +1,3 @@
+from gpulog.cli import main
+
+main()

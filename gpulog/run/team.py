@@ -1,0 +1,70 @@
+"""The ranks of a run: one process alone, or all that mpiexec started."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gpulog.cuda import driver
+from gpulog.cuda.context import Context
+from gpulog.errors import describe, import_extra
+from gpulog.threads import usable_cores
+
+T = TypeVar("T")
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+class Team:
+    def __init__(self) -> None:
+        self.rank, self.size, self._local_rank = 0, 1, 0
+        self._world: Any = None
+        started = next((int(os.environ[name]) for name in _SIZES if name in os.environ), 1)
+        if started > 1 or "PMIX_RANK" in os.environ:
+            self._join(started)
+
+    def _join(self, started: int) -> None:
+        try:
+            mpi = import_extra("mpi4py.MPI", "mpi")
+        except (ImportError, RuntimeError) as error:
+            if started == 1 and os.environ["PMIX_RANK"] == "0":
+                return  # perhaps alone; any other rank says so and ends the job
+            raise ImportError(f"started by an MPI launcher, but {error}") from None
+        self._world = mpi.COMM_WORLD
+        self.rank, self.size = self._world.rank, self._world.size
+        if started > 1 and self.size != started:
+            raise ValueError(
+                f"{started} processes were started, but MPI sees {self.size}: "
+                "mpi4py uses another MPI library than the launcher's"
+            )
+        node = self._world.Split_type(mpi.COMM_TYPE_SHARED)
+        self._local_rank = node.rank
+        share = min(usable_cores(), (os.cpu_count() or 1) // node.size)
+        os.environ.setdefault("GPULOG_THREADS", str(max(1, share)))
+
+    def together(self, work: Callable[[], T]) -> list[T]:
+        """Every rank's result. A failure on any is raised on all, so that none waits for ever."""
+        if self.size == 1:
+            return [work()]
+        outcome: tuple[Any, str | None]
+        try:
+            outcome = work(), None
+        except (Exception, KeyboardInterrupt) as error:
+            outcome = None, describe(error)
+        outcomes = self._world.allgather(outcome)
+        failures = [(rank, text) for rank, (_, text) in enumerate(outcomes) if text is not None]
+        if failures:
+            rank, text = failures[0]
+            is_common = [text] * self.size == [text for _, text in failures]
+            raise ValueError(text if is_common else f"rank {rank}: {text}")
+        return [result for result, _ in outcomes]
+
+    def first_rank(self, work: Callable[[], object]) -> None:
+        """One rank does it, and all learn of its failure."""
+        self.together(lambda: work() if self.rank == 0 else None)
+
+    def own_gpu(self, device: str) -> contextlib.AbstractContextManager[Any]:
+        """Makes this rank's GPU the current one, which "auto" and "cuda" then take."""
+        if self.size > 1 and device in ("auto", "cuda"):
+            with contextlib.suppress(driver.CudaError):  # the population reports it
+                return Context(self._local_rank % driver.device_count())
+        return contextlib.nullcontext()
