@@ -1,0 +1,85 @@
+"""Builds and installs the stand-in CUDA driver and its nvcc shim. See driver.cpp."""
+
+import ctypes
+import fcntl
+import hashlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+BUILD = HERE.parent.parent / "build" / "standin"
+
+
+def real_nvcc():
+    folders = [f for f in os.environ["PATH"].split(os.pathsep) if not f.startswith(str(BUILD))]
+    return shutil.which("nvcc", path=os.pathsep.join(folders))
+
+
+def cuda_headers():
+    """Asks nvcc itself, because the one on PATH may be a wrapper script."""
+    command = [real_nvcc(), "--dryrun", "-E", "-x", "cu", os.devnull]
+    steps = subprocess.run(command, capture_output=True, text=True).stderr
+    return Path(re.search(r"_HERE_=(.*)", steps)[1]).parent / "include"
+
+
+def why_unavailable():
+    if sys.platform != "linux" or not real_nvcc():
+        return "the CUDA toolkit is not installed"
+    return None if importlib.util.find_spec("pycuda") else "PyCUDA is not installed"
+
+
+def _build(folder, extension):
+    """Whatever else PyCUDA links to answers that it is not supported."""
+    wanted = sorted(set(re.findall(rb"\0(cu[A-Z]\w+)(?=\0)", extension)))
+    stubs = b"".join(b"__attribute__((weak)) int %s() { return 801; }\n" % name for name in wanted)
+    (folder / "stubs.c").write_bytes(stubs)
+    shim = folder / "nvcc"
+    shim.write_text(f'#!/bin/sh\nexec "{sys.executable}" -SI "{HERE / "nvcc.py"}" "$@"\n')
+    shim.chmod(0o755)
+    command = ["c++", "-O1", "-w", "-shared", "-fPIC", "-pthread", f"-I{cuda_headers()}"]
+    command += ["-xc++", HERE / "driver.cpp", "-xc", folder / "stubs.c", "-ldl"]
+    subprocess.run(
+        [*command, "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"], check=True
+    )
+
+
+def environment():
+    """The variables under which a process finds the stand-in, which is built if need be."""
+    package = Path(importlib.util.find_spec("pycuda").origin).parent
+    extension = next(package.glob("_driver*.so")).read_bytes()
+    sources = [path.read_bytes() for path in (HERE / "driver.cpp", HERE / "include/launcher.h")]
+    key = b"".join([extension, sys.executable.encode(), bytes(HERE), *sources])
+    folder = BUILD / hashlib.sha256(key).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "libcuda.so.1").exists():
+            _build(folder, extension)
+    libraries = [str(folder), os.environ.get("LD_LIBRARY_PATH")]
+    return {
+        "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
+        "XDG_CACHE_HOME": str(BUILD / "cache"),
+        "GPULOG_STANDIN": str(folder / "libcuda.so.1"),
+    }
+
+
+class Controls:
+    """Loads the stand-in into this process, where it then answers to the name libcuda.so.1."""
+
+    def __init__(self):
+        self._library = ctypes.CDLL(os.environ["GPULOG_STANDIN"])
+        self._library.standin_count.restype = ctypes.c_longlong
+
+    def count(self, name):
+        """Of an entry point's calls, or own_calls, own_waits, bytes_to_host, device_bytes, ..."""
+        return self._library.standin_count(name.encode())
+
+    def set(self, name, value):
+        """held (a busy GPU), others_first (the second order), or refuse_pinning."""
+        self._library.standin_set(name.encode(), int(value))

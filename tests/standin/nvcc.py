@@ -1,0 +1,42 @@
+"""Stands in for nvcc: has the host compiler build kernels that the stand-in driver can load."""
+
+import re
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+INCLUDE = Path(__file__).parent / "include"
+
+
+def main(arguments):
+    if "--version" in arguments:
+        sources = sorted([Path(__file__), *INCLUDE.iterdir()])
+        print("stand-in, release 0.0", *(path.stat().st_mtime_ns for path in sources))
+        return
+    source = Path(next(argument for argument in arguments if argument.endswith(".cu")))
+    options = [argument for argument in arguments if argument.startswith(("-I", "-D"))]
+    compiler = ["c++", "-std=c++17", "-w", f"-I{INCLUDE}", *options, "-xc++"]
+    expanded = subprocess.check_output([*compiler, "-E", "-P", "-D__CUDACC__", source], text=True)
+    if "--preprocess" in arguments:
+        print(expanded)
+        return
+    pattern = r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\("
+    text = f'#include "prelude.h"\n{source.read_text()}\n' + "".join(
+        f'extern "C" const Launcher standin_{name} = Launch<{name}>::layout();\n'
+        for name in re.findall(pattern, expanded)
+    )
+    flags = ["-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-gnu-unique", "-fPIC"]
+    with tempfile.NamedTemporaryFile() as library:
+        command = [*compiler, *flags, "-shared", "-Wl,-Bsymbolic", "-", "-o", library.name]
+        subprocess.run(command, input=text, text=True, check=True)
+        built = Path(library.name).read_bytes()
+    source.with_suffix(".cubin").write_bytes(struct.pack("<Q", len(built)) + built)
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
