@@ -83,9 +83,8 @@ class Kernel:
     def __init__(self, context: Context, file: str, name: str, **definitions: object) -> None:
         with context:
             # A context's id, unlike its handle, is never used again for another.
-            unique = ctypes.c_uint64()
-            call("cuCtxGetId", context.handle, ctypes.byref(unique))
-            module = _module(unique.value, context.device, file, tuple(definitions.items()))
+            unique = driver.unique_id("cuCtxGetId", context.handle)
+            module = _module(unique, context.device, file, tuple(definitions.items()))
             self._function = query("cuModuleGetFunction", module, name.encode())
 
     def launch(self, job: bytes, threads: int, stream: int, rows: int = 1) -> None:

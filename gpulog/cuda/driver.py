@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
-LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+LEGACY_STREAM = 1
 STREAM_NON_BLOCKING = 1
 EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING = 1, 2
 POINTER_CONTEXT, POINTER_DEVICE_ORDINAL = 1, 9
@@ -53,6 +53,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuPointerGetAttribute": [_P, c_int, c_uint64],
     "cuStreamCreate": [_P, c_uint],
     "cuStreamDestroy_v2": [_P],
+    "cuStreamGetId": [_P, _P],
     "cuStreamIsCapturing": [_P, _P],
     "cuStreamSynchronize": [_P],
     "cuStreamWaitEvent": [_P, _P, c_uint],
@@ -80,6 +81,8 @@ def _library() -> ctypes.CDLL:
 
 @functools.cache
 def _function(name: str) -> Callable[..., int]:
+    if not hasattr(_library(), name):
+        raise CudaError(f"the NVIDIA driver has no {name}: gpulog needs one for CUDA 12 or later")
     function = _library()[name]
     function.argtypes = SIGNATURES[name]
     return function
@@ -97,6 +100,12 @@ def query(name: str, *arguments: Any, kind: Any = c_void_p) -> int:
     result = kind()
     call(name, ctypes.byref(result), *arguments)
     return result.value or 0
+
+
+def unique_id(name: str, handle: int) -> int:
+    result = c_uint64()
+    call(name, handle, ctypes.byref(result))
+    return result.value
 
 
 def device_count() -> int:

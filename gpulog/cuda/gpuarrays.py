@@ -22,6 +22,7 @@ def _pointer_class() -> type:
             return self._array.pointer
 
         __int__ = __index__ = get_pointer
+        gpudata = property(get_pointer)  # where a kernel call looks for the address
 
     return Pointer
 

@@ -107,11 +107,12 @@ class Link:
                     listener(reply)
         status = self.process.wait()
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        with self._lock:
-            self.death = WriteError(errno.EPIPE, f"the writer process {how}")
-        self._outbox.put(None)
+        death = WriteError(errno.EPIPE, f"the writer process {how}")
         for listener in list(self._listeners.values()):
-            listener(self.death)
+            listener(death)
+        with self._lock:
+            self.death = death
+        self._outbox.put(None)
         for waiting in self._waiting.values():
             waiting.set_result(self.death)
 

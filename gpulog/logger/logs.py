@@ -144,7 +144,7 @@ class ArrayLog:
             self._lane = self._new_lane(self._staging(rows, handle))
             self._direct = False
         self._lane.kept = self._kept()
-        self._lane.staging.add(self._lane, rows, handle, stream)
+        self._lane.staging.add(self._lane, rows, handle)
 
     def _wait_for_appends(self) -> None:
         with self._lock:

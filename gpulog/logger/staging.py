@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpulog.cuda import driver
 from gpulog.cuda.arrays import DeviceArray
@@ -29,9 +29,8 @@ class Block:
     capacity: int
     serial: int
     rows: int = 0
-    # For each stream that wrote here: an event after its last write, and the stream's object,
-    # held so that no other stream can get its handle meanwhile.
-    writers: dict[Any, tuple[int, Any]] = field(default_factory=dict)
+    # For the id of each stream that wrote here, an event after its last write.
+    events: dict[int, int] = field(default_factory=dict)
 
 
 class Staging:
@@ -52,31 +51,32 @@ class Staging:
         self._thread = threading.Thread(target=self._run, name="gpulog-ship", daemon=True)
         self._thread.start()
 
-    def add(self, lane: "Lane", rows: DeviceArray, stream: int, keep: Any) -> None:
+    def add(self, lane: "Lane", rows: DeviceArray, stream: int) -> None:
         """Snapshots rows in the order of `stream`. Waits only when the staging is full."""
         if self.context.is_current():
-            return self._add(lane, rows, stream, keep)
+            return self._add(lane, rows, stream)
         with self.context:
             if not self.context.holds(rows.pointer):
                 raise ValueError(
                     f"{lane.name}: the row is in another CUDA context than the logger's earlier "
                     "rows; use one logger for each context"
                 )
-            return self._add(lane, rows, stream, keep)
+            return self._add(lane, rows, stream)
 
-    def _add(self, lane: "Lane", rows: DeviceArray, stream: int, keep: Any) -> None:
+    def _add(self, lane: "Lane", rows: DeviceArray, stream: int) -> None:
         driver.refuse_capture(stream, lane.name)
-        writer = (stream, threading.get_ident()) if stream == driver.PER_THREAD_STREAM else stream
+        # Unlike a handle, an id is never used again, and tells the per-thread streams apart.
+        writer = driver.unique_id("cuStreamGetId", stream)
         done, total = 0, len(rows)
         with self._changed:
             while done < total:
                 block = self._open.get(lane) or self._new_block(lane)
                 count = min(total - done, block.capacity - block.rows)
                 lane.pack(rows if count == total else rows[done : done + count], block, stream)
-                if writer not in block.writers:
-                    event = self._spare_events.pop() if self._spare_events else driver.new_event()
-                    block.writers[writer] = (event, keep)
-                call("cuEventRecord", block.writers[writer][0], stream)
+                if writer not in block.events:
+                    spare = self._spare_events
+                    block.events[writer] = spare.pop() if spare else driver.new_event()
+                call("cuEventRecord", block.events[writer], stream)
                 block.rows += count
                 lane.kept += count
                 done += count
@@ -133,7 +133,7 @@ class Staging:
             self._ring.fail(WriteError(errno.EIO, f"rows could not leave the GPU: {error}"))
 
     def _ship(self, block: Block) -> None:
-        events = [event for event, _ in block.writers.values()]
+        events = list(block.events.values())
         self.courier.follow(events)
         if block.rows:
             block.lane.ship(block)
@@ -157,7 +157,7 @@ class Staging:
                 if stranded:
                     call("cuCtxSynchronize")  # a caller's stream may still write to them
             self.courier.close()
-            events = [event for block in stranded for event, _ in block.writers.values()]
+            events = [event for block in stranded for event in block.events.values()]
             for event in self._spare_events + events:
                 call("cuEventDestroy_v2", event)
         self._memory.free()

@@ -117,16 +117,32 @@ class _Numbers:
         return list(map(self.parse, cells))
 
 
+def _is_damaged_row(cells: list[str], width: int) -> bool:
+    """Whether the line above the data is a row with a typing error, which must not be skipped."""
+    is_header = (
+        cells[0].startswith(("#", "%"))
+        or any(_TIME.fullmatch(cell.casefold()) for cell in cells)
+        or (not cells[0] and all(cell.isdecimal() for cell in cells[1:]))  # as pandas writes it
+    )
+    like_value = re.compile(r"[-+]?[.,]?[0-9]\S*|n/?a|null|#n/a|-", re.I).fullmatch
+    return not is_header and len(cells) <= width and any(map(like_value, cells))
+
+
+def _may_be_ids(rows: list[list[str]]) -> bool:
+    """Whether the first row counts up by one, above rows that all have fractions."""
+    first, *others = rows
+    if len(first) < 2 or not others or not all(cell.isdecimal() for cell in first):
+        return False
+    counts_up = (np.diff(list(map(int, first))) == 1).all()
+    return bool(counts_up) and not any(cell.isdecimal() for row in others for cell in row)
+
+
 def _header(above: list[tuple[int, list[str]]], width: int) -> list[str] | None:
     """The last line above the data that has a cell for each column, with a row of units if any."""
-    if above:
-        number, last = above[-1]
-        is_timed = any(_TIME.fullmatch(cell.casefold()) for cell in last)
-        damaged = [c for c in last if re.fullmatch(r"[-+]?[.,]?[0-9]\S*|n/?a|null|#n/a|-", c, re.I)]
-        if not is_timed and len(last) <= width and damaged:
-            raise ValueError(
-                f"line {number} is neither a header nor a row of numbers: {last!r:.80}"
-            )
+    above = [(number, cells) for number, cells in above if cells]
+    if above and _is_damaged_row(above[-1][1], width):
+        number, cells = above[-1]
+        raise ValueError(f"line {number} is neither a header nor a row of numbers: {cells!r:.80}")
     fitting = [[cell.lstrip("#% ") for cell in cells] for _, cells in above if len(cells) == width]
     if len(fitting) > 1 and any(
         cell.strip("()[]").casefold() in SECONDS_IN for cell in fitting[-1]
@@ -167,6 +183,11 @@ def read_delimited(path: Path, widths: Collection[int]) -> tuple[np.ndarray, lis
         raise ValueError("it has no row of numbers")
     width = len(split[first][1])
     header = _header(split[:first], width)
+    if header is None and _may_be_ids([cells for _, cells in split[first:]]):
+        raise ValueError(
+            f"line {split[first][0]} may be a header of ids or the first row: "
+            "start a header with #, or write the values with a decimal mark"
+        )
     numbers = _Numbers(
         [cell for _, cells in split[first:] if _is_data(cells) for cell in cells], delimiter
     )

@@ -19,10 +19,21 @@ from gpulog.storage.marker import CLOSED, Marker, new_token
 from gpulog.storage.protocol import anonymous_file
 from gpulog.storage.spec import FORMAT_VERSION
 
-# PyTables ignores the result of H5Fflush, which hides a full disk, so it is called directly.
-_H5Fflush = ctypes.CDLL(tables.hdf5extension.__file__, use_errno=True).H5Fflush
-_H5Fflush.argtypes = [ctypes.c_int64, ctypes.c_int]
+_libc = ctypes.CDLL(None)
+_errno_location = getattr(_libc, "__errno_location", None) or _libc["__error"]
+_errno_location.restype = ctypes.POINTER(ctypes.c_int)
+_WRITE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
 _SMALL_CHUNK = 2048  # HDF5 packs smaller allocations into shared blocks
+
+
+@contextlib.contextmanager
+def _watching_errno() -> Iterator[None]:
+    """PyTables ignores the result of flushing and closing. Only C's errno tells of a full disk."""
+    code = _errno_location()
+    code[0] = 0
+    yield
+    if (found := code[0]) in _WRITE_FAILURES:
+        raise OSError(found, os.strerror(found))
 
 
 @contextlib.contextmanager
@@ -84,6 +95,7 @@ class Hdf5:
         # Chunks bypass HDF5's cache, and PyTables would set 16 MB aside for each array.
         self._file = tables.open_file(path, "r+", chunk_cache_size=0, chunk_cache_nelmts=1)
         self._leaves: dict[str, tables.Leaf] = {}
+        self._any_leaf = self._file.get_node(f"/{MARKER}")
         self._dirty = False
         self._small_end = 0
         self._blank_chunks: dict[int, int] = {}
@@ -166,10 +178,8 @@ class Hdf5:
     def flush(self) -> None:
         """Tells the superblock of new chunks, or a stock writer would truncate them away."""
         if self._dirty:
-            ctypes.set_errno(0)
-            if _H5Fflush(self._file._get_file_id(), 0) < 0:
-                code = ctypes.get_errno() or errno.EIO
-                raise OSError(code, os.strerror(code))
+            with _watching_errno():
+                self._any_leaf.flush()  # flushes the whole file, which File.flush does once a node
             self._dirty = False
 
     def close(self, catalog: Catalog | None = None) -> None:
@@ -177,7 +187,8 @@ class Hdf5:
             _write_catalog(self._file, catalog)
         self._dirty = True
         self.flush()
-        self._file.close()
+        with _watching_errno():
+            self._file.close()
 
     def abandon(self) -> None:
         """Lets go of the file after a failure, without another write to it."""

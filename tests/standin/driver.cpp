@@ -331,6 +331,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
     return *stream = new_stream(current(), !(flags & CU_STREAM_NON_BLOCKING)), CUDA_SUCCESS;
 }
 CUresult cuStreamDestroy(CUstream handle) { ON_STREAM(handle); return stream->destroyed = true, CUDA_SUCCESS; }
+CUresult cuStreamGetId(CUstream handle, unsigned long long* id) { ON_STREAM(handle); return *id = uintptr_t(stream), CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream handle) { ON_STREAM(handle); return enqueue(stream, {}), wait_for(call, stream->end()); }
 CUresult cuStreamQuery(CUstream handle) { return cuStreamSynchronize(handle); }  // polling must make progress
 CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) { ON_STREAM(handle); return enqueue(stream, {}, {event->point}), CUDA_SUCCESS; }

@@ -1,0 +1,16 @@
+# Needs a self-hosted runner with an NVIDIA GPU, its driver and the CUDA toolkit.
+name: GPU
+on:
+  push:
+    branches: [main]
+  workflow_dispatch:
+permissions:
+  contents: read
+jobs:
+  gpu:
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test TEST_OPTIONS=--require-gpu
+      - run: make gpu-check

@@ -1,0 +1,58 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+KERNELS := $(wildcard kernels/*.h kernels/*.cpp)
+TEST_OPTIONS ?=
+GPU_PYTHON ?= 3.12
+
+.PHONY: demo test lint faults bench wheels gpu-check
+
+demo: $(VENV)/.gpulog
+	$(BIN)/gpulog run examples/odour_pulses.yaml --overwrite -o demo.h5
+	$(BIN)/gpulog plot demo.h5 -o demo.png
+
+test: $(VENV)/.test $(VENV)/.pycuda
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(TEST_OPTIONS)
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Kills the writer at every write call, and fails every one.
+faults: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 --all-faults tests/test_faults.py
+
+bench: $(VENV)/.gpulog .venv-peers/.peers
+	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(BENCH_OPTIONS)
+
+# For `make gpu-check` on an offline host: carry the checkout there, with wheels/ in it.
+wheels:
+	$(PYTHON) tools/prepare_wheels.py $(GPU_PYTHON) wheels
+
+gpu-check:
+	PYTHON=$(PYTHON) bash tools/gpu_check.sh
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.gpulog: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
+	$(PIP) -e .
+	touch $@
+
+$(VENV)/.test: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
+	$(PIP) -e ".[test,lint]"
+	touch $@ $(VENV)/.gpulog
+
+# Without it the tests say that they leave out the CUDA ones, and it is tried again next time.
+$(VENV)/.pycuda: | $(VENV)/.test
+	-$(BIN)/python -m pip show --quiet pycuda 2>/dev/null || \
+		($(BIN)/python tools/build_pycuda.py $(VENV)/built && $(PIP) $(VENV)/built/pycuda-*.whl)
+	-$(BIN)/python -m pip show --quiet pycuda 2>/dev/null && touch $@
+
+# Brian2 needs an older NumPy, so the other simulators have an environment of their own.
+.venv-peers/.peers: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet -r benchmarks/peers.txt
+	touch $@

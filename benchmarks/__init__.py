@@ -1,0 +1,1 @@
+"""Run with `make bench`. Speed is only ever compared within one run."""

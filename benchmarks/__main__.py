@@ -1,0 +1,30 @@
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import Bench
+
+CPU = ["host.rows", "host.overhead", "host.compressed", "host.start_and_close", "host.chunks"]
+CPU += ["neurons.soma", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
+GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", help=f"prefixes of {', '.join(CPU + GPU)}; all but gpu by default")
+parser.add_argument("--peers", help="a Python that has benchmarks/peers.txt installed")
+parser.add_argument("--folder", default=".", help="on the disk to measure; needs 5 GB")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--small", action="store_true", help="only see that they work")
+parser.add_argument("--chart", type=Path, help="draw the speed-ups into this file")
+options = parser.parse_args()
+names = [name for name in CPU + GPU if name.startswith(tuple(options.names or CPU))]
+if not names:
+    parser.error(f"no benchmark starts with {options.names}")
+with tempfile.TemporaryDirectory(dir=options.folder, prefix="bench-") as folder:
+    peers = options.peers and str(Path(options.peers).absolute())
+    bench = Bench(Path(folder).resolve(), options.rounds, options.small, peers)
+    for name in names:
+        module, function = name.split(".")
+        getattr(importlib.import_module(f"benchmarks.{module}"), function)(bench)
+if options.chart:
+    importlib.import_module("benchmarks.chart").draw(bench.results, options.chart)

@@ -1,0 +1,24 @@
+"""The speed-ups of one run, beside their targets."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+
+def draw(results: list[dict[str, Any]], path: Path) -> None:
+    shown = [result for result in reversed(results) if ", against" in result["what"] and not result["most"]]
+    figure = Figure(figsize=(8, 1 + 0.35 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh([r["what"] for r in shown], [r["ratio"] for r in shown], color="#9ecae1")
+    targets = [(r["least"], row) for row, r in enumerate(shown) if r["least"]]
+    if targets:
+        axes.scatter(*zip(*targets, strict=True), marker="|", s=250, color="black", label="target")
+        axes.legend(frameon=False, loc="lower right")
+    for bar, result in zip(bars, shown, strict=True):
+        at = max(result["ratio"], result["least"]) + 0.4
+        axes.text(at, bar.get_y() + bar.get_height() / 2, f"{result['ratio']:.3g}x", va="center")
+    axes.set(xlabel="gpulog's speed, as a multiple of the other's")
+    axes.margins(x=0.12)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)

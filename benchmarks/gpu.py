@@ -1,0 +1,144 @@
+"""The CUDA path. Its figures mean something only on a real GPU."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pycuda.autoprimaryctx  # noqa: F401
+import tables
+from pycuda import driver, gpuarray
+from pycuda.compiler import SourceModule
+
+import gpulog
+from benchmarks.harness import Bench, require
+from gpulog.logger.courier import Courier
+from gpulog.logger.ring import Ring
+
+_MODULE = SourceModule(Path(__file__).with_name("neurokernel_way.cu").read_text())
+_OWN_STEP = _MODULE.get_function("own_step").prepare("iiPP")
+_TRANSDUCE = _MODULE.get_function("transduce").prepare("idPPP")
+_FIRE = _MODULE.get_function("fire").prepare("iPPPPPP")
+
+
+def _launch(kernel: Any, stream: Any, size: int, *arguments: Any) -> None:
+    kernel.prepared_async_call(((size + 127) // 128, 1), (128, 1, 1), stream, size, *arguments)
+
+
+def _own_driver(bench: Bench, size: int, steps: int, work: int, way: str) -> float:
+    """Microseconds a step, until every row is committed. The first steps only warm up."""
+    path, stream = bench.fresh("own"), driver.Stream()
+    vectors = {name: gpuarray.to_gpu(np.zeros(size)) for name in "IV"}
+    pointers = [vector.ptr for vector in vectors.values()]
+    with tables.open_file(path, "w") if way == "get" else gpulog.Logger(path, 1e-4) as file:
+        if way == "get":
+            arrays = [file.create_earray("/", n, tables.Float64Atom(), (0, size)) for n in vectors]
+        else:
+            arrays = [file.create_array(name, size) for name in vectors]
+        logged = list(zip(arrays, vectors.values(), strict=True)) if way != "none" else []
+        for count in (steps // 4, steps):
+            began = time.perf_counter()
+            for _ in range(count):
+                _launch(_OWN_STEP, stream, size, work, *pointers)
+                for array, vector in logged:
+                    array.append(vector.get()[None]) if way == "get" else array.append(vector, stream)
+            stream.synchronize()
+            file.flush()
+            seconds = time.perf_counter() - began
+    with gpulog.open(path) as recording:
+        expected = 1 + np.arange(steps + steps // 4 if logged else 0)
+        require(np.array_equal(recording["V"][:, -1], expected), f"V, logged by {way}")
+    return 1e6 * seconds / steps
+
+
+def own_kernel(bench: Bench) -> None:
+    size, steps = bench.size(10_000, 200), bench.size(4000, 8)
+    ways = {"gpulog": "gpulog", ".get() and EArray.append": "get"}
+    contenders = {name: lambda way=way: _own_driver(bench, size, steps, 1, way) for name, way in ways.items()}
+    ours, theirs = bench.race(f"A driver's kernel, two vectors of {size:,}", "us/step", contenders).values()
+    bench.verdict("own kernel, against .get() and append", theirs / ours, 10)
+
+
+def slow_step(bench: Bench) -> None:
+    size, steps, trial = bench.size(4000, 200), bench.size(20_000, 8), bench.size(20_000, 10)
+    work = max(1, int(trial * 110 / _own_driver(bench, size, bench.size(200, 4), trial, "none")))
+    ways = {"not logging": "none", "logging": "gpulog"}
+    contenders = {name: lambda way=way: _own_driver(bench, size, steps, work, way) for name, way in ways.items()}
+    bare, logged = bench.race(f"A step of about 110 us, two vectors of {size:,}", "us/step", contenders).values()
+    bench.verdict("GPU driver, logging against not", logged / bare, most=1.03)
+
+
+def transfer(bench: Bench) -> None:
+    """A default band of 10,000 neurons, by the logger's own way and by a plain copy."""
+    values = np.arange(bench.size(1_280_000, 1000), dtype=float)
+    source, repeats, stream = gpuarray.to_gpu(values), bench.size(200, 2), driver.Stream()
+    pinned = driver.pagelocked_empty_like(values)
+
+    def timed(copy: Any, target: np.ndarray) -> float:
+        target[:] = 0
+        began = time.perf_counter()
+        for _ in range(repeats):
+            copy()
+        seconds = time.perf_counter() - began
+        require(np.array_equal(target, values), "the copy")
+        return 1e6 * seconds / repeats
+
+    def plain() -> None:
+        driver.memcpy_dtoh_async(pinned, source.ptr, stream)
+        stream.synchronize()
+
+    with gpulog.Logger(bench.fresh("ring"), 1e-4) as log:
+        ring: Ring = log._ring
+        slot, courier = np.frombuffer(ring.memory, float, values.size, 1 << 20), Courier(ring.memory)
+        contenders = {
+            "to the ring": lambda: timed(lambda: courier.to_ring(source.ptr, slot), slot),
+            "plain pinned copy": lambda: timed(plain, pinned),
+        }
+        ours, theirs = bench.race(f"A transfer of {values.nbytes:,} bytes", "us", contenders).values()
+        print(f"  the ring could be pinned: {all(courier._pinned.values())}")
+        courier.close()
+    bench.verdict("device to ring, against a pinned copy", theirs / ours, 0.9)
+
+
+def million(bench: Bench) -> None:
+    size, steps = bench.size(1_000_000, 200), bench.size(1000, 60)
+    rates, totals = np.linspace(0, 1, size), []
+
+    def agreed(seconds: float, spikes: int) -> float:
+        totals.append(spikes)
+        require(0 < spikes and abs(spikes / totals[0] - 1) < 0.03, f"spike counts {totals}")
+        return 1e6 * seconds / steps
+
+    def ours() -> float:
+        cells = gpulog.OlfactoryReceptor(size, 1e-4, device="cuda", binding_rate=rates)
+        with gpulog.Logger(path := bench.fresh("million"), 1e-4) as log:
+            cells.record(log, "a", "spikes")
+            cells.record(log, "a", "V", select=range(0, size, 100))
+            began = time.perf_counter()
+            cells.run(steps, 50.0)
+            log.flush()
+            seconds = time.perf_counter() - began
+        with gpulog.open(path) as recording:
+            return agreed(seconds, len(recording["a/spikes"]))
+
+    def theirs() -> float:
+        state = np.zeros((size, 13))
+        state[:, 4] = 1e-5
+        soma = [np.full(size, value) for value in (0, 0.0, 0.317677, 0.052932, 0.596121)]
+        on_device = list(map(gpuarray.to_gpu, [rates, state, soma[0] * 1.0, *soma[1:], np.zeros(size, "i4")]))
+        pointers, voltage, spiked = [a.ptr for a in on_device], on_device[3], on_device[-1]
+        with tables.open_file(bench.fresh("million"), "w") as file:
+            voltages = file.create_earray("/", "V", tables.Float64Atom(), (0, size // 100))
+            events = file.create_earray("/", "spikes", tables.Int64Atom(), (0,))
+            began = time.perf_counter()
+            for step in range(steps):
+                _launch(_TRANSDUCE, None, size, 50.0, *pointers[:3])
+                _launch(_FIRE, None, size, *pointers[2:])
+                voltages.append(voltage.get()[None, ::100])
+                events.append(step * size + np.flatnonzero(spiked.get()))
+            file.flush()
+            return agreed(time.perf_counter() - began, events.nrows)
+
+    contenders = {"gpulog": ours, "Neurokernel's way": theirs}
+    fast, slow = bench.race(f"{size:,} receptors, spikes and 1% of V", "us/step", contenders, 3).values()
+    bench.verdict("a million receptors, against Neurokernel's way", slow / fast, 20)

@@ -1,0 +1,68 @@
+"""Runs contenders in turn on the same work, and reports medians, spreads and ratios."""
+
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Contender = Callable[[], float]  # does the work, checks its output, and returns its cost
+
+
+@dataclass
+class Bench:
+    folder: Path
+    rounds: int
+    small: bool  # only to see that everything works
+    peers: str | None = None
+    results: list[dict[str, Any]] = field(default_factory=list)
+
+    def size(self, full: int, small: int) -> int:
+        return small if self.small else full
+
+    def fresh(self, name: str) -> Path:
+        """A path with nothing at it, and no earlier contender's pages waiting for the disk."""
+        for old in self.folder.glob("*.h5"):
+            old.unlink()
+        if not self.small:
+            os.sync()
+        return self.folder / f"{name}.h5"
+
+    def race(
+        self, title: str, unit: str, contenders: dict[str, Contender], rounds: int = 0, warm: bool = True
+    ) -> dict[str, float]:
+        print(f"\n{title}", flush=True)
+        costs: dict[str, list[float]] = {name: [] for name in contenders}
+        warm = warm and not self.small
+        for _ in range(warm + (1 if self.small else rounds or self.rounds)):
+            for name, contender in contenders.items():
+                costs[name].append(contender())
+        medians = {}
+        for name, own in costs.items():
+            own = own[warm:]
+            medians[name] = statistics.median(own)
+            print(f"  {name:<38}{medians[name]:>9.4g} {unit}  ({min(own):.4g} to {max(own):.4g})")
+        return medians
+
+    def verdict(self, what: str, ratio: float, least: float = 0, most: float = 0) -> None:
+        target = f"at least {least:g}" if least else f"at most {most:g}" if most else ""
+        met = ratio >= least and (not most or ratio <= most)
+        outcome = f"  target {target}: {'met' if met else 'MISSED'}" if target and not self.small else ""
+        print(f"  => {what}: {ratio:.3g}{outcome}", flush=True)
+        self.results.append({"what": what, "ratio": ratio, "least": least, "most": most})
+
+
+def require(agrees: object, what: str) -> None:
+    if not agrees:
+        sys.exit(f"the outputs do not agree: {what}")
+
+
+def output_of(*command: object, **environment: str) -> str:
+    """The last line that a program prints."""
+    done = subprocess.run(list(map(str, command)), env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout.strip().rpartition("\n")[2]

@@ -1,0 +1,101 @@
+import functools
+import os
+import subprocess
+import sys
+
+import pytest
+import standin
+from backends import Backend, CudaBackend
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+os.environ["MPLBACKEND"] = "agg"
+ORDERS = ("late", "others_first")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail without a real GPU")
+    parser.addoption("--require-cuda", action="store_true", help="let no CUDA-path test skip")
+    parser.addoption("--all-faults", action="store_true", help="try every fault point")
+
+
+@functools.cache
+def has_real_gpu():
+    if "GPULOG_STANDIN" in os.environ:
+        return False
+    probe = [sys.executable, "-c", "from gpulog.cuda import driver; driver.device_count()"]
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def pytest_configure(config):
+    config.no_cuda = standin.why_unavailable()
+    if config.getoption("--require-gpu") and not has_real_gpu():
+        raise pytest.UsageError("--require-gpu: no real GPU was found")
+    if config.no_cuda and (config.getoption("--require-gpu") or config.getoption("--require-cuda")):
+        raise pytest.UsageError(f"the CUDA tests are required, but {config.no_cuda}")
+    config.standin = None
+    if not config.no_cuda and not has_real_gpu():
+        os.environ.update(standin.environment())
+        config.standin = standin.Controls()
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.no_cuda:
+        terminalreporter.line(f"The CUDA tests were LEFT OUT: {config.no_cuda}.", yellow=True)
+    else:
+        where = "the stand-in driver, not on a GPU" if config.standin else "a real GPU"
+        terminalreporter.line(f"The CUDA tests ran on {where}.")
+
+
+def pytest_generate_tests(metafunc):
+    cuda = ["cuda"] if has_real_gpu() else [f"cuda-{order}" for order in ORDERS]
+    for name, choices in (("backend", ["cpu", *cuda]), ("cuda", cuda)):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, choices, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def cuda_context(pytestconfig):
+    if pytestconfig.no_cuda:
+        pytest.skip(pytestconfig.no_cuda)
+    from pycuda import driver
+
+    driver.init()
+    context = driver.Device(0).retain_primary_context()
+    context.push()
+    yield context
+    context.pop()
+
+
+@pytest.fixture
+def backend(request):
+    """Each test that takes this runs on the CPU, and on CUDA in every order that there is."""
+    if request.param == "cpu":
+        return Backend()
+    request.getfixturevalue("cuda_context")
+    if request.config.standin:
+        request.config.standin.set("others_first", request.param.endswith("others_first"))
+    return CudaBackend()
+
+
+@pytest.fixture
+def cuda(request):
+    return backend.__wrapped__(request)
+
+
+@pytest.fixture
+def driver(pytestconfig, cuda_context):
+    """The stand-in's counters and switches."""
+    if not pytestconfig.standin:
+        pytest.skip("this test looks inside the stand-in driver")
+    yield pytestconfig.standin
+    for switch in ("held", "refuse_pinning"):
+        pytestconfig.standin.set(switch, False)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.h5"

@@ -1,0 +1,135 @@
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tables
+
+import gpulog
+from gpulog.logger import lifetime
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+DT = 1e-4
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data are not here")
+
+
+def logger(path, dt=DT, **options):
+    return gpulog.Logger(path, dt, **{"buffer_bytes": 4 << 20, **options})
+
+
+def ramp(rows, *shape, first=0, dtype="float64"):
+    """Rows in which no two values are the same, and none is zero."""
+    size = int(np.prod(shape))
+    return (1 + np.arange(first * size, (first + rows) * size)).reshape(rows, *shape).astype(dtype)
+
+
+def read(path, name):
+    with gpulog.open(path) as recording:
+        return recording[name][...]
+
+
+def read_stock(path, name):
+    """As PyTables reads it, once h5py is seen to agree."""
+    with tables.open_file(path) as file:
+        values = file.get_node(f"/{name}").read()
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file[name][...], values)
+    return values
+
+
+def counts_of(spikes):
+    """Dense counts for the steps 1 to `steps`."""
+    counts = np.zeros((spikes.steps, len(spikes.ids)), int)
+    steps = np.rint((spikes.times - spikes._clock.t0) / spikes._clock.dt).astype(int)
+    np.add.at(counts, (steps - 1, spikes.columns), 1)
+    return counts
+
+
+def contents(path):
+    """Everything in a recording, in a form that == compares bit for bit."""
+    found = {}
+    with gpulog.open(path) as recording:
+        for name in recording:
+            item = recording[name]
+            if hasattr(item, "columns"):
+                found[name] = item.times.tobytes(), item.columns.tobytes(), item.ids.tolist(), item.steps
+            elif hasattr(item, "shape"):
+                found[name] = item[...].tobytes(), item.shape, item.dtype, item.ids.tolist(), item.units
+            else:
+                found[name] = [vector.tobytes() for vector in item]
+    return found
+
+
+def journal_of(path):
+    return Path(f"{path}.journal")
+
+
+def copy_as_crashed(path, target):
+    """What a flushed file would be if everything were killed now."""
+    shutil.copy(path, target)
+    shutil.copy(journal_of(path), journal_of(target))
+    return target
+
+
+def writer_pid():
+    return lifetime.shared_link().process.pid
+
+
+def kill_writer():
+    link = lifetime.shared_link()
+    link.process.kill()
+    wait_until(lambda: link.death)
+
+
+@contextlib.contextmanager
+def stalled_writer():
+    pid = writer_pid()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+GPULOG = [sys.executable, "-m", "gpulog"]
+
+
+def cli(*arguments, status=0, launcher=(), **options):
+    command = [*launcher, *GPULOG, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def refusal(*arguments, **options):
+    """The one line with which the command refuses."""
+    (line,) = cli(*arguments, status=2, **options).stderr.splitlines()
+    return line

@@ -1,0 +1,142 @@
+"""Each export, as its real consumer reads it."""
+
+
+import h5py
+import libsonata
+import numpy as np
+import nwbinspector
+import pandas
+import pynwb
+import pytest
+import tables
+from support import DT, cli, logger, python, refusal
+
+import gpulog
+from gpulog.export.job import FORMATS, export
+
+equal, close = np.testing.assert_array_equal, np.testing.assert_allclose
+RANDOM = np.random.default_rng(0)
+V, ODOUR, COUNTS = RANDOM.normal(0, 30, (40, 3)), RANDOM.random((40, 3)), RANDOM.poisson(0.3, (40, 3))
+COUNTS[:, 1] = 0
+IDS, TIMES = [71, 9, 300], 0.5 + np.arange(1, 41) * DT
+TRAINS = [np.repeat(TIMES, COUNTS[:, column]) for column in range(3)]
+
+
+def write(path, lpus=("antenna",), ids=IDS):
+    with logger(path) as log:
+        for lpu in lpus:
+            own = {"ids": ids, "t0": 0.5}
+            log.create_array(f"{lpu}/V", 3, units="mV", every=2, **own).extend(V)
+            log.create_array(f"{lpu}/I", 3, units="uM", **own).extend(ODOUR)
+            log.create_spikes(f"{lpu}/spikes", 3, **own).extend(COUNTS)
+    return path
+
+
+def exported(path, name, output, **options):
+    with gpulog.open(path) as recording:
+        return export(recording, name, path.parent / output, **options)
+
+
+def test_nwb(path):
+    (output,) = exported(write(path, ["antenna", "palp"]), "nwb", "out.nwb")
+    with pynwb.NWBHDF5IO(output) as io:
+        nwb = io.read()
+        series, units = nwb.acquisition["palp_V"], nwb.units.to_dataframe()
+        close(series.get_data_in_units(), V[1::2] / 1000)
+        close(series.get_timestamps(), TIMES[1::2])
+        assert (series.unit, nwb.processing["ids"]["palp_V"]["neuron"][:].tolist()) == ("volts", IDS)
+        assert (units.neuron.tolist(), units.lpu.tolist()) == (2 * IDS, ["antenna"] * 3 + ["palp"] * 3)
+        for found, expected in zip(units.spike_times, 2 * TRAINS, strict=True):
+            close(found, expected)
+    assert pynwb.validate(path=output) == []
+    serious = nwbinspector.inspect_nwbfile(output, importance_threshold="CRITICAL")
+    assert [message.message for message in serious] == []
+
+
+@pytest.mark.parametrize(("ids", "nodes"), [(IDS, IDS), (["b", "a", "é"], [0, 1, 2])])
+def test_sonata(path, ids, nodes):
+    (output,) = exported(write(path, ids=ids), "sonata", "out.h5")
+    report = libsonata.SomaReportReader(output)["antenna"]
+    assert (report.data_units, report.time_units, report.get_node_ids()) == ("mV", "ms", nodes)
+    spikes = libsonata.SpikeReader(output)["antenna"]
+    assert spikes.sorting == "by_time"
+    for column, node in enumerate(nodes):
+        frame = report.get([node])
+        equal(frame.data[:, 0], V[1::2, column].astype("f4"))
+        close(frame.times, 1e3 * TIMES[1::2])
+        close([time for _, time in spikes.get([node])], 1e3 * TRAINS[column])
+    equal(libsonata.SomaReportReader(output)["antenna_I"].get([nodes[0]]).data[:, 0], ODOUR[:, 0].astype("f4"))
+
+
+def test_returnn(path):
+    from returnn.datasets.hdf import HDFDataset
+
+    (output,) = exported(write(path), "returnn", "out.h5", window=16 * DT)
+    dataset = HDFDataset(files=[str(output)])
+    dataset.initialize()
+    dataset.init_seq_order(1)
+    dataset.load_seqs(0, dataset.num_seqs)
+    assert [len(dataset.get_data(n, "data")) for n in range(dataset.num_seqs)] == [8, 8, 4]
+    expected = {"data": ODOUR[1::2], "V": V[1::2], "spikes": COUNTS.reshape(20, 2, 3).sum(1)}
+    for key, values in expected.items():
+        equal(np.concatenate([dataset.get_data(n, key) for n in range(3)]), values.astype("f4"))
+    assert (dataset.labels["V"], dataset.get_tag(1)) == (["71", "9", "300"], "antenna@0.5018s")
+
+
+def test_csv(path):
+    ids = ["=1+1", 'say "a,b"', "@é"]
+    with logger(write(path, ids=ids), mode="a") as log:
+        log.create_table("notes", [("text", "S9"), ("at", "f4", 2)]).append((b"-cmd", [0.1, -2]))
+        log.create_ragged("fired", int).extend([[4, 5], [], [6]])
+    cli("export", path, "--format", "csv", "-o", folder := path.parent / "tables")
+    v, spikes, notes, fired = (
+        pandas.read_csv(folder / f"{name}.csv", engine="python")
+        for name in ("antenna/V", "antenna/spikes", "notes", "fired")
+    )
+    shown = ["'=1+1", 'say "a,b"', "'@é"]
+    assert list(v) == ["time (s)", *(f"{label} (mV)" for label in shown)]
+    equal(v.to_numpy()[:, 1:], V[1::2])
+    close(v["time (s)"], TIMES[1::2])
+    for label, train in zip(shown, TRAINS, strict=True):
+        close(spikes["time (s)"][spikes.id == label], train)
+    assert notes.to_dict("records") == [{"time (s)": DT, "text": "'-cmd", "at[0]": 0.1, "at[1]": -2}]
+    assert fired.to_numpy().tolist() == [[DT, 4], [DT, 5], [0.0003, 6]]
+
+
+def test_neurokernel(path):
+    outputs = exported(write(path), "neurokernel", "out.h5")
+    assert [output.name for output in outputs] == ["out_gpot.h5", "out_I.h5", "out_spike.h5"]
+    for output, expected in zip(outputs, (V[1::2], ODOUR, COUNTS), strict=True):
+        with tables.open_file(output) as file:
+            np.testing.assert_array_equal(file.root.array.read(), expected.astype(float), strict=True)
+
+
+def test_neurodriver(path):
+    first, second = exported(write(path), "neurodriver", "out.h5")
+    with h5py.File(first) as file, h5py.File(second) as other:
+        about = file["metadata"].attrs
+        close(about["start_time"] + np.arange(20) * about["dt"] * about["sample_interval"], TIMES[1::2])
+        equal(file["V/data"], V[1::2])
+        equal(other["I/data"], ODOUR)
+        assert file["V/uids"][:].tolist() == file["spike_state/uids"][:].tolist() == [b"71", b"9", b"300"]
+        close(file["spike_state/data/time"][:][file["spike_state/data/index"][:] == 2], TRAINS[2])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_silence_exports_and_nothing_is_replaced(path, name):
+    with logger(path) as log:
+        log.create_array("I", ()).extend(np.ones(4))
+        log.create_spikes("spikes", 2).extend(np.zeros((4, 2), bool))
+    outputs = exported(path, name, "out")
+    before = sorted(path.parent.rglob("*"))
+    assert all(output.stat().st_size for output in outputs)
+    with pytest.raises(ValueError, match="exists"):
+        exported(path, name, "out")
+    assert sorted(path.parent.rglob("*")) == before
+
+
+def test_a_missing_library_names_its_extra(path):
+    code = "import sys; sys.modules['pynwb'] = None; from gpulog.cli import main; main()"
+    done = python(code, "export", write(path), "--format", "nwb", "-o", path.with_suffix(".nwb"))
+    assert done.returncode == 2 and "gpulog[nwb]" in done.stderr and done.stderr.count("\n") == 1
+    assert "did you mean 'sonata'" in refusal("export", path, "--format", "sonta", "-o", "x")

@@ -1,0 +1,91 @@
+import h5py
+import numpy as np
+import pytest
+from support import DT, cli, contents, logger, ramp, read, read_stock, refusal
+
+import gpulog
+
+equal = np.testing.assert_array_equal
+ROWS = ramp(60, 6)
+both_ways = pytest.mark.parametrize("virtual", [False, True])
+
+
+def part(path, steps=range(60), columns=range(6), lpu="lpu", dt=DT, **options):
+    rows = ROWS[steps.start : steps.stop, columns]
+    own = {"ids": [f"n{column}" for column in columns], "t0": steps.start * dt}
+    with logger(path, dt) as log:
+        log.attrs.update(seed=1)
+        log.create_array(f"{lpu}/V", len(columns), **own, **{"every": 4, "units": "mV", **options}).extend(rows)
+        log.create_array(f"{lpu}/mean", len(columns), reduce="mean", **own).extend(rows)
+        log.create_spikes(f"{lpu}/spikes", len(columns), **own).extend((rows % 7 < 2) * 2)
+        log.write("settings", {"gain": 2, "taps": [1, 2]})
+        if len(columns) == 6:
+            log.create_table(f"{lpu}/table", [("x", "f8")]).extend([(row[0],) for row in rows])
+            log.create_ragged(f"{lpu}/ragged", float).extend([row[: int(row[0]) % 4] for row in rows])
+    return path
+
+
+@both_ways
+def test_consecutive_runs_in_any_order_are_one_run(tmp_path, virtual):
+    parts = [part(tmp_path / f"{a}.h5", range(a, b)) for a, b in ((20, 48), (0, 20), (48, 60))]
+    joined = gpulog.merge(parts, tmp_path / "out" / "all.h5", virtual=virtual)
+    assert contents(joined) == contents(part(tmp_path / "whole.h5"))
+    equal(read_stock(joined, "lpu/V"), ROWS[3::4])
+
+
+@both_ways
+def test_ranks_side_by_side_are_one_population(tmp_path, virtual):
+    (folder := tmp_path / "100%").mkdir()
+    parts = [part(folder / f"50%{a}.h5", columns=range(a, b)) for a, b in ((0, 1), (1, 4), (4, 6))]
+    gpulog.merge(parts, folder / "all.h5", virtual=virtual)
+    joined = folder.rename(tmp_path / "moved") / "all.h5"
+    found, expected = contents(joined), contents(part(tmp_path / "whole.h5"))
+    assert all(found[name] == expected[name] for name in ("lpu/V", "lpu/spikes", "settings/taps"))
+    np.testing.assert_allclose(read(joined, "lpu/mean"), ROWS.mean(1, keepdims=True), rtol=1e-15)
+    equal(read_stock(joined, "lpu/V"), ROWS[3::4])
+    with gpulog.open(joined) as recording:
+        equal(recording["lpu/V"][::-2, [5, 0, 2]], ROWS[3::4][::-2, [5, 0, 2]])
+
+
+def test_a_missing_or_replaced_part_is_an_error_here_and_nan_elsewhere(tmp_path):
+    parts = [part(tmp_path / f"{a}.h5", columns=range(a, a + 3)) for a in (0, 3)]
+    joined = gpulog.merge(parts, tmp_path / "all.h5", virtual=True)
+    parts[1].unlink()
+    with pytest.raises(FileNotFoundError, match=r"3\.h5, which is missing"):
+        gpulog.open(joined)
+    with h5py.File(joined) as file:
+        equal(file["lpu/V"][0], [*ROWS[3, :3], *[np.nan] * 3])
+    part(parts[1], columns=range(3, 6))
+    with pytest.raises(OSError, match="replaced by another run"):
+        gpulog.open(joined)
+
+
+def test_the_command_joins_lpus(tmp_path):
+    parts = [part(tmp_path / f"{lpu}.h5", lpu=lpu) for lpu in "ab"]
+    with logger(parts[1], mode="a") as log:
+        log.attrs["seed"] = 2
+    cli("merge", *parts, "-o", tmp_path / "all.h5")
+    assert contents(tmp_path / "all.h5") == contents(parts[0]) | contents(parts[1])
+    with gpulog.open(tmp_path / "all.h5") as recording:
+        assert recording.attrs == {"seed": {"a.h5": 1, "b.h5": 2}}
+    assert "exists" in refusal("merge", *parts, "-o", parts[0])
+
+
+@pytest.mark.parametrize(
+    ("second", "reason"),
+    [
+        ({"steps": range(24, 60)}, "second starts at"),
+        ({"steps": range(20)}, "second starts at"),
+        ({"steps": range(20, 60), "units": "V"}, "units is mV and V"),
+        ({"steps": range(20, 60), "store_as": "f4"}, "dtype"),
+        ({"steps": range(20, 60), "every": 2}, "every"),
+        ({"dt": 1e-3}, "dt is"),
+        ({"steps": range(20), "columns": range(2, 5)}, "neither the same nor all different"),
+        ({"steps": range(24), "columns": range(3, 6)}, "20 and 24 steps"),
+    ],
+)
+def test_files_that_do_not_fit_are_refused(tmp_path, second, reason):
+    parts = [part(tmp_path / "a.h5", range(20), range(3)), part(tmp_path / "b.h5", **{"columns": range(3), **second})]
+    with pytest.raises(ValueError, match=f"cannot be joined.*{reason}"):
+        gpulog.merge(parts, tmp_path / "all.h5")
+    assert sorted(tmp_path.iterdir()) == parts

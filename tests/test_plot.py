@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from matplotlib import image, pyplot
+from support import DT, cli, logger, refusal
+
+import gpulog
+
+
+@pytest.fixture
+def live(path):
+    """Flat traces, but for one spike that is a single step wide."""
+    rows = np.zeros((20_011, 30))
+    rows[12_345, 17] = 100
+    with logger(path) as log:
+        log.create_array("a/V", 30, units="mV", ids=range(100, 130)).extend(rows)
+        log.create_array("a/I_drive", 30, units="pA", ids=range(100, 130)).extend(-rows)
+        log.create_array("a/I", 1, units="uM").extend(rows[:, :1])
+        log.create_spikes("a/spikes", 30, ids=range(100, 130)).extend(rows > 0)
+        log.create_array("$b$/V", 2, ids=["$x", "_y$"]).extend(rows[:5, :2])
+        log.flush()
+        yield path
+    pyplot.close("all")
+
+
+def test_no_spike_vanishes_from_lines_on_the_users_axes(live):
+    figure, axes = pyplot.subplots(5)
+    with gpulog.open(live) as recording:
+        assert gpulog.plot(recording, "a", ids=[117, 101], start=0.5, axes=axes) is figure
+    labels = ["stimulus (uM)", "I_drive (pA)", "V (mV)", "neuron", "mean rate (Hz)"]
+    assert [panel.get_ylabel() for panel in axes] == labels
+    times, values = axes[2].lines[0].get_data()
+    assert len(times) <= 3000 and times[values.argmax()] == pytest.approx(1.2346, abs=2e-3)
+    assert (values.max(), axes[1].lines[0].get_ydata().min()) == (100, -100)
+    assert axes[3].collections[0].get_segments()[0][0, 0] == 12_346 * DT
+    rate, edges, _ = axes[4].patches[0].get_data()
+    assert (rate * np.diff(edges)).sum() * 2 == pytest.approx(1)
+    assert {panel.get_xlim() for panel in axes} == {(0.5, 20_011 * DT)}
+
+
+def test_no_spike_vanishes_from_the_heat_map_of_many_neurons(live):
+    with gpulog.open(live) as recording:
+        axes = gpulog.plot(recording, "a").axes
+        with pytest.raises(ValueError, match="several LPUs"):
+            gpulog.plot(recording)
+    assert (axes[1].images[0].get_array()[17].min(), axes[2].images[0].get_array()[17].max()) == (-100, 100)
+
+
+def test_the_command(live):
+    cli("plot", live, "--lpu", "$b$", "--ids", "$x,_y$", "--stop", "0.4 ms", "-o", picture := live.with_suffix(".png"))
+    assert image.imread(picture).std() > 0.05
+    assert "no id 7" in refusal("plot", live, "--ids", "7")
