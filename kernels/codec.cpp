@@ -6,6 +6,7 @@
 
 namespace {
 
+typedef uint32_t Pairs __attribute__((vector_size(32)));  // of 16-bit words, little-endian
 constexpr size_t LANES = 16, ROUNDS = 256;  // 256 rounds of 16-bit words cannot overflow a lane
 
 template <size_t SIZE>
@@ -19,6 +20,12 @@ void shuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, size_
             for (size_t byte = 0; byte < SIZE; ++byte) planes[byte][i] = from[(first + i) * SIZE + byte];
         for (size_t byte = 0; byte < SIZE; ++byte) std::memcpy(to + byte * count + first, planes[byte], length);
     }
+}
+
+template <size_t SIZE>
+void unshuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, size_t count) {
+    for (size_t i = 0; i < count; ++i)
+        for (size_t byte = 0; byte < SIZE; ++byte) to[i * SIZE + byte] = from[byte * count + i];
 }
 
 }  // namespace
@@ -40,17 +47,19 @@ uint32_t fletcher32(const uint8_t* data, size_t size) {
     bool blank = true;
     while (size >= 2 * LANES) {
         const size_t rounds = std::min(ROUNDS, size / (2 * LANES));
-        uint32_t sums[LANES] = {}, running[LANES] = {};
-        for (size_t round = 0; round < rounds; ++round, data += 2 * LANES) {
-            uint16_t words[LANES];
-            std::memcpy(words, data, sizeof words);
-#pragma GCC unroll 1
-            for (size_t lane = 0; lane < LANES; ++lane) running[lane] += sums[lane] += words[lane];
+        Pairs even = {}, odd = {}, even_running = {}, odd_running = {};
+        for (size_t round = 0; round < rounds; ++round, data += sizeof(Pairs)) {
+            Pairs words;
+            std::memcpy(&words, data, sizeof words);
+            even_running += even += words & 0xFFFF;
+            odd_running += odd += words >> 16;
         }
         high += low * rounds * LANES;
         for (size_t lane = 0; lane < LANES; ++lane) {
-            low += sums[lane];
-            high += uint64_t(LANES) * running[lane] - uint64_t(lane) * sums[lane];
+            const uint64_t sum = (lane % 2 ? odd : even)[lane / 2];
+            const uint64_t running = (lane % 2 ? odd_running : even_running)[lane / 2];
+            low += sum;
+            high += LANES * running - lane * sum;
         }
         blank = blank && !low;
         low %= 65535, high %= 65535;
@@ -71,6 +80,8 @@ void shuffle(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize) {
 }
 
 void unshuffle(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize) {
+    if (itemsize == 8) return unshuffle_fixed<8>(from, to, count);
+    if (itemsize == 4) return unshuffle_fixed<4>(from, to, count);
     for (size_t i = 0; i < count; ++i)
         for (size_t byte = 0; byte < itemsize; ++byte) to[i * itemsize + byte] = from[byte * count + i];
 }

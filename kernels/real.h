@@ -34,24 +34,25 @@ struct Native {
     typedef T Values __attribute__((vector_size(VECTOR_BYTES)));
     typedef typename Format<T>::Bits Bits __attribute__((vector_size(VECTOR_BYTES)));
 };
-#ifndef NV
-#define NV 3
-#endif
-constexpr int VECTORS = NV;  // independent work that hides the latency of each operation
+constexpr int VECTORS = 4;  // independent work that hides the latency of each operation
 #ifdef __AVX2__
 using Floats = Native<float>::Values;
 using Doubles = Native<double>::Values;
 INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Doubles fused(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
+INLINE Floats within(Floats x, Floats low, Floats high) { return _mm256_min_ps(high, _mm256_max_ps(low, x)); }
+INLINE Doubles within(Doubles x, Doubles low, Doubles high) { return _mm256_min_pd(high, _mm256_max_pd(low, x)); }
 #else
 template <class V> INLINE V fused(V a, V b, V c) { return a * b + c; }
 #endif
 #endif
 
+template <class V> INLINE V within(V x, V low, V high) { return x < low ? low : high < x ? high : x; }
+
 template <class To, class From>
 INLINE To same_bits(From from) {
     To to;
-    memcpy(&to, &from, sizeof to);
+    memcpy((void*)&to, (const void*)&from, sizeof to);
     return to;
 }
 
@@ -69,6 +70,12 @@ struct Real {
     Values v[VECTORS];
 
     Real() = default;
+    // Left to itself, GCC copies in half vectors, and the next full load stalls on them.
+    INLINE Real(const Real& other) { *this = other; }
+    INLINE Real& operator=(const Real& other) {
+        UNROLL for (int k = 0; k < VECTORS; ++k) v[k] = other.v[k];
+        return *this;
+    }
     INLINE Real(double value) { UNROLL for (int k = 0; k < VECTORS; ++k) v[k] = T(value) - Values{}; }
 
     friend INLINE Real operator+(const Real& a, const Real& b) { LANEWISE(a.v[k] + b.v[k]); }
@@ -82,10 +89,7 @@ struct Real {
         LANEWISE(a.v[k] < b.v[k] ? yes.v[k] : no.v[k]);
     }
     friend INLINE Real if_nan(const Real& a, const Real& yes) { LANEWISE(a.v[k] != a.v[k] ? yes.v[k] : a.v[k]); }
-    friend INLINE Real clamp(const Real& x, const Real& low, const Real& high) {
-        const Real above = if_less(x, low, low, x);
-        return if_less(high, above, high, above);
-    }
+    friend INLINE Real clamp(const Real& x, const Real& low, const Real& high) { LANEWISE(within(x.v[k], low.v[k], high.v[k])); }
 
     // x^y for y >= 0, and 0 for x <= 0: within 1e-10 in float64 and 1e-5 in float32.
     friend INLINE Real power(const Real& x, const Real& y) {
