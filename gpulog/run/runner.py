@@ -52,6 +52,7 @@ class Run:
     def __init__(self, request: Request, team: Team) -> None:
         self._request, self._team = request, team
         self._logs: list[Logger] = []
+        self._closing = contextlib.ExitStack()
         self._done = 0
 
     def run(self) -> Outcome:
@@ -65,10 +66,13 @@ class Run:
         with noting(signal.SIGINT, signal.SIGTERM) as signals:
             if team.size > 1:
                 team.first_rank(self._outputs.remove_joined)
-            with contextlib.ExitStack() as self._closing:
+            try:
                 team.together(self._open)
                 stopped_by = self._simulate(signals)
                 team.together(self._closing.close)
+            finally:
+                with contextlib.suppress(OSError):  # all ranks must leave with the one error
+                    self._closing.close()
             if team.size > 1:
                 team.first_rank(self._outputs.join)
         names = sorted({name for own in devices for name in own})
