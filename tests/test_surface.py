@@ -1,0 +1,151 @@
+"""What was released stays: these may grow, and nothing in them may change or go."""
+
+import ast
+import inspect
+
+import numpy as np
+import pytest
+import typer
+from support import ROOT, logger
+
+import gpulog
+from gpulog import cli, neurokernel
+
+POPULATION = {
+    "record": "log, name, variables, **array_options",
+    "run": "steps, stimulus, *, progress=False, stream=None",
+    "save": "log, name",
+    "restore": "recording, name",
+    "time": None,
+    "device": None,
+}
+LOG = {"append": "row, stream=None", "extend": "rows, stream=None", "steps": None, "attrs": None}
+SEL = {"sel": "ids=None, start=None, stop=None"}
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(bare))[1:-1]
+
+
+def surface(item):
+    members = {name: getattr(type(item), name, None) for name in dir(item) if name[0] != "_"}
+    return {k: signature(v) if inspect.isfunction(v) else None for k, v in members.items()}
+
+
+def plain(names):
+    return dict.fromkeys(names.split())
+
+
+def test_the_top_level():
+    found = {name: getattr(gpulog, name) for name in gpulog.__all__}
+    assert issubclass(found.pop("WriteError"), OSError)
+    assert {name: signature(item) for name, item in found.items()} == {
+        "Logger": "path, dt, *, mode='x', rewind=None, compression=None, "
+        "buffer_bytes=268435456, flush_interval=1.0",
+        "HodgkinHuxley": "size, dt, *, device='auto', dtype='float64', ids=None, **values",
+        "OlfactoryReceptor": "size, dt, *, device='auto', dtype='float64', ids=None, seed=0, "
+        "**values",
+        "merge": "paths, output, *, virtual=False",
+        "open": "path, *, dt=None",
+        "plot": "recording, group=None, *, ids=None, start=None, stop=None, axes=None",
+        "recover": "path, output=None",
+    }
+
+
+def test_writing_and_reading(path):
+    with logger(path) as log:
+        logs = [log.create_array("a", 1), log.create_spikes("s", 1)]
+        logs += [log.create_table("t", [("x", int)]), log.create_ragged("r", int)]
+    assert list(map(surface, logs)) == [LOG] * 4
+    assert surface(log) == {
+        "create_array": "name, shape, dtype='float64', *, units='', ids=None, select=None, "
+        "every=1, start=None, stop=None, dt=None, t0=0.0, reduce=None, store_as=None, "
+        "tolerance=None, chunkshape=None",
+        "create_spikes": "name, size, *, ids=None, select=None, start=None, stop=None, dt=None, "
+        "t0=0.0",
+        "create_table": "name, dtype",
+        "create_ragged": "name, dtype",
+        "write": "name, array",
+        "flush": "",
+        "close": "",
+        "attrs": None,
+    }
+    with gpulog.open(path) as recording:
+        assert surface(recording) == plain("dt attrs") | {
+            "refresh": "",
+            "close": "",
+            "to_xarray": "group=None",
+            "batches": "names, length, batch_size, *, shuffle=False, seed=0",
+        }
+        array = SEL | plain("shape ndim dtype units ids times steps attrs")
+        assert surface(recording["a"]) == surface(recording["t"]) == array
+        assert surface(recording["s"]) == SEL | plain("ids times columns steps attrs")
+        assert surface(recording["r"]) == plain("dtype times steps attrs")
+
+
+@pytest.mark.parametrize("model", ["HodgkinHuxley", "OlfactoryReceptor"])
+def test_the_populations(model):
+    assert surface(getattr(gpulog, model)(1, 1e-4, device="cpu")) == POPULATION
+
+
+def test_neurokernels_class():
+    assert neurokernel.__all__ == ["Olfactory_receptor"]
+    assert signature(neurokernel.Olfactory_receptor) == "n_dict, spk, dt, debug=False, LPU_id=None"
+    n_dict = {key: [0] for key in ("id", "V", "V_prev", "X_1", "X_2", "X_3")}
+    assert surface(neurokernel.Olfactory_receptor(n_dict, np.zeros(1, "i4"), 1e-4)) == {
+        "update_I": "synapse_state, st=None",
+        "eval": "st=None",
+        "post_run": "",
+        **plain("num_neurons dt debug LPU_id spk I_file V_file"),
+        **plain("I I_drive binding_rate state V V_prev X_1 X_2 X_3"),
+    }
+
+
+def test_the_commands():
+    commands = typer.main.get_command(cli.app).commands
+    found = {k: " ".join(o for p in v.params for o in p.opts) for k, v in commands.items()}
+    assert found == {
+        "run": "experiment --input --dt --duration --seed --every --device --lpu --debug "
+        "--checkpoint --overwrite --resume -o --output",
+        "info": "file --json --check --stats",
+        "plot": "file --lpu --ids --start --stop --dt -o --output",
+        "export": "file --format -o --output --window --dt",
+        "recover": "file -o --output",
+        "merge": "files -o --output",
+        "tune": "folder --from",
+        "doctor": "",
+    }
+
+
+BASICS = {"errors", "ids", "interrupts", "native", "progress", "threads", "units"}
+MAY_IMPORT = {
+    **{name: set() for name in BASICS},
+    "storage": set(),
+    "cuda": set(),
+    "logger": {"storage", "cuda"},
+    "neurons": {"logger", "storage", "cuda"},
+    "neurokernel": {"neurons", "logger", "storage", "cuda"},
+    "reading": {"storage"},
+    "plotting": {"reading", "storage"},
+    "export": {"reading", "storage"},
+    "merging": {"reading", "logger", "storage"},
+    "files": {"merging", "storage"},
+    "run": {"neurons", "logger", "merging", "reading", "storage", "cuda"},
+    "commands": {"run", "reading", "storage", "cuda"},
+}
+
+
+def test_imports_go_one_way():
+    for file in (ROOT / "gpulog").rglob("*.py"):
+        layer = file.relative_to(ROOT / "gpulog").parts[0].removesuffix(".py")
+        if layer in ("cli", "__init__", "__main__"):
+            continue
+        names = []
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names += [f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names]
+        parts = [name.strip(".").split(".") for name in names]
+        used = {own[1] for own in parts if own[0] == "gpulog" and own[1:]}
+        assert used <= MAY_IMPORT[layer] | BASICS | {layer}, file
