@@ -14,7 +14,8 @@ from backends import CudaBackend, Exported
 from support import DT, ROOT, counts_of, logger, python, ramp, read
 
 import gpulog
-from gpulog.cuda import compiler, context, driver as calls
+from gpulog.cuda import compiler, context
+from gpulog.cuda import driver as calls
 from gpulog.logger import courier, lanes, staging
 from gpulog.neurons import engines
 
@@ -31,7 +32,10 @@ def counting(driver, *names):
 
 def test_1000_steps_make_a_handful_of_transfers_and_never_wait(driver, path):
     row, stream = gpu.array(np.ones(1000)), gpu.stream()
-    with counting(driver, "cuMemcpyDtoHAsync_v2") as run, logger(path, buffer_bytes=32 << 20, flush_interval=60) as log:
+    with (
+        counting(driver, "cuMemcpyDtoHAsync_v2") as run,
+        logger(path, buffer_bytes=32 << 20, flush_interval=60) as log,
+    ):
         v = log.create_array("V", 1000)
         driver.set("held", True)  # the GPU finishes nothing
         with counting(driver, "own_waits", "own_calls", "cuMemcpyDtoDAsync_v2") as steps:
@@ -47,7 +51,10 @@ def test_1000_steps_make_a_handful_of_transfers_and_never_wait(driver, path):
 def test_device_memory_is_constant_and_all_is_given_back(driver, path):
     rows = gpu.array(ramp(128, 1024))  # as large as the buffer
     gc.collect()
-    with counting(driver, "device_bytes", "pinned_bytes", "events") as left, logger(path, buffer_bytes=1 << 20) as log:
+    with (
+        counting(driver, "device_bytes", "pinned_bytes", "events") as left,
+        logger(path, buffer_bytes=1 << 20) as log,
+    ):
         v, seen = log.create_array("V", 1024), []
         for _ in range(100):
             v.extend(rows)
@@ -114,9 +121,10 @@ class Holder:
         lambda row, stream: (row, Holder(ptr=stream.handle)),
         lambda row, stream: (row, Holder(cuda_stream=stream.handle)),
         lambda row, stream: (row, Holder(handle=ctypes.c_void_p(stream.handle))),
+        lambda row, stream: (row, Holder(__cuda_stream__=lambda: (0, stream.handle))),
         lambda row, stream: (Exported(row, stream=stream.handle, strides=None), None),
     ],
-    ids=["integer", "cupy", "torch", "numba", "interface"],
+    ids=["integer", "cupy", "torch", "numba", "protocol", "interface"],
 )
 def test_every_way_to_name_a_stream(cuda, path, name_it):
     source, live, stream = cuda.array(ramp(20, 4)), cuda.array(np.zeros(4)), cuda.stream()
@@ -206,13 +214,32 @@ def test_the_standin_poisons_memory_and_faults_the_host(driver):
     from pycuda import gpuarray
 
     assert np.isnan(gpuarray.empty(5, float).get()).all()
-    start = "import ctypes, numpy, pycuda.autoinit, pycuda.gpuarray as g; a = g.to_gpu(numpy.ones(9))\n"
+    start = (
+        "import ctypes, numpy, pycuda.autoinit, pycuda.gpuarray as g; a = g.to_gpu(numpy.ones(9))\n"
+    )
     assert python(start + "ctypes.string_at(a.ptr, 8)").returncode == -11
     freed, target = gpu.array(np.ones(3)), gpu.array(np.zeros(3))
     view = Exported(freed, strides=(8,))
     freed.gpudata.free()
-    job = [view.__cuda_array_interface__["data"][0], 1, 0, 0, 3, 8, 1, *[1] * 8, *[0] * 9, 3, target.ptr, 0, 0, 0]
-    kernel = compiler.Kernel(context.Context(), "gather.cu", "gather", GATHER=1, GIVEN="double", KEPT="double")
+    job = [
+        view.__cuda_array_interface__["data"][0],
+        1,
+        0,
+        0,
+        3,
+        8,
+        1,
+        *[1] * 8,
+        *[0] * 9,
+        3,
+        target.ptr,
+        0,
+        0,
+        0,
+    ]
+    kernel = compiler.Kernel(
+        context.Context(), "gather.cu", "gather", GATHER=1, GIVEN="double", KEPT="double"
+    )
     kernel.launch(np.array(job).tobytes(), 3, 1)
     assert np.isnan(gpu.get(target)).all()
 
@@ -222,7 +249,10 @@ def every_hand_over_is_right(path):
     rows, stream = ramp(64, 6), gpu.stream()
     source, live, fired = gpu.array(rows), gpu.array(np.zeros(6)), gpu.array(rows % 5 == 0)
     cells, alone = (gpulog.HodgkinHuxley(2, DT, device="cuda") for _ in range(2))
-    with contextlib.suppress(gpulog.WriteError), logger(path, mode="w", buffer_bytes=1 << 18) as log:
+    with (
+        contextlib.suppress(gpulog.WriteError),
+        logger(path, mode="w", buffer_bytes=1 << 18) as log,
+    ):
         plain = log.create_array("plain", 6, chunkshape=(8, 6))
         chosen, spikes = log.create_array("chosen", 6, select=[4, 1]), log.create_spikes("s", 6)
         for step in range(64):
@@ -230,6 +260,10 @@ def every_hand_over_is_right(path):
             plain.append(live, stream)
             chosen.append(live, stream)
             spikes.append(fired[step], stream)
+    reused = np.full(2, 5.0)
+    cells.run(10, reused, stream=gpu.stream())
+    reused[:] = 0
+    alone.run(10, 5.0)
     for current in (10.0, 0.0, 30.0):
         cells.run(10, current, stream=gpu.stream())
         alone.run(10, current)
@@ -244,14 +278,20 @@ def every_hand_over_is_right(path):
 
 def without(module, function):
     def plant(monkeypatch):
-        monkeypatch.setattr(module, "call", lambda name, *a: name == function or calls.call(name, *a))
+        monkeypatch.setattr(
+            module, "call", lambda name, *a: name == function or calls.call(name, *a)
+        )
 
     return plant
 
 
 def snapshot_on_another_stream(monkeypatch):
     pack = lanes.Lane.pack
-    monkeypatch.setattr(lanes.Lane, "pack", lambda self, rows, block, _: pack(self, rows, block, self.staging.courier.stream))
+    monkeypatch.setattr(
+        lanes.Lane,
+        "pack",
+        lambda self, rows, block, _: pack(self, rows, block, self.staging.courier.stream),
+    )
 
 
 def block_reused_before_its_transfer(monkeypatch):
@@ -265,6 +305,17 @@ def block_reused_before_its_transfer(monkeypatch):
     monkeypatch.setattr(staging, "Arena", Careless)
 
 
+def upload_without_a_wait(monkeypatch):
+    sources = []  # kept, or the stand-in would read freed memory
+
+    def upload(self, target, values):
+        sources.append(np.ascontiguousarray(np.broadcast_to(values, target.shape), target.dtype))
+        copy = target.pointer, sources[-1].ctypes.data, sources[-1].nbytes, self._stream
+        calls.call("cuMemcpyHtoDAsync_v2", *copy)
+
+    monkeypatch.setattr(engines.CudaEngine, "upload", upload)
+
+
 BUGS = {
     "the snapshot does not follow the caller's kernel": snapshot_on_another_stream,
     "no event marks the snapshot": without(staging, "cuEventRecord"),
@@ -272,6 +323,7 @@ BUGS = {
     "the writer does not wait for the transfer": without(courier, "cuEventSynchronize"),
     "a block is reused before its transfer": block_reused_before_its_transfer,
     "the gather does not wait for its indices": without(context, "cuStreamSynchronize"),
+    "an upload's source is reused before its transfer": upload_without_a_wait,
     "a run does not wait for the run before": without(engines, "cuStreamWaitEvent"),
 }
 
@@ -303,13 +355,32 @@ KERNELS = [
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize(("file", "definitions"), KERNELS, ids=lambda v: "-".join(map(str, v.values())) if isinstance(v, dict) else v)
-def test_the_real_nvcc_compiles_every_kernel_without_local_memory(cuda_context, tmp_path, architecture, file, definitions):
+@pytest.mark.parametrize(
+    ("file", "definitions"),
+    KERNELS,
+    ids=lambda v: "-".join(map(str, v.values())) if isinstance(v, dict) else v,
+)
+def test_the_real_nvcc_compiles_every_kernel_without_local_memory(
+    cuda_context, tmp_path, architecture, file, definitions
+):
     assert {name for name, _ in KERNELS} == {path.name for path in (ROOT / "kernels").glob("*.cu")}
     lines = [f"#define {name} {value}" for name, value in definitions.items()]
     (tmp_path / "k.cu").write_text("\n".join([*lines, f'#include "{file}"', ""]))
-    command = [standin.real_nvcc(), "--cubin", "-arch", architecture, *compiler.OPTIONS, "-Xptxas", "-v"]
-    done = subprocess.run([*command, "-Werror", "all-warnings", f"-I{ROOT}/kernels", "k.cu"], cwd=tmp_path, capture_output=True, text=True)
+    command = [
+        standin.real_nvcc(),
+        "--cubin",
+        "-arch",
+        architecture,
+        *compiler.OPTIONS,
+        "-Xptxas",
+        "-v",
+    ]
+    done = subprocess.run(
+        [*command, "-Werror", "all-warnings", f"-I{ROOT}/kernels", "k.cu"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", done.stderr)) == {"0"}
 
@@ -325,16 +396,37 @@ def test_the_driver_calls_and_constants_are_those_of_cuda_h(cuda_context, tmp_pa
     prefixes |= {"ERROR_": "CUDA_ERROR_", "STREAM_": "CU_STREAM_", "EVENT_": "CU_EVENT_"}
     constants = {k: v for k, v in vars(calls).items() if k.isupper() and isinstance(v, int)}
     lines = ["#include <cuda.h>", "#include <stdio.h>"]
-    lines.append('template <class... A> void sizes(CUresult (*)(A...)) { (printf("%zu ", sizeof(A)), ...); puts(""); }')
+    lines.append(
+        "template <class... A> void sizes(CUresult (*)(A...)) "
+        '{ (printf("%zu ", sizeof(A)), ...); puts(""); }'
+    )
     lines.append("int main() {")
     for name in constants:
-        own = names.get(name) or next(new + name[len(old) :] for old, new in prefixes.items() if name.startswith(old))
+        own = names.get(name) or next(
+            new + name[len(old) :] for old, new in prefixes.items() if name.startswith(old)
+        )
         lines.append(f'printf("%ld \\n", (long){own});')
     for name in calls.SIGNATURES:
-        lines += [f"#ifdef {name}", f"#error {name} has a later version", "#endif", f"sizes(decltype(&{name})());"]
+        lines += [
+            f"#ifdef {name}",
+            f"#error {name} has a later version",
+            "#endif",
+            f"sizes(decltype(&{name})());",
+        ]
     program = "\n".join([*lines, "}"]).encode()
-    command = ["c++", "-std=c++17", f"-I{standin.cuda_headers()}", "-xc++", "-", "-o", tmp_path / "ask"]
+    command = [
+        "c++",
+        "-std=c++17",
+        f"-I{standin.cuda_headers()}",
+        "-xc++",
+        "-",
+        "-o",
+        tmp_path / "ask",
+    ]
     subprocess.run(command, input=program, check=True)
-    answers = [list(map(int, line.split())) for line in subprocess.check_output(tmp_path / "ask").splitlines()]
+    answers = [
+        list(map(int, line.split()))
+        for line in subprocess.check_output(tmp_path / "ask").splitlines()
+    ]
     sizes = [list(map(ctypes.sizeof, types)) for types in calls.SIGNATURES.values()]
     assert answers == [[value] for value in constants.values()] + sizes

@@ -22,6 +22,8 @@ def stream_handle(stream: Any) -> int:
         return LEGACY_STREAM
     if isinstance(stream, numbers.Integral):
         return int(stream) or LEGACY_STREAM
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1]) or LEGACY_STREAM
     for name in ("handle", "cuda_stream", "ptr"):
         if hasattr(stream, name):
             handle = getattr(stream, name)

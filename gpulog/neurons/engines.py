@@ -79,9 +79,9 @@ class CudaEngine:
         return DeviceArray(memory.pointer, shape, c_strides(shape, dtype.itemsize), dtype, memory)
 
     def upload(self, target: Any, values: np.ndarray) -> None:
-        # The driver has read pageable memory when the call returns, and our own copy is pageable.
-        own = np.array(np.broadcast_to(values, target.shape), target.dtype, order="C")
+        own = np.ascontiguousarray(np.broadcast_to(values, target.shape), target.dtype)
         call("cuMemcpyHtoDAsync_v2", target.pointer, own.ctypes.data, own.nbytes, self._stream)
+        call("cuStreamSynchronize", self._stream)  # the driver may read even pageable memory late
 
     def download(self, source: Any) -> np.ndarray:
         return np.array(source.download(self._stream))

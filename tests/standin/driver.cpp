@@ -152,11 +152,11 @@ CUresult wait_for_all(Call& call) {
     return CUDA_SUCCESS;
 }
 
+// NVIDIA does not promise that an asynchronous copy has read pageable memory when it returns.
 CUresult to_device(CUstream stream, CUdeviceptr to, const void* from, size_t size) {
     bool is_pinned;
     REQUIRE(inside(allocations, to, size) && classify(from, size, is_pinned));
-    if (is_pinned) enqueue(stream, [=] { memcpy((void*)to, from, size); });
-    else enqueue(stream, [to, staged = std::string((const char*)from, size)] { memcpy((void*)to, staged.data(), staged.size()); });
+    enqueue(stream, [=] { memcpy((void*)to, from, size); });
     return CUDA_SUCCESS;
 }
 
@@ -270,7 +270,7 @@ CUresult cuMemAlloc(CUdeviceptr* pointer, size_t size) {
     REQUIRE(size);
     if (size > ARENA / 64) return CUDA_ERROR_OUT_OF_MEMORY;
     char* start = top;
-    top += (size / PAGE + 2) * PAGE;  // never used again, so a stale address stays poisoned
+    top += (size / PAGE + 2) * PAGE;  // never used again, so a stale address never finds new data
     open_memory(true);
     memset(start, POISON, top - start);
     allocations[*pointer = uintptr_t(start)] = {size, current()};
@@ -286,6 +286,9 @@ CUresult cuMemFree(CUdeviceptr pointer) {
     if (((unsigned char*)pointer)[size] != POISON) fputs("stand-in: a kernel wrote past its array\n", stderr), abort();
     memset((void*)pointer, POISON, kept);
     madvise((char*)pointer + kept, size - kept, MADV_DONTNEED);  // the rest reads as zeros, and costs nothing
+    static std::deque<std::pair<char*, size_t>> poisoned;  // bounded, since each page slows mprotect
+    poisoned.emplace_back((char*)pointer, (size / PAGE + 2) * PAGE);
+    if (poisoned.size() > 32) madvise(poisoned[0].first, poisoned[0].second, MADV_DONTNEED), poisoned.pop_front();
     allocations.erase(pointer);
     counts["device_bytes"] -= size;
     return CUDA_SUCCESS;
