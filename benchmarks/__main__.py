@@ -10,7 +10,9 @@ CPU += ["neurons.soma", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("names", nargs="*", help=f"prefixes of {', '.join(CPU + GPU)}; all but gpu by default")
+parser.add_argument(
+    "names", nargs="*", help=f"prefixes of {', '.join(CPU + GPU)}; all but gpu by default"
+)
 parser.add_argument("--peers", help="a Python that has benchmarks/peers.txt installed")
 parser.add_argument("--folder", default=".", help="on the disk to measure; needs 5 GB")
 parser.add_argument("--rounds", type=int, default=5)

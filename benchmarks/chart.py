@@ -7,7 +7,11 @@ from matplotlib.figure import Figure
 
 
 def draw(results: list[dict[str, Any]], path: Path) -> None:
-    shown = [result for result in reversed(results) if ", against" in result["what"] and not result["most"]]
+    shown = [
+        result
+        for result in reversed(results)
+        if ", against" in result["what"] and not result["most"]
+    ]
     figure = Figure(figsize=(8, 1 + 0.35 * len(shown)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh([r["what"] for r in shown], [r["ratio"] for r in shown], color="#9ecae1")

@@ -41,7 +41,9 @@ def _own_driver(bench: Bench, size: int, steps: int, work: int, way: str) -> flo
             for _ in range(count):
                 _launch(_OWN_STEP, stream, size, work, *pointers)
                 for array, vector in logged:
-                    array.append(vector.get()[None]) if way == "get" else array.append(vector, stream)
+                    array.append(vector.get()[None]) if way == "get" else array.append(
+                        vector, stream
+                    )
             stream.synchronize()
             file.flush()
             seconds = time.perf_counter() - began
@@ -54,8 +56,12 @@ def _own_driver(bench: Bench, size: int, steps: int, work: int, way: str) -> flo
 def own_kernel(bench: Bench) -> None:
     size, steps = bench.size(10_000, 200), bench.size(4000, 8)
     ways = {"gpulog": "gpulog", ".get() and EArray.append": "get"}
-    contenders = {name: lambda way=way: _own_driver(bench, size, steps, 1, way) for name, way in ways.items()}
-    ours, theirs = bench.race(f"A driver's kernel, two vectors of {size:,}", "us/step", contenders).values()
+    contenders = {
+        name: lambda way=way: _own_driver(bench, size, steps, 1, way) for name, way in ways.items()
+    }
+    ours, theirs = bench.race(
+        f"A driver's kernel, two vectors of {size:,}", "us/step", contenders
+    ).values()
     bench.verdict("own kernel, against .get() and append", theirs / ours, 10)
 
 
@@ -63,8 +69,13 @@ def slow_step(bench: Bench) -> None:
     size, steps, trial = bench.size(4000, 200), bench.size(20_000, 8), bench.size(20_000, 10)
     work = max(1, int(trial * 110 / _own_driver(bench, size, bench.size(200, 4), trial, "none")))
     ways = {"not logging": "none", "logging": "gpulog"}
-    contenders = {name: lambda way=way: _own_driver(bench, size, steps, work, way) for name, way in ways.items()}
-    bare, logged = bench.race(f"A step of about 110 us, two vectors of {size:,}", "us/step", contenders).values()
+    contenders = {
+        name: lambda way=way: _own_driver(bench, size, steps, work, way)
+        for name, way in ways.items()
+    }
+    bare, logged = bench.race(
+        f"A step of about 110 us, two vectors of {size:,}", "us/step", contenders
+    ).values()
     bench.verdict("GPU driver, logging against not", logged / bare, most=1.03)
 
 
@@ -89,12 +100,17 @@ def transfer(bench: Bench) -> None:
 
     with gpulog.Logger(bench.fresh("ring"), 1e-4) as log:
         ring: Ring = log._ring
-        slot, courier = np.frombuffer(ring.memory, float, values.size, 1 << 20), Courier(ring.memory)
+        slot, courier = (
+            np.frombuffer(ring.memory, float, values.size, 1 << 20),
+            Courier(ring.memory),
+        )
         contenders = {
             "to the ring": lambda: timed(lambda: courier.to_ring(source.ptr, slot), slot),
             "plain pinned copy": lambda: timed(plain, pinned),
         }
-        ours, theirs = bench.race(f"A transfer of {values.nbytes:,} bytes", "us", contenders).values()
+        ours, theirs = bench.race(
+            f"A transfer of {values.nbytes:,} bytes", "us", contenders
+        ).values()
         print(f"  the ring could be pinned: {all(courier._pinned.values())}")
         courier.close()
     bench.verdict("device to ring, against a pinned copy", theirs / ours, 0.9)
@@ -106,7 +122,7 @@ def million(bench: Bench) -> None:
 
     def agreed(seconds: float, spikes: int) -> float:
         totals.append(spikes)
-        require(0 < spikes and abs(spikes / totals[0] - 1) < 0.03, f"spike counts {totals}")
+        require(spikes > 0 and abs(spikes / totals[0] - 1) < 0.03, f"spike counts {totals}")
         return 1e6 * seconds / steps
 
     def ours() -> float:
@@ -125,7 +141,9 @@ def million(bench: Bench) -> None:
         state = np.zeros((size, 13))
         state[:, 4] = 1e-5
         soma = [np.full(size, value) for value in (0, 0.0, 0.317677, 0.052932, 0.596121)]
-        on_device = list(map(gpuarray.to_gpu, [rates, state, soma[0] * 1.0, *soma[1:], np.zeros(size, "i4")]))
+        on_device = list(
+            map(gpuarray.to_gpu, [rates, state, soma[0] * 1.0, *soma[1:], np.zeros(size, "i4")])
+        )
         pointers, voltage, spiked = [a.ptr for a in on_device], on_device[3], on_device[-1]
         with tables.open_file(bench.fresh("million"), "w") as file:
             voltages = file.create_earray("/", "V", tables.Float64Atom(), (0, size // 100))
@@ -140,5 +158,7 @@ def million(bench: Bench) -> None:
             return agreed(time.perf_counter() - began, events.nrows)
 
     contenders = {"gpulog": ours, "Neurokernel's way": theirs}
-    fast, slow = bench.race(f"{size:,} receptors, spikes and 1% of V", "us/step", contenders, 3).values()
+    fast, slow = bench.race(
+        f"{size:,} receptors, spikes and 1% of V", "us/step", contenders, 3
+    ).values()
     bench.verdict("a million receptors, against Neurokernel's way", slow / fast, 20)

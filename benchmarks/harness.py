@@ -32,7 +32,12 @@ class Bench:
         return self.folder / f"{name}.h5"
 
     def race(
-        self, title: str, unit: str, contenders: dict[str, Contender], rounds: int = 0, warm: bool = True
+        self,
+        title: str,
+        unit: str,
+        contenders: dict[str, Contender],
+        rounds: int = 0,
+        warm: bool = True,
     ) -> dict[str, float]:
         print(f"\n{title}", flush=True)
         costs: dict[str, list[float]] = {name: [] for name in contenders}
@@ -50,7 +55,9 @@ class Bench:
     def verdict(self, what: str, ratio: float, least: float = 0, most: float = 0) -> None:
         target = f"at least {least:g}" if least else f"at most {most:g}" if most else ""
         met = ratio >= least and (not most or ratio <= most)
-        outcome = f"  target {target}: {'met' if met else 'MISSED'}" if target and not self.small else ""
+        outcome = (
+            f"  target {target}: {'met' if met else 'MISSED'}" if target and not self.small else ""
+        )
         print(f"  => {what}: {ratio:.3g}{outcome}", flush=True)
         self.results.append({"what": what, "ratio": ratio, "least": least, "most": most})
 
@@ -62,7 +69,9 @@ def require(agrees: object, what: str) -> None:
 
 def output_of(*command: object, **environment: str) -> str:
     """The last line that a program prints."""
-    done = subprocess.run(list(map(str, command)), env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(
+        list(map(str, command)), env=os.environ | environment, capture_output=True, text=True
+    )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
     return done.stdout.strip().rpartition("\n")[2]

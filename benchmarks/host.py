@@ -25,7 +25,9 @@ def voltages(bench: Bench, neurons: int, steps: int) -> np.ndarray:
         return np.asarray(recording["soma/V"])
 
 
-def logging(bench: Bench, recorder: Callable[..., float], sample: np.ndarray, steps: int) -> Contender:
+def logging(
+    bench: Bench, recorder: Callable[..., float], sample: np.ndarray, steps: int
+) -> Contender:
     """Microseconds a row, for `steps` rows that go round the sample."""
 
     def contender() -> float:
@@ -59,14 +61,20 @@ def rows(bench: Bench) -> None:
             f"Logging {neurons:,} neurons for {steps:,} steps",
             "us/row",
             {
-                name: logging(bench, recorder, sample, max(1, steps // (5 if name == "h5py" else 1)))
+                name: logging(
+                    bench, recorder, sample, max(1, steps // (5 if name == "h5py" else 1))
+                )
                 for name, recorder in contenders.items()
             },
         )
         faster = costs["Neurokernel's loop"] / costs["gpulog"]
         bench.verdict(f"{neurons:,} neurons, against Neurokernel's loop", faster, target)
         if not target:
-            bench.verdict(f"{neurons:,} neurons, against raw write", costs["raw write"] / costs["gpulog"], 0.75)
+            bench.verdict(
+                f"{neurons:,} neurons, against raw write",
+                costs["raw write"] / costs["gpulog"],
+                0.75,
+            )
 
 
 def overhead(bench: Bench) -> None:
@@ -93,12 +101,18 @@ def overhead(bench: Bench) -> None:
             log.flush()
             seconds = time.perf_counter() - began
         with gpulog.open(path) as recording:
-            require(len(recording["V"]) == logged * steps and (recording["V"][-1:] == row).all(), "rows")
+            require(
+                len(recording["V"]) == logged * steps and (recording["V"][-1:] == row).all(), "rows"
+            )
         return 1e3 * seconds / steps
 
     contenders = {"not logging": lambda: drive(False), "logging": lambda: drive(True)}
-    costs = bench.race("A driver of 1 ms a step, with 10,000 neurons", "ms/step", contenders, 2 * bench.rounds)
-    bench.verdict("1 ms driver, logging against not", costs["logging"] / costs["not logging"], most=1.03)
+    costs = bench.race(
+        "A driver of 1 ms a step, with 10,000 neurons", "ms/step", contenders, 2 * bench.rounds
+    )
+    bench.verdict(
+        "1 ms driver, logging against not", costs["logging"] / costs["not logging"], most=1.03
+    )
 
 
 def compressed(bench: Bench) -> None:
@@ -106,14 +120,18 @@ def compressed(bench: Bench) -> None:
     same_filter = tables.Filters(1, "zlib", shuffle=True, fletcher32=True)
     contenders = {
         "gpulog": functools.partial(recorders.with_gpulog, compression="zlib"),
-        "PyTables, 1,000 rows at a time": functools.partial(recorders.own_buffer, filters=same_filter),
+        "PyTables, 1,000 rows at a time": functools.partial(
+            recorders.own_buffer, filters=same_filter
+        ),
     }
     races = {name: logging(bench, one, sample, 3 * len(sample)) for name, one in contenders.items()}
     ours, theirs = bench.race("zlib logging of 1,000 neurons' voltages", "us/row", races).values()
     bench.verdict("zlib, against PyTables", theirs / ours, 8)
     with gpulog.Logger(path := bench.fresh("rounded"), 1e-4, compression="zlib") as log:
         log.create_array("V", 1000, tolerance=0.005).extend(sample)
-    bench.verdict("size at tolerance=0.005, against raw", path.stat().st_size / sample.nbytes, most=0.3)
+    bench.verdict(
+        "size at tolerance=0.005, against raw", path.stat().st_size / sample.nbytes, most=0.3
+    )
 
 
 _START_UP = """
@@ -152,10 +170,16 @@ def start_and_close(bench: Bench) -> None:
     def starting() -> float:
         return float(output_of(sys.executable, "-c", _START_UP, bench.fresh("start")))
 
-    bench.race("Start-up and closing", "s", {"import, writer and first array": starting, "closing after 1 GB": closing})
+    bench.race(
+        "Start-up and closing",
+        "s",
+        {"import, writer and first array": starting, "closing after 1 GB": closing},
+    )
     if sys.platform == "linux":
         bench.fresh("lpus")
-        seconds, memory = map(float, output_of(sys.executable, "-c", _LPUS, bench.folder, bench.size(2000, 1)).split())
+        seconds, memory = map(
+            float, output_of(sys.executable, "-c", _LPUS, bench.folder, bench.size(2000, 1)).split()
+        )
         bench.verdict("32 debug LPUs, seconds to start", seconds, most=3)
         bench.verdict("32 debug LPUs, MiB in both processes", memory, most=1024)
 
@@ -181,4 +205,6 @@ def chunks(bench: Bench) -> None:
     print(f"\nMicroseconds for each chunk of 4 kB, at {counts[0]:,} and at {counts[1]:,} chunks")
     for phase in ("append", "close", "reopen"):
         few, many = np.median([[own[phase] for own in pair] for pair in lives], axis=0)
-        bench.verdict(f"{phase} for each chunk, {many:.3g} against {few:.3g}", many / few, most=1.25)
+        bench.verdict(
+            f"{phase} for each chunk, {many:.3g} against {few:.3g}", many / few, most=1.25
+        )

@@ -34,7 +34,9 @@ def soma(bench: Bench) -> None:
 
     def ours(dtype: str, threads: int) -> float:
         os.environ["GPULOG_THREADS"] = str(threads)
-        timed, counted = (gpulog.HodgkinHuxley(n, 1e-4, device="cpu", dtype=dtype) for n in (size, 1))
+        timed, counted = (
+            gpulog.HodgkinHuxley(n, 1e-4, device="cpu", dtype=dtype) for n in (size, 1)
+        )
         del os.environ["GPULOG_THREADS"]
         began = time.perf_counter()
         timed.run(round(duration / 1e-4), 10.0)
@@ -66,7 +68,9 @@ def soma(bench: Bench) -> None:
     bench.verdict("soma, two threads against one", base / costs["gpulog float64, two threads"])
 
 
-def _whole_process(bench: Bench, size: int, steps: int, **environment: str) -> tuple[float, float, np.ndarray]:
+def _whole_process(
+    bench: Bench, size: int, steps: int, **environment: str
+) -> tuple[float, float, np.ndarray]:
     """Seconds, the driver's peak MiB, and the last currents."""
     path = bench.fresh("receptors")
     began = time.perf_counter()
@@ -89,7 +93,9 @@ def receptors(bench: Bench) -> None:
         bench.fresh("receptors")
         folder = bench.folder / "brian2_receptors"
         seconds = output_of(bench.peers, _PEERS / "brian2_receptors.py", size, steps, folder)
-        require(np.allclose(np.load(folder / "last.npy"), currents[0], rtol=0.01, atol=0.05), "I_drive")
+        require(
+            np.allclose(np.load(folder / "last.npy"), currents[0], rtol=0.01, atol=0.05), "I_drive"
+        )
         shutil.rmtree(folder / "results")
         return float(seconds)
 
@@ -104,7 +110,11 @@ def receptors(bench: Bench) -> None:
 
 def scaling(bench: Bench) -> None:
     size, steps = bench.size(2000, 4), bench.size(10_000, 10)
-    shapes = {"base": (size, steps), "10x steps": (size, 10 * steps), "10x neurons": (10 * size, steps)}
+    shapes = {
+        "base": (size, steps),
+        "10x steps": (size, 10 * steps),
+        "10x neurons": (10 * size, steps),
+    }
     memory = {}
 
     def run(name: str) -> float:
@@ -112,7 +122,9 @@ def scaling(bench: Bench) -> None:
         return seconds
 
     contenders = {name: lambda name=name: run(name) for name in shapes}
-    costs = bench.race(f"Scaling from {size:,} receptors and {steps:,} steps", "s", contenders, 3, warm=False)
+    costs = bench.race(
+        f"Scaling from {size:,} receptors and {steps:,} steps", "s", contenders, 3, warm=False
+    )
     for name in list(shapes)[1:]:
         bench.verdict(f"time at {name}", costs[name] / costs["base"], most=11)
     shown = f"{memory['10x steps']:.0f} against {memory['base']:.0f} MiB"
@@ -121,7 +133,9 @@ def scaling(bench: Bench) -> None:
 
 def ranks(bench: Bench) -> None:
     """Weak scaling: each rank has the same work, and one thread."""
-    mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    mpiexec = shutil.which(
+        "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    )
     if not mpiexec:
         print("\nWeak scaling is left out: there is no mpiexec")
         return
@@ -141,5 +155,7 @@ def ranks(bench: Bench) -> None:
         return seconds
 
     contenders = {"1 rank": lambda: run(1), "2 ranks": lambda: run(2)}
-    one, two = bench.race(f"{size:,} receptors a rank, whole job", "s", contenders, 3, warm=False).values()
+    one, two = bench.race(
+        f"{size:,} receptors a rank, whole job", "s", contenders, 3, warm=False
+    ).values()
     bench.verdict("weak scaling efficiency at 2 ranks", one / two)

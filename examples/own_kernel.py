@@ -36,4 +36,4 @@ with gpulog.Logger("lamina.h5", DT, mode="w") as log:
         spikes.append(fired, stream)
 
 with gpulog.open("lamina.h5") as recording:
-    print(f"lamina.h5: {recording['lamina/V'].shape} voltages, {len(recording['lamina/spikes'])} spikes")
+    print(recording["lamina/V"], "and", len(recording["lamina/spikes"]), "spikes")

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 _NAMES = (
-    "cap cc1lin cc2 ck1lin ck2 clmax cnmax cx1lin cx2 ef Fvol gl hmc1 hmc2 inf inhmax k1 k2 kI kinh "
-    "kinhcng n1 n2 nI ninh ninhcng pd r1 r2 smax vcl vcng vl"
+    "cap cc1lin cc2 ck1lin ck2 clmax cnmax cx1lin cx2 ef Fvol gl hmc1 hmc2 inf inhmax k1 k2 kI "
+    "kinh kinhcng n1 n2 nI ninh ninhcng pd r1 r2 smax vcl vcng vl"
 )
 _VALUES = (
     "4.299e-3 1.224 22.89 12.72 0.5564 1.013 1.277 1.171 16.12 2.162 0.04071 4.575 1.23 2.604 1.26 "
@@ -40,7 +40,10 @@ def steady_gates(v):
 def _soma_slopes(state, current):
     v, n, m, h = state
     ionic = 120 * m**3 * h * (v - 115) + 36 * n**4 * (v + 12) + 0.3 * (v - 10.613)
-    return [current - ionic, *(a * (1 - x) - b * x for (a, b), x in zip(_rates(v), (n, m, h), strict=True))]
+    return [
+        current - ionic,
+        *(a * (1 - x) - b * x for (a, b), x in zip(_rates(v), (n, m, h), strict=True)),
+    ]
 
 
 def _crossing(_, state, *__):
@@ -54,7 +57,14 @@ _crossing.direction = 1
 def soma(current, seconds):
     """Its times are in ms."""
     start, span = [0, *steady_gates(0)], (0, 1e3 * seconds)
-    return solve_ivp(lambda _, y: _soma_slopes(y.tolist(), current), span, start, events=_crossing, dense_output=True, **_ACCURATE)
+    return solve_ivp(
+        lambda _, y: _soma_slopes(y.tolist(), current),
+        span,
+        start,
+        events=_crossing,
+        dense_output=True,
+        **_ACCURATE,
+    )
 
 
 def soma_spikes(current):
@@ -90,7 +100,12 @@ def _cascade_slopes(state, odour, p, c):
 
 def cascade_after(seconds, odour, parameters):
     p = SimpleNamespace(**parameters)
-    solution = solve_ivp(lambda _, y: _cascade_slopes(y, odour, p, _currents(y, p)), (0, seconds), _START, **_ACCURATE)
+    solution = solve_ivp(
+        lambda _, y: _cascade_slopes(y, odour, p, _currents(y, p)),
+        (0, seconds),
+        _START,
+        **_ACCURATE,
+    )
     end = solution.y[:, -1]
     return dict(zip(STATES, end, strict=True)) | _currents(end, p)
 

@@ -61,9 +61,20 @@ def contents(path):
         for name in recording:
             item = recording[name]
             if hasattr(item, "columns"):
-                found[name] = item.times.tobytes(), item.columns.tobytes(), item.ids.tolist(), item.steps
+                found[name] = (
+                    item.times.tobytes(),
+                    item.columns.tobytes(),
+                    item.ids.tolist(),
+                    item.steps,
+                )
             elif hasattr(item, "shape"):
-                found[name] = item[...].tobytes(), item.shape, item.dtype, item.ids.tolist(), item.units
+                found[name] = (
+                    item[...].tobytes(),
+                    item.shape,
+                    item.dtype,
+                    item.ids.tolist(),
+                    item.units,
+                )
             else:
                 found[name] = [vector.tobytes() for vector in item]
     return found
@@ -127,6 +138,17 @@ def cli(*arguments, status=0, launcher=(), **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+@contextlib.contextmanager
+def started(command, **options):
+    """A process that does not outlive a failing test."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+            process.wait(60)
+        finally:
+            process.kill()
 
 
 def refusal(*arguments, **options):

@@ -22,7 +22,9 @@ def add(log, backend, first, end):
     options = {"ids": list("abcd"), "select": ["d", "a"], "t0": 0.5}
     log.create_array("V", 4, every=3, chunkshape=(16, 2), **options).extend(backend.array(rows))
     log.create_spikes("s", 4, start=0.505, **options).extend(backend.array(rows % 3 == 0))
-    log.create_table("t", [("x", "f8")]).extend(backend.array(rows[:, 0].copy().view([("x", "f8")])))
+    log.create_table("t", [("x", "f8")]).extend(
+        backend.array(rows[:, 0].copy().view([("x", "f8")]))
+    )
     log.create_ragged("r", float).extend([backend.array(row[: int(row[0]) % 3]) for row in rows])
 
 
@@ -59,13 +61,27 @@ def test_rewind_drops_all_that_lies_after_its_time(path):
 
 @pytest.mark.parametrize(
     "change",
-    [{"shape": 4}, {"dtype": "f4"}, {"every": 2}, {"units": "V"}, {"select": [1, 0]}, {"t0": 1}, {"ids": [5, 6, 7]}, {"reduce": "sum"}, {"store_as": "f4"}, {"stop": 1}],
+    [
+        {"shape": 4},
+        {"dtype": "f4"},
+        {"every": 2},
+        {"units": "V"},
+        {"select": [1, 0]},
+        {"t0": 1},
+        {"ids": [5, 6, 7]},
+        {"reduce": "sum"},
+        {"store_as": "f4"},
+        {"stop": 1},
+    ],
     ids=str,
 )
 def test_other_settings_than_the_stored_ones_are_refused(path, change):
     with logger(path) as log:
         log.create_array("V", 3).extend(ramp(2, 3))
-    with logger(path, mode="a") as log, pytest.raises(ValueError, match=f"V cannot be continued.*{next(iter(change))}"):
+    with (
+        logger(path, mode="a") as log,
+        pytest.raises(ValueError, match=f"V cannot be continued.*{next(iter(change))}"),
+    ):
         log.create_array("V", **{"shape": 3, **change})
     equal(read_stock(path, "V"), ramp(2, 3))
 

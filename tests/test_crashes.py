@@ -80,7 +80,9 @@ while v._channel.counters[0] < 960: time.sleep(0.01)
 @pytest.mark.parametrize("fork", ["os.fork()", "ctypes.PyDLL(None).fork()"])
 def test_a_surviving_forked_child_does_not_keep_the_file_open(path, fork):
     code = f"{DRIVER}{FILL}if not {fork}: os.read(0, 1); os._exit(0)\n{DEATHS['SIGKILL']}"
-    with subprocess.Popen([sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
+    with subprocess.Popen(
+        [sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as driver:
         assert_saved_and_gone(path, int(driver.stdout.readline()))
 
 
@@ -209,8 +211,14 @@ def test_a_damaged_journal_gives_an_error_or_an_exact_prefix(crashed, crashed_by
     journal = crashed_bytes[1]
     first = data.draw(st.integers(0, len(journal)))
     end = first + data.draw(st.sampled_from([0, 1, 8, 200, len(journal)]))
-    journal_of(crashed).write_bytes(journal[:first] + data.draw(st.binary(max_size=30)) + journal[end:])
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(OSError), gpulog.open(crashed) as recording:
+    journal_of(crashed).write_bytes(
+        journal[:first] + data.draw(st.binary(max_size=30)) + journal[end:]
+    )
+    with (
+        warnings.catch_warnings(action="ignore"),
+        contextlib.suppress(OSError),
+        gpulog.open(crashed) as recording,
+    ):
         rows = recording["lpu/V"][:] if "lpu/V" in recording else np.empty((0, 3))
         equal(rows, ramp(50, 3)[: len(rows)])
 
@@ -241,7 +249,9 @@ for step in range(4000):
     if step % 20 == 0: log.flush()
     if step % 1000 == 500: input()
 """
-    with subprocess.Popen([sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as driver:
+    with subprocess.Popen(
+        [sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as driver:
         driver.stdout.readline()
         with gpulog.open(path) as recording:
             v, seen, released = recording["V"], [0], 0

@@ -1,6 +1,5 @@
 """Each export, as its real consumer reads it."""
 
-
 import h5py
 import libsonata
 import numpy as np
@@ -16,7 +15,11 @@ from gpulog.export.job import FORMATS, export
 
 equal, close = np.testing.assert_array_equal, np.testing.assert_allclose
 RANDOM = np.random.default_rng(0)
-V, ODOUR, COUNTS = RANDOM.normal(0, 30, (40, 3)), RANDOM.random((40, 3)), RANDOM.poisson(0.3, (40, 3))
+V, ODOUR, COUNTS = (
+    RANDOM.normal(0, 30, (40, 3)),
+    RANDOM.random((40, 3)),
+    RANDOM.poisson(0.3, (40, 3)),
+)
 COUNTS[:, 1] = 0
 IDS, TIMES = [71, 9, 300], 0.5 + np.arange(1, 41) * DT
 TRAINS = [np.repeat(TIMES, COUNTS[:, column]) for column in range(3)]
@@ -44,8 +47,14 @@ def test_nwb(path):
         series, units = nwb.acquisition["palp_V"], nwb.units.to_dataframe()
         close(series.get_data_in_units(), V[1::2] / 1000)
         close(series.get_timestamps(), TIMES[1::2])
-        assert (series.unit, nwb.processing["ids"]["palp_V"]["neuron"][:].tolist()) == ("volts", IDS)
-        assert (units.neuron.tolist(), units.lpu.tolist()) == (2 * IDS, ["antenna"] * 3 + ["palp"] * 3)
+        assert (series.unit, nwb.processing["ids"]["palp_V"]["neuron"][:].tolist()) == (
+            "volts",
+            IDS,
+        )
+        assert (units.neuron.tolist(), units.lpu.tolist()) == (
+            2 * IDS,
+            ["antenna"] * 3 + ["palp"] * 3,
+        )
         for found, expected in zip(units.spike_times, 2 * TRAINS, strict=True):
             close(found, expected)
     assert pynwb.validate(path=output) == []
@@ -65,7 +74,10 @@ def test_sonata(path, ids, nodes):
         equal(frame.data[:, 0], V[1::2, column].astype("f4"))
         close(frame.times, 1e3 * TIMES[1::2])
         close([time for _, time in spikes.get([node])], 1e3 * TRAINS[column])
-    equal(libsonata.SomaReportReader(output)["antenna_I"].get([nodes[0]]).data[:, 0], ODOUR[:, 0].astype("f4"))
+    equal(
+        libsonata.SomaReportReader(output)["antenna_I"].get([nodes[0]]).data[:, 0],
+        ODOUR[:, 0].astype("f4"),
+    )
 
 
 def test_returnn(path):
@@ -99,7 +111,9 @@ def test_csv(path):
     close(v["time (s)"], TIMES[1::2])
     for label, train in zip(shown, TRAINS, strict=True):
         close(spikes["time (s)"][spikes.id == label], train)
-    assert notes.to_dict("records") == [{"time (s)": DT, "text": "'-cmd", "at[0]": 0.1, "at[1]": -2}]
+    assert notes.to_dict("records") == [
+        {"time (s)": DT, "text": "'-cmd", "at[0]": 0.1, "at[1]": -2}
+    ]
     assert fired.to_numpy().tolist() == [[DT, 4], [DT, 5], [0.0003, 6]]
 
 
@@ -108,17 +122,26 @@ def test_neurokernel(path):
     assert [output.name for output in outputs] == ["out_gpot.h5", "out_I.h5", "out_spike.h5"]
     for output, expected in zip(outputs, (V[1::2], ODOUR, COUNTS), strict=True):
         with tables.open_file(output) as file:
-            np.testing.assert_array_equal(file.root.array.read(), expected.astype(float), strict=True)
+            np.testing.assert_array_equal(
+                file.root.array.read(), expected.astype(float), strict=True
+            )
 
 
 def test_neurodriver(path):
     first, second = exported(write(path), "neurodriver", "out.h5")
     with h5py.File(first) as file, h5py.File(second) as other:
         about = file["metadata"].attrs
-        close(about["start_time"] + np.arange(20) * about["dt"] * about["sample_interval"], TIMES[1::2])
+        close(
+            about["start_time"] + np.arange(20) * about["dt"] * about["sample_interval"],
+            TIMES[1::2],
+        )
         equal(file["V/data"], V[1::2])
         equal(other["I/data"], ODOUR)
-        assert file["V/uids"][:].tolist() == file["spike_state/uids"][:].tolist() == [b"71", b"9", b"300"]
+        assert (
+            file["V/uids"][:].tolist()
+            == file["spike_state/uids"][:].tolist()
+            == [b"71", b"9", b"300"]
+        )
         close(file["spike_state/data/time"][:][file["spike_state/data/index"][:] == 2], TRAINS[2])
 
 

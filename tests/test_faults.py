@@ -51,7 +51,11 @@ class Faults:
         """Among the calls made since `arm`."""
         calls = np.arange(1, self._plan[0] + 1)
         print(f"{len(calls)} write calls")
-        return calls if self._everything else np.random.default_rng(seed).choice(calls, sample, replace=False)
+        return (
+            calls
+            if self._everything
+            else np.random.default_rng(seed).choice(calls, sample, replace=False)
+        )
 
 
 @pytest.fixture
@@ -100,7 +104,9 @@ def assert_exact_prefix(path, committed):
     with gpulog.open(path) as recording:
         assert recording.attrs["note"] == "kept"
         np.testing.assert_array_equal(recording["fixed/weights"], WEIGHTS)
-        split, v, spikes, ragged = (recording[n] for n in ("split", "lpu/V", "lpu/spikes", "ragged"))
+        split, v, spikes, ragged = (
+            recording[n] for n in ("split", "lpu/V", "lpu/spikes", "ragged")
+        )
         assert min(array.steps for array in (split, v, spikes, ragged)) >= committed
         np.testing.assert_array_equal(split, ROWS[: split.steps])
         np.testing.assert_array_equal(v, ROWS[1 : v.steps : 2])
@@ -125,12 +131,19 @@ def test_no_committed_row_is_lost_and_none_is_made_up(faults, tmp_path, kind):
         print("fault at call", at)
         faults.arm(at, kind)
         scenario = Scenario(faults.folder)
-        with logger(tmp_path / "bystander.h5", mode="w") if KINDS[kind] > 1 else open(__file__) as other:
+        with (
+            logger(tmp_path / "bystander.h5", mode="w")
+            if KINDS[kind] > 1
+            else open(__file__) as other
+        ):
             with pytest.raises(gpulog.WriteError) as caught:
                 scenario.play()
             assert Path(caught.value.filename) in (scenario.path, scenario.copy)
             if KINDS[kind] > 1:
-                assert (caught.value.errno, caught.value.strerror) == (errno.ENOSPC, "No space left on device")
+                assert (caught.value.errno, caught.value.strerror) == (
+                    errno.ENOSPC,
+                    "No space left on device",
+                )
                 other.write("unharmed", 1)
         faults.disarm()
         for path, committed in scenario.committed.items():
@@ -156,6 +169,10 @@ def test_recovery_can_be_stopped_anywhere_and_run_again(faults, tmp_path, kind):
     assert attempt(0)[1].returncode == 0
     for at in faults.points(6, seed=KINDS[kind]):
         path, done = attempt(at)
-        assert done.returncode == -9 if kind == "tear" else "No space left" in done.stderr.splitlines()[-1]
+        assert (
+            done.returncode == -9
+            if kind == "tear"
+            else "No space left" in done.stderr.splitlines()[-1]
+        )
         assert contents(path) == contents(source)
         assert_recovers(path)

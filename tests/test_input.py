@@ -20,13 +20,18 @@ def load(tmp_path, text, name="e.yaml", **overrides):
 
 def fed(experiment):
     lpu = experiment.lpus[0]
-    return np.broadcast_to(lpu.stimulus.rows(0, experiment.steps, range(len(lpu.ids))), (experiment.steps, len(lpu.ids)))
+    return np.broadcast_to(
+        lpu.stimulus.rows(0, experiment.steps, range(len(lpu.ids))),
+        (experiment.steps, len(lpu.ids)),
+    )
 
 
 def from_file(tmp_path, content, size=2, name="s.csv"):
     if content is not None:
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return fed(load(tmp_path, f"lpus: {{a: {{model: HodgkinHuxley, size: {size}, stimulus: {name}}}}}"))
+    return fed(
+        load(tmp_path, f"lpus: {{a: {{model: HodgkinHuxley, size: {size}, stimulus: {name}}}}}")
+    )
 
 
 @pytest.mark.parametrize("dt", ["1e-4", "0.1 ms", "100us", "'0.0001'", "1.0E-4 S", "100 µs"])
@@ -40,8 +45,15 @@ def test_every_spelling_of_dt(tmp_path, dt, encoding):
     [
         ("3", [[3, 3]] * 10),
         ("{constant: [1, 2]}", [[1, 2]] * 10),
-        ("{baseline: 1, pulses: [{start: 0.3 ms, stop: 5e-4, amplitude: [2, 4]}, [4e-4, 1, 10]]}", [[1, 1]] * 3 + [[3, 5], [13, 15]] + [[11, 11]] * 5),
-        ("{steps: [{at: 0.2 ms, value: 5}, {at: 0.9 ms, value: [0, 1]}]}", [[0, 0]] * 2 + [[5, 5]] * 7 + [[0, 1]]),
+        (
+            "{baseline: 1, pulses: [{start: 0.3 ms, stop: 5e-4, "
+            "amplitude: [2, 4]}, [4e-4, 1, 10]]}",
+            [[1, 1]] * 3 + [[3, 5], [13, 15]] + [[11, 11]] * 5,
+        ),
+        (
+            "{steps: [{at: 0.2 ms, value: 5}, {at: 0.9 ms, value: [0, 1]}]}",
+            [[0, 0]] * 2 + [[5, 5]] * 7 + [[0, 1]],
+        ),
     ],
 )
 def test_constant_pulses_and_steps(tmp_path, stimulus, expected):
@@ -75,7 +87,7 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
         (BOMB, "aliases expanded"),
         ("&a [*a]", "refers to itself"),
         ("[" * 100 + "]" * 100, "nested more than"),
-("[" * 100_000, "nest"),
+        ("[" * 100_000, "nest"),
     ],
     ids=lambda value: value[-30:],
 )
@@ -85,8 +97,12 @@ def test_a_mistake_in_an_experiment_is_named(tmp_path, text, message):
 
 
 def test_names_stay_text_and_anchors_work(tmp_path):
-    text = "duration: 1\nlpus:\n  no: &a {model: hodgkin_huxley, ids: [007, on]}\n  1: {<<: *a, ids: [x]}"
-    assert {u.name: u.ids.tolist() for u in load(tmp_path, text).lpus} == {"no": ["007", "on"], "1": ["x"]}
+    text = "duration: 1\nlpus:\n  no: &a {model: hodgkin_huxley, ids: [007, on]}\n"
+    text += "  1: {<<: *a, ids: [x]}"
+    assert {u.name: u.ids.tolist() for u in load(tmp_path, text).lpus} == {
+        "no": ["007", "on"],
+        "1": ["x"],
+    }
 
 
 CLEAN = "time (ms),0,1\n0,1.5,-2\n0.2,1234.5,0\n0.3,0.25,7\n"
@@ -121,7 +137,9 @@ def test_a_csv_file_as_people_save_it(tmp_path, content):
     equal(from_file(tmp_path, content), [[1.5, -2], [1.5, -2], [1234.5, 0], [0.25, 7]])
 
 
-@pytest.mark.parametrize("content", ["odour\n1,5\n2,25\n", "1,5\n2,25\n3\n", "Title\n\n1.5\n2.25\n"])
+@pytest.mark.parametrize(
+    "content", ["odour\n1,5\n2,25\n", "1,5\n2,25\n3\n", "Title\n\n1.5\n2.25\n"]
+)
 def test_one_column_goes_to_every_neuron(tmp_path, content):
     equal(from_file(tmp_path, content, size=3)[:2], [[1.5] * 3, [2.25] * 3])
 
@@ -162,13 +180,19 @@ def test_npy_neurokernel_neurodriver_and_gpulog_files(tmp_path):
     for name in ("s.npy", "kernel.h5", "driver.h5", "own.h5"):
         equal(from_file(tmp_path, None, name=name), rows)
     with h5py.File(tmp_path / "driver.h5", "r+") as file:
-        file.create_dataset("metadata", (), "i").attrs.update(dt=DT, sample_interval=2, start_time=0)
+        file.create_dataset("metadata", (), "i").attrs.update(
+            dt=DT, sample_interval=2, start_time=0
+        )
     equal(from_file(tmp_path, None, name="driver.h5"), np.repeat(rows, 2, axis=0))
 
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [(np.ones(9), "too short"), (np.append(np.ones(9), np.inf), "not finite at step 10"), (np.array([print]), "s.npy")],
+    [
+        (np.ones(9), "too short"),
+        (np.append(np.ones(9), np.inf), "not finite at step 10"),
+        (np.array([print]), "s.npy"),
+    ],
 )
 def test_a_stimulus_that_cannot_drive_the_run_is_refused(tmp_path, values, message):
     np.save(tmp_path / "s.npy", values)
@@ -205,7 +229,11 @@ def test_a_circuit_in_every_spelling(tmp_path, content):
     np.save(tmp_path / "s.npy", [[5, 6]])
     experiment = load(tmp_path, content, "nose.gexf.gz", input=tmp_path / "s.npy")
     (lpu,) = experiment.lpus
-    assert (lpu.name, lpu.ids.tolist(), lpu.values["V"].tolist()) == ("nose", [2, 9, 10], [0, 0, -3.5])
+    assert (lpu.name, lpu.ids.tolist(), lpu.values["V"].tolist()) == (
+        "nose",
+        [2, 9, 10],
+        [0, 0, -3.5],
+    )
     equal(fed(experiment), [[5, 0, 6]])
 
 

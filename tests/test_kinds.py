@@ -25,7 +25,12 @@ def every_state(log, path):
 
 @pytest.mark.parametrize("align", [False, True])
 def test_tables(backend, path, align):
-    fields = [("flag", "?"), ("at", "f8", (2,)), ("inner", [("k", "i2"), ("z", "c8")]), ("tag", "S3")]
+    fields = [
+        ("flag", "?"),
+        ("at", "f8", (2,)),
+        ("inner", [("k", "i2"), ("z", "c8")]),
+        ("tag", "S3"),
+    ]
     records = np.zeros(5000, np.dtype(fields, align=align))
     records["at"], records["inner"]["k"], records["tag"] = ramp(5000, 2), np.arange(5000), b"ab"
     log = logger(path, compression="zlib")
@@ -43,7 +48,7 @@ def test_tables(backend, path, align):
 
 @pytest.mark.parametrize("record", [(1.5, b"a"), (1, b"long"), (300, b"a"), (1,)])
 def test_a_tuple_that_its_record_would_change_is_refused(path, record):
-    with logger(path) as log, pytest.raises(ValueError, match="t: .* does not fit"):
+    with logger(path) as log, pytest.raises(ValueError, match=r"t: .* does not fit"):
         log.create_table("t", [("n", "i1"), ("tag", "S2")]).append(record)
 
 
@@ -85,7 +90,15 @@ def test_fixed_arrays_and_nested_dicts(backend, path):
 
 
 def test_attributes_of_any_size_and_no_pickle(path):
-    values = {"n": 3, "x": 0.5, "flag": True, "none": None, "text": "né.", "empty": "", "big": 2**70}
+    values = {
+        "n": 3,
+        "x": 0.5,
+        "flag": True,
+        "none": None,
+        "text": "né.",
+        "empty": "",
+        "big": 2**70,
+    }
     values |= {"list": [1, [2, "a"]], "dict": {"a": {"b": 1}}, "long": "x" * 65_500, "json": "[1]"}
     values |= {"huge": list(range(200_000)), "nul": "a\0b", "CLASS": "mine", "dt": "mine", "a/b": 1}
     log = logger(path)
@@ -125,7 +138,21 @@ def test_names_and_ids_in_any_script(path, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["", "a//b", "a/", "..", "a\0b", "\ud800", "_v_x", "_i_x", "_gpulog/x", "lpu", "lpu/V", "/lpu/V", "lpu/V/x"],
+    [
+        "",
+        "a//b",
+        "a/",
+        "..",
+        "a\0b",
+        "\ud800",
+        "_v_x",
+        "_i_x",
+        "_gpulog/x",
+        "lpu",
+        "lpu/V",
+        "/lpu/V",
+        "lpu/V/x",
+    ],
 )
 def test_a_name_that_is_invalid_or_taken_is_refused(path, name):
     with logger(path) as log:

@@ -226,7 +226,9 @@ def test_a_second_writer_is_refused_and_the_first_is_whole(path, mode):
         log.flush()
         with pytest.raises(OSError, match=r"run\.h5"):
             logger(path, mode=mode)
-        other = python("import gpulog, sys; gpulog.Logger(sys.argv[1], 1e-4, mode=sys.argv[2])", path, mode)
+        other = python(
+            "import gpulog, sys; gpulog.Logger(sys.argv[1], 1e-4, mode=sys.argv[2])", path, mode
+        )
         assert "run.h5" in other.stderr.splitlines()[-1]
         v.extend(ramp(5, 3, first=5))
     equal(read_stock(path, "V"), ramp(10, 3))

@@ -15,13 +15,17 @@ def part(path, steps=range(60), columns=range(6), lpu="lpu", dt=DT, **options):
     own = {"ids": [f"n{column}" for column in columns], "t0": steps.start * dt}
     with logger(path, dt) as log:
         log.attrs.update(seed=1)
-        log.create_array(f"{lpu}/V", len(columns), **own, **{"every": 4, "units": "mV", **options}).extend(rows)
+        log.create_array(
+            f"{lpu}/V", len(columns), **own, **{"every": 4, "units": "mV", **options}
+        ).extend(rows)
         log.create_array(f"{lpu}/mean", len(columns), reduce="mean", **own).extend(rows)
         log.create_spikes(f"{lpu}/spikes", len(columns), **own).extend((rows % 7 < 2) * 2)
         log.write("settings", {"gain": 2, "taps": [1, 2]})
         if len(columns) == 6:
             log.create_table(f"{lpu}/table", [("x", "f8")]).extend([(row[0],) for row in rows])
-            log.create_ragged(f"{lpu}/ragged", float).extend([row[: int(row[0]) % 4] for row in rows])
+            log.create_ragged(f"{lpu}/ragged", float).extend(
+                [row[: int(row[0]) % 4] for row in rows]
+            )
     return path
 
 
@@ -85,7 +89,10 @@ def test_the_command_joins_lpus(tmp_path):
     ],
 )
 def test_files_that_do_not_fit_are_refused(tmp_path, second, reason):
-    parts = [part(tmp_path / "a.h5", range(20), range(3)), part(tmp_path / "b.h5", **{"columns": range(3), **second})]
+    parts = [
+        part(tmp_path / "a.h5", range(20), range(3)),
+        part(tmp_path / "b.h5", **{"columns": range(3), **second}),
+    ]
     with pytest.raises(ValueError, match=f"cannot be joined.*{reason}"):
         gpulog.merge(parts, tmp_path / "all.h5")
     assert sorted(tmp_path.iterdir()) == parts

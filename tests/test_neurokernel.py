@@ -29,7 +29,9 @@ def test_it_steps_like_the_population_and_logs_each_step(backend, path):
     lpu = Olfactory_receptor(neurons(4), where, DT, debug=True, LPU_id="antenna")
     np.random.seed(5)
     rates, odour = np.random.rand(4), np.array([0.0, 10, 100, 1000])
-    cells = gpulog.OlfactoryReceptor(4, DT, device=backend.device, binding_rate=rates, V=neurons(4)["V"], n=0.1, m=0.1, h=0.1)
+    cells = gpulog.OlfactoryReceptor(
+        4, DT, device=backend.device, binding_rate=rates, V=neurons(4)["V"], n=0.1, m=0.1, h=0.1
+    )
     with logger(path) as log:
         cells.record(log, "a", ["V", "I_drive", "spikes"])
         cells.run(300, odour)
@@ -57,7 +59,9 @@ def test_it_steps_like_the_population_and_logs_each_step(backend, path):
 
 def test_update_i_sums_currents_less_conductances(backend):
     wiring = {"I_pre": [0, 3, 1], "I_post": [2, 0, 2], "cond_pre": [2, 4], "cond_post": [2, 1]}
-    lpu = Olfactory_receptor(neurons(4, **wiring, reverse=[10, -20]), backend.array(np.zeros(4, np.int32)), DT)
+    lpu = Olfactory_receptor(
+        neurons(4, **wiring, reverse=[10, -20]), backend.array(np.zeros(4, np.int32)), DT
+    )
     lpu.V = [1, 2, 3, 4]
     states = backend.array([1.0, 2, 3, 4, 5])
     for given in (states, getattr(states, "gpudata", states), getattr(states, "ptr", states)):
@@ -73,7 +77,9 @@ def test_a_drivers_own_kernel_takes_the_attributes(cuda):
     from pycuda.compiler import SourceModule
 
     lpu = Olfactory_receptor(neurons(3), cuda.array(np.zeros(3, np.int32)), DT)
-    add = SourceModule("__global__ void add(double* x) { x[threadIdx.x] += 2; }").get_function("add")
+    add = SourceModule("__global__ void add(double* x) { x[threadIdx.x] += 2; }").get_function(
+        "add"
+    )
     add(lpu.I, block=(3, 1, 1))
     add(lpu.I.gpudata, block=(3, 1, 1))
     add.prepare("P").prepared_call((1, 1), (2, 1, 1), lpu.I[1:].gpudata)
@@ -93,11 +99,17 @@ def test_lpus_without_an_id_keep_apart_and_replace_an_earlier_run():
         lpu.eval()
         lpu.post_run()
     assert [lpu.LPU_id for lpu in (first, second, third)] == ["anon", "anon_2", "anon"]
-    assert (read("anon_V.h5", "array").shape, read("anon_2_I.h5", "array").shape) == ((1, 3), (1, 2))
+    assert (read("anon_V.h5", "array").shape, read("anon_2_I.h5", "array").shape) == (
+        (1, 3),
+        (1, 2),
+    )
 
 
 def test_32_lpus_in_debug_mode_share_one_writer(backend):
-    lpus = [Olfactory_receptor(neurons(n), backend.array(np.zeros(n, np.int32)), DT, True, f"lpu{n}") for n in range(1, 33)]
+    lpus = [
+        Olfactory_receptor(neurons(n), backend.array(np.zeros(n, np.int32)), DT, True, f"lpu{n}")
+        for n in range(1, 33)
+    ]
     for lpu in lpus:
         lpu.eval()
     assert len({lpu.I_file._ring._link for lpu in lpus}) == 1

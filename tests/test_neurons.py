@@ -60,7 +60,9 @@ def pulses(odours, dt):
 def test_receptor_matches_scipy(backend, path, dtype, dt):
     odours = [5, 100, 1000]
     cells = gpulog.OlfactoryReceptor(3, dt, device=backend.device, dtype=dtype, binding_rate=1)
-    with simulate(cells, path, ["I_drive", "spikes"], round(2 / dt), pulses(odours, dt)) as recording:
+    with simulate(
+        cells, path, ["I_drive", "spikes"], round(2 / dt), pulses(odours, dt)
+    ) as recording:
         solutions, drive = [reference.receptor(odour) for odour in odours], recording["lpu/I_drive"]
         for column, (exact, _) in enumerate(solutions):
             expected = exact(drive.times)
@@ -94,14 +96,19 @@ def test_the_reference_solutions(backend, path, dtype):
         assert_trains(recording["lpu/spikes"], [time[current == c] for c in currents], 1e-4, DT)
     odours, (odour, time) = [5, 20, 100, 300], shared_table("receptor_pulse_spikes")
     cells = gpulog.OlfactoryReceptor(4, DT, binding_rate=1, **options)
-    with simulate(cells, path, ["I_drive", "spikes"], 20_000, pulses(odours, DT), every=10) as recording:
+    with simulate(
+        cells, path, ["I_drive", "spikes"], 20_000, pulses(odours, DT), every=10
+    ) as recording:
         expected = shared_table("receptor_pulse_current")[1:].T
         assert (np.abs(recording["lpu/I_drive"] - expected) < 1e-3 * expected.max(0)).all()
         listed = [o for o in odours if o in odour]
         spikes = recording["lpu/spikes"].sel([odours.index(o) for o in listed])
         assert_trains(spikes, [time[odour == o] for o in listed], 2.5e-4, DT)
     cells = gpulog.OlfactoryReceptor(2, DT, binding_rate=[1, 0.25], **options)
-    with gpulog.open(SHARED / "data/odour_staircase.h5") as odour, simulate(cells, path, "I_drive", 250_000, odour["array"], every=100) as recording:
+    with (
+        gpulog.open(SHARED / "data/odour_staircase.h5") as odour,
+        simulate(cells, path, "I_drive", 250_000, odour["array"], every=100) as recording,
+    ):
         expected = shared_table("receptor_staircase_current")[1:].T
         assert (np.abs(recording["lpu/I_drive"] - expected) < 1e-3 * expected.max(0)).all()
 
@@ -137,14 +144,18 @@ def test_a_crossing_in_step_40_is_stamped_40_dt(backend, path):
 
 
 @both_precisions
-def test_results_do_not_depend_on_calls_threads_or_neighbours(backend, tmp_path, monkeypatch, dtype):
+def test_results_do_not_depend_on_calls_threads_or_neighbours(
+    backend, tmp_path, monkeypatch, dtype
+):
     stimulus = np.random.default_rng(0).uniform(0, 300, (1200, 61))
     rates = np.linspace(0, 1, 61)
 
     def run(name, cuts, neurons, threads):
         monkeypatch.setenv("GPULOG_THREADS", threads)
         own = rates[neurons]
-        cells = gpulog.OlfactoryReceptor(len(own), DT, device=backend.device, dtype=dtype, binding_rate=own)
+        cells = gpulog.OlfactoryReceptor(
+            len(own), DT, device=backend.device, dtype=dtype, binding_rate=own
+        )
         with logger(tmp_path / name) as log:
             cells.record(log, "a", ["V", "I_drive", "spikes"])
             for part in np.split(stimulus[:, neurons], cuts):
@@ -170,8 +181,20 @@ def test_every_form_of_stimulus_gives_the_same(backend, path):
     per_step = np.full((30, 4), 12.0)
     with logger(path) as log:
         log.write("lazy", per_step)
-    forms = [12, [12] * 4, per_step, per_step[:, :1], np.tile(per_step, (2, 1)), per_step.astype("f4")]
-    forms += [backend.array(12.0), backend.array(per_step[0]), backend.strided(per_step), backend.array(per_step[:, :1])]
+    forms = [
+        12,
+        [12] * 4,
+        per_step,
+        per_step[:, :1],
+        np.tile(per_step, (2, 1)),
+        per_step.astype("f4"),
+    ]
+    forms += [
+        backend.array(12.0),
+        backend.array(per_step[0]),
+        backend.strided(per_step),
+        backend.array(per_step[:, :1]),
+    ]
     results = []
     with gpulog.open(path) as recording:
         for stimulus in (*forms, recording["lazy"]):
@@ -237,7 +260,10 @@ def test_recording_after_a_warm_up_in_two_runs_with_options(backend, tmp_path):
 
 
 def test_binding_rates_depend_on_seed_and_index_alone():
-    rates = [gpulog.OlfactoryReceptor(n, DT, device="cpu", seed=s)["binding_rate"] for n, s in ((2000, 1), (9, 1), (9, 2))]
+    rates = [
+        gpulog.OlfactoryReceptor(n, DT, device="cpu", seed=s)["binding_rate"]
+        for n, s in ((2000, 1), (9, 1), (9, 2))
+    ]
     equal(rates[0], np.random.default_rng(1).random(2000))
     equal(rates[0][:9], rates[1])
     assert not np.isin(rates[2], rates[1]).any()
@@ -303,7 +329,9 @@ def test_ctrl_c_leaves_the_state_and_the_log_at_one_step(backend, path):
 def test_each_table_is_in_the_order_of_its_header(name):
     def fields(model, structure):
         header = re.sub(r"(?<!^)(?=[A-Z])", "_", model).lower()
-        body = re.search(rf"struct {structure} {{(.*?)}}", (ROOT / f"kernels/{header}.h").read_text(), re.S)[1]
+        body = re.search(
+            rf"struct {structure} {{(.*?)}}", (ROOT / f"kernels/{header}.h").read_text(), re.S
+        )[1]
         inherited = fields("HodgkinHuxley", structure) if "Soma::" in body else []
         return inherited + re.findall(r"\w+", body.split("real ")[1])
 

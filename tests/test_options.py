@@ -61,7 +61,11 @@ def test_every_combination_matches_numpy(backend, path, plan, types, cuts, strid
     expected = rows[np.array(steps, int) - 1][:, columns or slice(None)]
     if (reduce := chosen["reduce"]) is not None:
         width = expected.shape[1]
-        weights = np.full(width, 1 / width if reduce == "mean" else 1) if isinstance(reduce, str) else reduce
+        weights = (
+            np.full(width, 1 / width if reduce == "mean" else 1)
+            if isinstance(reduce, str)
+            else reduce
+        )
         wide = expected.astype(np.promote_types(dtype, float))
         expected = np.einsum("rc...,c->r...", wide, weights)[:, None]
     expected = expected.astype(store_as or expected.dtype)
@@ -79,7 +83,10 @@ def test_every_combination_matches_numpy(backend, path, plan, types, cuts, strid
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_and_rank(backend, path, dtype):
     shapes = {"scalar": (), "vector": (3,), "cube": (2, 3, 4)}
-    rows = {name: random_rows(1, (9, *shape), dtype.replace("u", "i")).astype(dtype) for name, shape in shapes.items()}
+    rows = {
+        name: random_rows(1, (9, *shape), dtype.replace("u", "i")).astype(dtype)
+        for name, shape in shapes.items()
+    }
     with logger(path) as log:
         for name, shape in shapes.items():
             array = log.create_array(name, shape, dtype, chunkshape=(4, *[2] * len(shape)))
@@ -138,7 +145,9 @@ def test_spikes_match_numpy(backend, path, size, dtype, rate, subset, window):
     select = random.permutation(size)[: 1 + size // 2] if subset else np.arange(size)
     with logger(path, mode="w", buffer_bytes=1 << 15) as log:
         start, stop = (step * DT for step in window)
-        spikes = log.create_spikes("s", size, select=select if subset else None, start=start, stop=stop)
+        spikes = log.create_spikes(
+            "s", size, select=select if subset else None, start=start, stop=stop
+        )
         spikes.extend(backend.strided(counts[:20]))
         for row in counts[20:]:
             spikes.append(backend.array(row))
@@ -170,7 +179,10 @@ def test_a_silent_subset_has_no_events(backend, path):
 
 
 def test_a_negative_spike_count_is_reported_and_the_file_is_closed(backend, path):
-    with pytest.raises((ValueError, gpulog.WriteError), match="s: a spike count is negative"), logger(path) as log:
+    with (
+        pytest.raises((ValueError, gpulog.WriteError), match="s: a spike count is negative"),
+        logger(path) as log,
+    ):
         log.create_spikes("s", 2).append(backend.array([1, -1]))
     assert len(read_stock(path, "s")) == 0
 

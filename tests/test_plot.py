@@ -42,10 +42,24 @@ def test_no_spike_vanishes_from_the_heat_map_of_many_neurons(live):
         axes = gpulog.plot(recording, "a").axes
         with pytest.raises(ValueError, match="several LPUs"):
             gpulog.plot(recording)
-    assert (axes[1].images[0].get_array()[17].min(), axes[2].images[0].get_array()[17].max()) == (-100, 100)
+    assert (axes[1].images[0].get_array()[17].min(), axes[2].images[0].get_array()[17].max()) == (
+        -100,
+        100,
+    )
 
 
 def test_the_command(live):
-    cli("plot", live, "--lpu", "$b$", "--ids", "$x,_y$", "--stop", "0.4 ms", "-o", picture := live.with_suffix(".png"))
+    cli(
+        "plot",
+        live,
+        "--lpu",
+        "$b$",
+        "--ids",
+        "$x,_y$",
+        "--stop",
+        "0.4 ms",
+        "-o",
+        picture := live.with_suffix(".png"),
+    )
     assert image.imread(picture).std() > 0.05
     assert "no id 7" in refusal("plot", live, "--ids", "7")

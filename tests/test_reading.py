@@ -26,7 +26,9 @@ def live(tmp_path_factory):
     """Still being written, so that its last rows come from the journal."""
     path = tmp_path_factory.mktemp("live") / "run.h5"
     with logger(path) as log:
-        cube = log.create_array("lpu/cube", (7, 3), ids=IDS, every=2, chunkshape=(5, 3, 2), units="pA")
+        cube = log.create_array(
+            "lpu/cube", (7, 3), ids=IDS, every=2, chunkshape=(5, 3, 2), units="pA"
+        )
         cube.extend(np.repeat(CUBE, 2, axis=0))
         log.create_array("lpu/V", 7, ids=IDS, units="mV", start=4 * DT).extend(ramp(46, 7))
         log.create_spikes("lpu/spikes", 7, ids=IDS).extend(COUNTS)
@@ -42,7 +44,9 @@ def recording(live):
 
 def axis_keys(size):
     places = st.integers(-size, size - 1)
-    return st.one_of(places, st.slices(size), st.lists(places, min_size=3, max_size=3), arrays.arrays(bool, size))
+    return st.one_of(
+        places, st.slices(size), st.lists(places, min_size=3, max_size=3), arrays.arrays(bool, size)
+    )
 
 
 @settings(max_examples=400)
@@ -92,7 +96,9 @@ def test_one_neuron_of_100000_reads_under_5_percent_in_bounded_memory(path, monk
     from gpulog.storage import codec
 
     sizes, decode = [], codec.decode
-    monkeypatch.setattr(codec, "decode", lambda spec, chunk: sizes.append(chunk.size) or decode(spec, chunk))
+    monkeypatch.setattr(
+        codec, "decode", lambda spec, chunk: sizes.append(chunk.size) or decode(spec, chunk)
+    )
     with gpulog.open(path) as recording:
         equal(recording["V"][:, 77_777], 77_777 + np.arange(240))
         assert 0 < sum(sizes) < 0.05 * path.stat().st_size
@@ -107,7 +113,11 @@ def test_one_neuron_of_100000_reads_under_5_percent_in_bounded_memory(path, monk
 def test_xarray_is_labelled_and_lazy_also_in_worker_processes(live, recording):
     dataset = recording.to_xarray("lpu")
     assert dataset.cube.dims[:2] == ("time", "neuron") and dataset.V.dims == ("time_V", "neuron")
-    assert (dataset.V.units, dataset.time.units, dataset.V.variable._in_memory) == ("mV", "s", False)
+    assert (dataset.V.units, dataset.time.units, dataset.V.variable._in_memory) == (
+        "mV",
+        "s",
+        False,
+    )
     equal(dataset.cube.sel(neuron=[20, 70]).isel(time=[5, 1, 1]), CUBE[[5, 1, 1]][:, [3, 0]])
     equal(dataset.V[::-3, 2], ramp(46, 7)[4:][::-3, 2])
     chunked = xarray.open_dataset(live, engine="gpulog", group="lpu", chunks={})
@@ -175,13 +185,18 @@ def test_neurokernel_and_plain_files_open_and_no_pickle_runs(path, tmp_path):
 def test_neurodriver_files_open(path, dense):
     counts = np.array([[0, 1], [0, 0], [1, 1]])
     with h5py.File(path, "w") as file:
-        file.create_dataset("metadata", (), "i").attrs.update(start_time=1.0, sample_interval=5, dt=DT)
+        file.create_dataset("metadata", (), "i").attrs.update(
+            start_time=1.0, sample_interval=5, dt=DT
+        )
         file["V/data"], file["V/uids"] = ramp(3, 2), [b"a", b"b"]
         file["spike_state/uids"] = np.array([b"a", b"b"])
         if dense:
             file["spike_state/data"] = counts
         else:
-            file["spike_state/data/time"], file["spike_state/data/index"] = [1.0, 1.001, 1.001], [1, 0, 1]
+            file["spike_state/data/time"], file["spike_state/data/index"] = (
+                [1.0, 1.001, 1.001],
+                [1, 0, 1],
+            )
     with gpulog.open(path) as recording:
         v, spikes = recording["V"], recording["spike_state"]
         assert (list(recording), recording.dt) == (["V", "spike_state"], DT)

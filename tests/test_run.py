@@ -23,13 +23,16 @@ from support import (
     read,
     read_stock,
     refusal,
+    started,
     wait_until,
 )
 
 import gpulog
 
 equal = np.testing.assert_array_equal
-MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+MPIEXEC = shutil.which(
+    "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+)
 needs_mpi = pytest.mark.skipif(not MPIEXEC, reason="there is no mpiexec")
 EXPERIMENT = """
 duration: 40 ms
@@ -76,8 +79,23 @@ def test_an_experiment_is_the_library_run_and_repeats_from_its_output(backend, e
     os.remove(experiment)
     cli("run", "two.h5", "--device", backend.device, "-o", "again.h5")
     assert contents("again.h5") == contents("two.h5")
-    cli("run", "two.h5", "--device", "cpu", "--seed", 8, "--every", 100, "--lpu", "antenna", "-o", "other.h5")
-    assert not np.isin(read("other.h5", "antenna/binding_rate"), read("two.h5", "antenna/binding_rate")).any()
+    cli(
+        "run",
+        "two.h5",
+        "--device",
+        "cpu",
+        "--seed",
+        8,
+        "--every",
+        100,
+        "--lpu",
+        "antenna",
+        "-o",
+        "other.h5",
+    )
+    assert not np.isin(
+        read("other.h5", "antenna/binding_rate"), read("two.h5", "antenna/binding_rate")
+    ).any()
     assert read("other.h5", "antenna/I_drive").shape == (4, 9)
 
 
@@ -85,10 +103,22 @@ def test_an_experiment_is_the_library_run_and_repeats_from_its_output(backend, e
 def test_the_antenna_circuit(backend, tmp_path):
     data = SHARED / "data"
     arguments = [data / "antenna.gexf", "--input", data / "odour_staircase.h5", "--debug"]
-    cli("run", *arguments, "--duration", 0.1, "--device", backend.device, "-o", path := tmp_path / "run.h5")
+    cli(
+        "run",
+        *arguments,
+        "--duration",
+        0.1,
+        "--device",
+        backend.device,
+        "-o",
+        path := tmp_path / "run.h5",
+    )
     equal(read_stock(tmp_path / "antenna_V.h5", "array"), read_stock(path, "antenna/V"))
     equal(read_stock(tmp_path / "antenna_I.h5", "I_drive"), read_stock(path, "antenna/I_drive"))
-    equal(read_stock(tmp_path / "antenna_I.h5", "array"), np.tile(read(data / "odour_staircase.h5", "array")[:1000], 355))
+    equal(
+        read_stock(tmp_path / "antenna_I.h5", "array"),
+        np.tile(read(data / "odour_staircase.h5", "array")[:1000], 355),
+    )
     with gpulog.open(path) as recording:
         equal(recording["antenna/spikes"].ids, np.arange(71, 426))
         assert len(np.unique(recording["antenna/spikes"].columns)) == 355
@@ -113,7 +143,10 @@ def test_a_mistake_leaves_the_old_output_alone(experiment):
         ("--resume", "-o", "none.h5"): "nothing to resume",
     }.items():
         assert message in refusal("run", experiment, *arguments)
-    assert sorted(os.listdir()) == ["s.npy", "two.h5", experiment] and Path("two.h5").read_text() == "precious"
+    assert (
+        sorted(os.listdir()) == ["s.npy", "two.h5", experiment]
+        and Path("two.h5").read_text() == "precious"
+    )
 
 
 def has_checkpoints(path, count):
@@ -134,7 +167,9 @@ def steps_in(path):
 def assert_same_run(path, expected):
     found, wanted = contents(path), contents(expected)
     for name in REDUCTIONS:
-        np.testing.assert_allclose(read(path, name), read(expected, name), rtol=2e-7 if "Ca" in name else 1e-14)
+        np.testing.assert_allclose(
+            read(path, name), read(expected, name), rtol=2e-7 if "Ca" in name else 1e-14
+        )
         assert found.pop(name)[1:] == wanted.pop(name)[1:]
     assert found == wanted
 
@@ -142,7 +177,9 @@ def assert_same_run(path, expected):
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_stopped_run_resumes_bit_for_bit(backend, experiment, how):
     options = [experiment, "--device", backend.device, "--debug"]
-    with subprocess.Popen([*GPULOG, "run", *options, "--duration", "1000", "--checkpoint", "17.3 ms"]) as run:
+    with started(
+        [*GPULOG, "run", *options, "--duration", "1000", "--checkpoint", "17.3 ms"]
+    ) as run:
         wait_until(lambda: has_checkpoints("two.h5", 2))
         (writer,) = children(run.pid)
         if how == "SIGKILL":
@@ -169,7 +206,16 @@ def test_resuming_another_experiment_is_refused(experiment):
 @needs_mpi
 def test_any_number_of_ranks_gives_the_same_recording(backend, experiment):
     for count in (1, 2, 3, 4):
-        said = cli("run", experiment, "--device", backend.device, "--debug", "-o", f"{count}/run.h5", launcher=ranks(count)).stdout
+        said = cli(
+            "run",
+            experiment,
+            "--device",
+            backend.device,
+            "--debug",
+            "-o",
+            f"{count}/run.h5",
+            launcher=ranks(count),
+        ).stdout
         assert said.count("simulated") == 1
         os.rename(str(count), f"moved{count}")
         assert_same_run(f"moved{count}/run.h5", "moved1/run.h5")
@@ -187,7 +233,18 @@ def test_any_number_of_ranks_gives_the_same_recording(backend, experiment):
 def test_more_ranks_than_neurons(experiment):
     for count in (1, 4):
         for more in (["--duration", "0.02"], ["--resume"]):
-            cli("run", experiment, "--lpu", "soma", "--device", "cpu", "-o", f"{count}.h5", *more, launcher=ranks(count))
+            cli(
+                "run",
+                experiment,
+                "--lpu",
+                "soma",
+                "--device",
+                "cpu",
+                "-o",
+                f"{count}.h5",
+                *more,
+                launcher=ranks(count),
+            )
     assert contents("4.h5") == contents("1.h5")
 
 
@@ -196,7 +253,7 @@ def test_more_ranks_than_neurons(experiment):
 def test_a_failing_rank_ends_the_job_and_the_run_resumes(experiment, victim):
     options = ["run", experiment, "--device", "cpu"]
     command = [*ranks(3), *GPULOG, *options, "--duration", "1000", "--checkpoint", "0.02"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as job:
+    with started(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as job:
         wait_until(lambda: has_checkpoints("two.rank2.h5", 3))
         processes = [rank for proxy in children(job.pid) for rank in children(proxy)]
         writers = [writer for rank in processes for writer in children(rank)]
@@ -215,7 +272,9 @@ def test_a_failing_rank_ends_the_job_and_the_run_resumes(experiment, victim):
 @needs_mpi
 def test_under_mpiexec_without_mpi4py_it_says_so(experiment):
     code = "import sys; sys.modules['mpi4py'] = None; from gpulog.cli import main; main()"
-    done = subprocess.run([*ranks(2), sys.executable, "-c", code, "run", experiment], capture_output=True, text=True)
+    done = subprocess.run(
+        [*ranks(2), sys.executable, "-c", code, "run", experiment], capture_output=True, text=True
+    )
     assert done.returncode != 0 and "gpulog[mpi]" in done.stderr and os.listdir() == [experiment]
 
 
@@ -223,7 +282,11 @@ def test_doctor_says_what_it_found(backend, monkeypatch):
     if backend.device == "cpu":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     said = cli("doctor").stdout
-    assert ("runs on the GPU" in said) == (backend.device == "cuda") != ("install NVIDIA's driver" in said)
+    assert (
+        ("runs on the GPU" in said)
+        == (backend.device == "cuda")
+        != ("install NVIDIA's driver" in said)
+    )
 
 
 def test_tune_prints_settings_that_work_and_leaves_nothing(experiment, tmp_path):
@@ -232,7 +295,10 @@ def test_tune_prints_settings_that_work_and_leaves_nothing(experiment, tmp_path)
     assert all(word in said for word in ("antenna/I_drive", "zstd", "read a neuron", "read a step"))
     assert sorted(os.listdir()) == ["two.h5", experiment]
     advice = said.split("smallest, rounded: ")[1].splitlines()[0]
-    first, second = (eval(f"dict({part.strip(', ')}") for part in advice.replace("create_array(", "").split("...")[1:])
+    first, second = (
+        eval(f"dict({part.strip(', ')}")
+        for part in advice.replace("create_array(", "").split("...")[1:]
+    )
     with gpulog.Logger("tuned.h5", DT, **first) as log:
         log.create_array("x", 9, **second).append(np.ones(9))
     assert read("tuned.h5", "x").shape == (1, 9)

@@ -26,7 +26,9 @@ class Somas(arbor.recipe):
         tree.append(arbor.mnpos, *ends, tag=1)
         decor.paint("(all)", arbor.density("hh", {"el": -54.387}))
         current = 10 * 4 * 3.141592653589793 * RADIUS**2 * 1e-5  # 10 uA/cm2, in nA
-        decor.place("(root)", arbor.i_clamp(current * units.nA))
+        decor.place(
+            "(root)", arbor.i_clamp(0 * units.s, 2 * duration * units.s, current * units.nA)
+        )
         decor.place("(root)", arbor.threshold_detector(-40 * units.mV), "detector")
         return arbor.cable_cell(tree, decor)
 
@@ -34,7 +36,7 @@ class Somas(arbor.recipe):
 recipe, context = Somas(), arbor.context(threads=1)
 hints = {arbor.cell_kind.cable: arbor.partition_hint(cpu_group_size=512)}
 simulation = arbor.simulation(recipe, context, arbor.partition_load_balance(recipe, context, hints))
-simulation.record(arbor.spike_recording.all)
+simulation.record(arbor.spike_recording.local)
 began = time.perf_counter()
 simulation.run(duration * units.s, 0.025 * units.ms)
 print(time.perf_counter() - began, len(simulation.spikes()))

@@ -26,7 +26,12 @@ binding_rate : 1 (constant)
 
 def somas(size, current):
     group = brian2.NeuronGroup(
-        size, SOMA + current, threshold="V > 25", refractory="V > 25", method="rk2", dt=25 * brian2.us
+        size,
+        SOMA + current,
+        threshold="V > 25",
+        refractory="V > 25",
+        method="rk2",
+        dt=25 * brian2.us,
     )
     group.n, group.m, group.h = 0.317677, 0.052932, 0.596121
     return group
