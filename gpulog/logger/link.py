@@ -34,6 +34,9 @@ class Link:
             "HDF5_USE_FILE_LOCKING": "FALSE",  # the writer holds that lock itself
             "OPENBLAS_NUM_THREADS": "1",
             "NUMEXPR_MAX_THREADS": "1",
+            # Or glibc gives each chunk's buffer back to the system, and faults it in again.
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
         }
         if "" in sys.path:
             package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
