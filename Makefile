@@ -4,7 +4,10 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 KERNELS := $(wildcard kernels/*.h kernels/*.cpp)
 TEST_OPTIONS ?=
-GPU_PYTHON ?= 3.12
+GPU_PYTHON ?= python3.12
+
+# The tests start hundreds of processes, each of which would compile gpulog again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint faults bench wheels gpu-check
 
@@ -29,10 +32,10 @@ bench: $(VENV)/.gpulog .venv-peers/.peers
 
 # For `make gpu-check` on an offline host: carry the checkout there, with wheels/ in it.
 wheels:
-	$(PYTHON) tools/prepare_wheels.py $(GPU_PYTHON) wheels
+	$(GPU_PYTHON) tools/prepare_wheels.py wheels
 
 gpu-check:
-	PYTHON=$(PYTHON) bash tools/gpu_check.sh
+	PYTHON=$(PYTHON) tools/gpu_check.sh $(PARTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
