@@ -1,0 +1,124 @@
+"""The examples, the manual's snippets, and an installed wheel."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib import image
+from support import ROOT, cli, counts_of, python, read, read_stock
+from test_run import needs_mpi, ranks
+
+import gpulog
+from gpulog.run.models import MODELS
+
+EXAMPLES = ROOT / "examples"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def example(name, *arguments, launcher=()):
+    subprocess.run([*launcher, sys.executable, EXAMPLES / name, *arguments], check=True)
+
+
+def test_the_demo(backend):
+    cli("run", EXAMPLES / "odour_pulses.yaml", "--device", backend.device, "-o", "demo.h5")
+    peaks = read("demo.h5", "receptors/I_drive").max(axis=0)
+    np.testing.assert_allclose(peaks, [20.45, 37.62, 51.65, 66.60, 75.49, 84.46], rtol=1e-3)
+    cli("plot", "demo.h5")
+    assert image.imread("demo.png").std() > 0.1
+
+
+def test_the_driver_with_its_own_kernel(cuda_context):
+    example("own_kernel.py")
+    drive, v, expected, fired = np.linspace(10, 40, 1000), np.zeros(1000), [], []
+    for _ in range(2000):
+        v = v + 1e-4 / 0.02 * (drive - v)
+        fired.append(v > 15)
+        expected.append(v := np.where(fired[-1], 0, v))
+    np.testing.assert_allclose(read_stock("lamina.h5", "lamina/V"), expected, rtol=1e-12)
+    means = np.mean(expected, axis=1, keepdims=True)[9::10]
+    np.testing.assert_allclose(read("lamina.h5", "lamina/mean_V"), means, rtol=1e-12)
+    with gpulog.open("lamina.h5") as recording:
+        np.testing.assert_array_equal(counts_of(recording["lamina/spikes"]), fired)
+
+
+def test_the_ported_neurokernel_driver(backend):
+    example("neurokernel_driver.py", *["--cuda"] * (backend.device == "cuda"))
+    for lpu, size in {"antenna": 50, "palp": 10}.items():
+        assert (read_stock(f"{lpu}_I.h5", "array")[499:501] == [[0] * size, [100] * size]).all()
+        assert (read_stock(f"{lpu}_V.h5", "array").max(axis=0) > 90).all()
+
+
+@needs_mpi
+def test_the_mpi_driver():
+    example("mpi_driver.py", launcher=ranks(3))
+    expected = np.sin(0.05 * np.arange(1, 501)[:, None] + np.arange(1000))
+    np.testing.assert_allclose(read_stock("joined.h5", "cortex/V"), expected, atol=1e-12)
+    with gpulog.open("joined.h5") as recording:
+        np.testing.assert_array_equal(counts_of(recording["cortex/spikes"]), expected > 0.9995)
+
+
+def snippets(page):
+    """Those marked python, yaml or sh run. Fragments are marked py, text or console."""
+    return re.findall(r"^```(python|yaml|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
+def test_a_pages_snippets_run_in_order(request, page):
+    program = ["import pathlib, subprocess, sys"]
+    for language, text in snippets(page):
+        if language == "python":
+            program.append(text)
+        elif language == "yaml":
+            program.append(f"pathlib.Path({text.split()[1]!r}).write_text({text!r})")
+        else:
+            for words in map(shlex.split, text.splitlines()):
+                program.append(f"subprocess.run([sys.executable, '-m', *{words}], check=True)")
+    if "pycuda" in "".join(program):
+        request.getfixturevalue("cuda_context")
+    done = python("\n".join(program))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.M)
+            assert anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_the_manual_has_every_parameters_default():
+    text = (ROOT / "docs/models.md").read_text()
+    for model in MODELS.values():
+        for field in model._model.parameters:
+            listed = f"| `{field.name}` | {field.default:g} {field.unit}" in text
+            assert listed or field.name in ("bias", "binding_rate"), field.name
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
+@pytest.mark.timeout(600)
+def test_a_wheel_from_the_git_url_runs_outside_the_checkout(pytestconfig, tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", f"git+{ROOT.as_uri()}"], check=True)
+    wheels = list(tmp_path.glob("gpulog-*.whl"))
+    subprocess.run([*pip, "install", "--no-deps", "--target", "site", *wheels], check=True)
+    installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    found = python("from gpulog.native import *; print(KERNELS, library())", env=installed)
+    assert found.stdout.count(str(tmp_path / "site")) == 2
+    shutil.copy(EXAMPLES / "odour_pulses.yaml", tmp_path)
+    for device in ["cpu"] if pytestconfig.no_cuda else ["cpu", "cuda"]:
+        options = ["--device", device, "--duration", 0.1, "--debug", "--overwrite"]
+        cli("run", "odour_pulses.yaml", *options, env=installed)
+        assert read_stock("receptors_V.h5", "array").max() > 90
