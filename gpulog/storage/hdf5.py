@@ -145,7 +145,7 @@ class Hdf5:
             offset = int(leaf.chunk_info(corner).offset)
         if size < _SMALL_CHUNK:
             self._small_end = offset + size
-        if not chunk[-4:].any() and not chunk.any():
+        if not any(chunk.data[-4:]) and not chunk.any():
             self._blank_chunks[size] = offset
         return offset
 

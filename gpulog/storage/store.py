@@ -3,10 +3,9 @@
 import contextlib
 import errno
 import functools
+import itertools
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,20 +13,11 @@ import numpy as np
 
 from gpulog.storage import codec, trimming
 from gpulog.storage.catalog import Catalog, Node
+from gpulog.storage.encoders import encoded
 from gpulog.storage.hdf5 import Hdf5, empty_image
 from gpulog.storage.journal import Journal, journal_path, write_all
 from gpulog.storage.layout import CATALOG, native_attr, own_attrs
 from gpulog.storage.marker import CLOSED, CLOSING, WRITING, new_token, read_marker, sync_folder
-from gpulog.threads import usable_cores
-
-_ENCODERS = min(8, usable_cores())
-_WORTH_A_THREAD = 128 << 10  # bytes in a tile
-
-
-@functools.cache
-def _encoders(process: int) -> ThreadPoolExecutor:
-    """One pool for each process id, because threads do not survive a fork."""
-    return ThreadPoolExecutor(_ENCODERS, "gpulog-encode")
 
 
 def _in_bands(blocks: Iterable[np.ndarray], height: int) -> Iterator[np.ndarray]:
@@ -126,31 +116,17 @@ class Store:
         self, node: Node, bands: Iterable[np.ndarray], done: Callable[[], None] = lambda: None
     ) -> None:
         """Writes whole bands, of which only a node's very last may be short."""
-        spec, last_tile = node.spec, node.spec.tiles[-1]
-        pending: deque[tuple[int, tuple[slice, ...], Future | np.ndarray]] = deque()
-
-        def write_oldest() -> None:
-            height, tile, job = pending.popleft()
-            chunk = job.result() if isinstance(job, Future) else job
-            first = node.chunked_rows
-            self._hdf5.resize(spec.name, first + height)
-            offset = self._hdf5.write_chunk(spec.name, (first, *(s.start for s in tile)), chunk)
+        spec = node.spec
+        corners = [tuple(part.start for part in tile) for tile in spec.tiles]
+        tiles = (band[(slice(None), *tile)] for band in bands for tile in spec.tiles)
+        for (height, chunk), corner in zip(encoded(spec, tiles), itertools.cycle(corners)):
+            if corner is corners[0]:
+                first = node.chunked_rows
+                self._hdf5.resize(spec.name, first + height)
+            offset = self._hdf5.write_chunk(spec.name, (first, *corner), chunk)
             node.chunks.extend((offset, chunk.size, codec.stored_checksum(chunk)))
-            if tile is last_tile:
+            if corner is corners[-1]:
                 done()
-
-        for band in bands:
-            for tile in spec.tiles:
-                values = band[(slice(None), *tile)]
-                if values.nbytes < _WORTH_A_THREAD:
-                    pending.append((len(band), tile, codec.encode(spec, values)))
-                else:
-                    job = _encoders(os.getpid()).submit(codec.encode, spec, values)
-                    pending.append((len(band), tile, job))
-                if len(pending) > _ENCODERS + 1:
-                    write_oldest()
-        while pending:
-            write_oldest()
 
     def fill(self, node: Node, blocks: Iterable[np.ndarray]) -> None:
         """Gives a new node all its rows, in blocks of any height."""
