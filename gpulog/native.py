@@ -23,9 +23,13 @@ def load(variant: str) -> ctypes.CDLL:
     return built
 
 
+def usable_variants() -> tuple[str, ...]:
+    return ("base", "avx2", "avx512")[: load("base").usable_variants()]
+
+
 @functools.cache
 def best_variant() -> str:
-    return "avx2" if load("base").has_avx2() else "base"
+    return usable_variants()[-1]
 
 
 def library() -> ctypes.CDLL:

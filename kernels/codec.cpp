@@ -32,12 +32,13 @@ void unshuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, siz
 
 extern "C" {
 
-int has_avx2() {
+// How many of the builds in gpulog/native.py this processor can run.
+int usable_variants() {
 #ifdef __x86_64__
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-    return 0;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") ? 3 : 2;
 #endif
+    return 1;
 }
 
 // Fletcher-32 over big-endian words, as HDF5 defines it. Modulo 65535 a byte swap is a

@@ -25,6 +25,12 @@ INLINE double fused(double a, double b, double c) { return fma(a, b, c); }
 #else
 #ifdef __AVX2__
 #include <immintrin.h>
+#endif
+#if defined(__AVX512F__)
+#define X86(operation) _mm512_##operation
+constexpr int VECTOR_BYTES = 64;
+#elif defined(__AVX2__)
+#define X86(operation) _mm256_##operation
 constexpr int VECTOR_BYTES = 32;
 #else
 constexpr int VECTOR_BYTES = 16;
@@ -34,14 +40,14 @@ struct Native {
     typedef T Values __attribute__((vector_size(VECTOR_BYTES)));
     typedef typename Format<T>::Bits Bits __attribute__((vector_size(VECTOR_BYTES)));
 };
-constexpr int VECTORS = 4;  // independent work that hides the latency of each operation
-#ifdef __AVX2__
+constexpr int VECTORS = VECTOR_BYTES == 64 ? 2 : 4;  // independent work that hides the latency of each operation
+#ifdef X86
 using Floats = Native<float>::Values;
 using Doubles = Native<double>::Values;
-INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-INLINE Doubles fused(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
-INLINE Floats within(Floats x, Floats low, Floats high) { return _mm256_min_ps(high, _mm256_max_ps(low, x)); }
-INLINE Doubles within(Doubles x, Doubles low, Doubles high) { return _mm256_min_pd(high, _mm256_max_pd(low, x)); }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return X86(fmadd_ps)(a, b, c); }
+INLINE Doubles fused(Doubles a, Doubles b, Doubles c) { return X86(fmadd_pd)(a, b, c); }
+INLINE Floats within(Floats x, Floats low, Floats high) { return X86(min_ps)(high, X86(max_ps)(low, x)); }
+INLINE Doubles within(Doubles x, Doubles low, Doubles high) { return X86(min_pd)(high, X86(max_pd)(low, x)); }
 #else
 template <class V> INLINE V fused(V a, V b, V c) { return a * b + c; }
 #endif

@@ -167,14 +167,16 @@ def test_results_do_not_depend_on_calls_threads_or_neighbours(
     equal(read(run("few.h5", [], slice(58, 61), "1"), "a/V"), read(whole, "a/V")[:, 58:])
 
 
-def test_the_baseline_build_agrees_with_the_best(monkeypatch):
+def test_the_builds_agree_and_the_wide_ones_to_the_bit(monkeypatch):
     voltages = []
-    for variant in (native.best_variant(), "base"):
+    for variant in native.usable_variants():
         monkeypatch.setattr(native, "best_variant", lambda variant=variant: variant)
         cells = gpulog.OlfactoryReceptor(9, DT, device="cpu")
         cells.run(2000, 100.0)
         voltages.append(cells["V"])
-    np.testing.assert_allclose(*voltages, atol=1e-6)
+    np.testing.assert_allclose(voltages[0], voltages[-1], atol=1e-6)
+    for wide in voltages[2:]:
+        equal(wide, voltages[1])
 
 
 def test_every_form_of_stimulus_gives_the_same(backend, path):
