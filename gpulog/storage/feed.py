@@ -13,6 +13,7 @@ from gpulog.storage import protocol
 from gpulog.storage.catalog import Catalog, Node
 from gpulog.storage.opening import claim, open_store
 from gpulog.storage.protocol import COVERED, RELEASED, ROWS, STEPS
+from gpulog.storage.writeback import Writeback
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Feed:
             self._file.close()
             raise
         self._interval = interval
+        self._writeback = Writeback(self._file.fileno())
         self._inlets: dict[int, Inlet] = {}
         self._full: set[int] = set()
         self._staged: dict[str, Node] = {}
@@ -106,6 +108,7 @@ class Feed:
                 node.rows, node.steps = rows, steps
                 node.tail = self._band(inlet, band)[:extra] if extra else np.empty(0)
         self._store.commit()
+        self._writeback.start()
 
     def attach(self, name: str, channel: int, dtype: np.dtype, offset: int) -> None:
         """Connects a stored node to a channel whose first slot lies at `offset`."""
