@@ -78,7 +78,12 @@ INLINE void record(const Real<T>& value, const Output& output, int step, int64_t
         if (row % unsigned(output.every)) return;
         row /= unsigned(output.every);
     }
-    store(value, static_cast<To*>(output.rows) + row * size + first, 1, count);
+    To* const to = static_cast<To*>(output.rows) + row * size + first;
+    store(value, to, 1, count);
+#ifndef __CUDACC__
+    // Rows lie too far apart for the processor to foresee, and a store that misses stalls all after it.
+    for (int i = 0; i <= Real<T>::LANES; i += 64 / sizeof(To)) __builtin_prefetch(to + size + i, 1);
+#endif
 }
 
 // Advances the neurons from `first` on that fit one real. A parameter whose bit in VARIES is

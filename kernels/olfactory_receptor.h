@@ -33,7 +33,7 @@ struct OlfactoryReceptor {
         real spikes = 0;
         const real binding = p.k1 * p.binding_rate * odour, half = 0.5 * h;
         for (int substep = 0; substep < substeps; ++substep) {
-            const Variables old = x;
+            const struct { real bLR, aG, Ca, CaCaM, I_leak, I_drive; } old{x.bLR, x.aG, x.Ca, x.CaCaM, x.I_leak, x.I_drive};
             const real turnover = binding + p.r1;
             x.bLR = x.bLR + h * (binding - turnover * x.bLR) / mad(half, turnover, 1);
             x.aG = linear(x.aG, p.k2 * mean(old.bLR, x.bLR), mad(p.k2, mean(old.bLR, x.bLR), p.r2));
