@@ -1,1 +1,1 @@
-"""Run with `make bench`. Speed is only ever compared within one run."""
+"""Run with `make bench`, on Linux. Speed is only ever compared within one run."""

@@ -4,11 +4,18 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+# Python that leaves in `peak` the most MiB that the driver and its writer have held. The ring
+# counts twice. getrusage would not do: a child inherits its parent's peak.
+FIND_PEAK = """
+from gpulog.logger.lifetime import shared_link
+statuses = [open(f"/proc/{pid}/status").read() for pid in ("self", shared_link().process.pid)]
+peak = sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) / 1024
+"""
 Contender = Callable[[], float]  # does the work, checks its output, and returns its cost
 
 
@@ -45,12 +52,7 @@ class Bench:
         for _ in range(warm + (1 if self.small else rounds or self.rounds)):
             for name, contender in contenders.items():
                 costs[name].append(contender())
-        medians = {}
-        for name, own in costs.items():
-            own = own[warm:]
-            medians[name] = statistics.median(own)
-            print(f"  {name:<38}{medians[name]:>9.4g} {unit}  ({min(own):.4g} to {max(own):.4g})")
-        return medians
+        return {name: show(name, own[warm:], unit) for name, own in costs.items()}
 
     def verdict(self, what: str, ratio: float, least: float = 0, most: float = 0) -> None:
         target = f"at least {least:g}" if least else f"at most {most:g}" if most else ""
@@ -58,8 +60,15 @@ class Bench:
         outcome = (
             f"  target {target}: {'met' if met else 'MISSED'}" if target and not self.small else ""
         )
-        print(f"  => {what}: {ratio:.3g}{outcome}", flush=True)
+        print(f"  => {what}: {ratio:.4g}{outcome}", flush=True)
         self.results.append({"what": what, "ratio": ratio, "least": least, "most": most})
+
+
+def show(name: str, costs: Sequence[float], unit: str) -> float:
+    """Prints the median and the range, and returns the median."""
+    median = statistics.median(costs)
+    print(f"  {name:<38}{median:>9.4g} {unit}  ({min(costs):.4g} to {max(costs):.4g})")
+    return median
 
 
 def require(agrees: object, what: str) -> None:

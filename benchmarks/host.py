@@ -4,6 +4,7 @@ import functools
 import itertools
 import sys
 import time
+import timeit
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +12,7 @@ import tables
 
 import gpulog
 from benchmarks import recorders
-from benchmarks.harness import Bench, Contender, output_of, require
+from benchmarks.harness import FIND_PEAK, Bench, Contender, output_of, require, show
 
 
 def voltages(bench: Bench, neurons: int, steps: int) -> np.ndarray:
@@ -78,41 +79,43 @@ def rows(bench: Bench) -> None:
 
 
 def overhead(bench: Bench) -> None:
-    steps, state = bench.size(3000, 5), np.random.default_rng(0).random(10_000)
+    """A machine's speed drifts by more than 3%, so stretches are compared in pairs."""
+    steps, pairs = bench.size(1000, 5), bench.size(40, 1)
+    state = np.random.default_rng(0).random(10_000)
     row = np.empty_like(state)
 
     def compute(repeats: int) -> None:
         for _ in range(repeats):
             np.sin(state, out=row)
 
-    compute(200)
-    began = time.perf_counter()
-    compute(1000)
-    repeats = max(1, round(1 / (time.perf_counter() - began)))
-
-    def drive(logged: bool) -> float:
-        with gpulog.Logger(path := bench.fresh("driver"), 1e-4) as log:
-            array = log.create_array("V", len(row))
-            began = time.perf_counter()
-            for _ in range(steps):
-                compute(repeats)
-                if logged:
-                    array.append(row)
-            log.flush()
-            seconds = time.perf_counter() - began
-        with gpulog.open(path) as recording:
-            require(
-                len(recording["V"]) == logged * steps and (recording["V"][-1:] == row).all(), "rows"
-            )
-        return 1e3 * seconds / steps
-
-    contenders = {"not logging": lambda: drive(False), "logging": lambda: drive(True)}
-    costs = bench.race(
-        "A driver of 1 ms a step, with 10,000 neurons", "ms/step", contenders, 2 * bench.rounds
+    repeats = max(
+        1, round(0.1 / np.median(timeit.repeat(lambda: compute(100), number=1, repeat=50)))
     )
-    bench.verdict(
-        "1 ms driver, logging against not", costs["logging"] / costs["not logging"], most=1.03
-    )
+
+    def stretch(logged: bool) -> tuple[float, float]:
+        """Milliseconds a step: in all, and in append."""
+        began, appending = time.perf_counter(), 0.0
+        for _ in range(steps):
+            compute(repeats)
+            computed = time.perf_counter()
+            if logged:
+                array.append(row)
+            appending += time.perf_counter() - computed
+        seconds = time.perf_counter() - began
+        log.flush()  # so that none of the writer's work falls into the next stretch
+        return 1e3 * seconds / steps, 1e3 * appending / steps
+
+    with gpulog.Logger(path := bench.fresh("driver"), 1e-4) as log:
+        array = log.create_array("V", len(row))
+        costs = [(*stretch(False), *stretch(True)) for _ in range(pairs)]
+    with gpulog.open(path) as recording:
+        require(len(recording["V"]) == pairs * steps and (recording["V"][-1] == row).all(), "rows")
+    bare, _, logged, appending = np.transpose(costs)
+    print(f"\nA driver of 1 ms a step, with 10,000 neurons, in {pairs} pairs of {steps:,} steps")
+    show("not logging", bare, "ms/step")
+    show("logging", logged, "ms/step")
+    show("of which in append", appending, "ms/step")
+    bench.verdict("1 ms driver, logging against not", show("pairs", logged / bare, "x"), most=1.03)
 
 
 def compressed(bench: Bench) -> None:
@@ -141,21 +144,20 @@ import gpulog
 gpulog.Logger(sys.argv[1], 1e-4).create_array("V", 100)
 print(time.perf_counter() - began)
 """
-_LPUS = """
+_LPUS = f"""
 import os, sys, time
 began = time.perf_counter()
 import numpy as np
-from gpulog.logger.lifetime import shared_link
 from gpulog.neurokernel import Olfactory_receptor
 os.chdir(sys.argv[1])
-n_dict = {key: [0.0] * 355 for key in ("V", "V_prev", "X_1", "X_2", "X_3")} | {"id": range(355)}
+n_dict = dict.fromkeys(("V", "V_prev", "X_1", "X_2", "X_3"), [0.0] * 355) | dict(id=range(355))
 lpus = [Olfactory_receptor(n_dict, np.zeros(355, "i4"), 1e-4, True, n) for n in range(32)]
 seconds = time.perf_counter() - began
 for _ in range(int(sys.argv[2])):
     for lpu in lpus:
         lpu.eval()
-statuses = [open(f"/proc/{pid}/status").read() for pid in (os.getpid(), shared_link().process.pid)]
-print(seconds, sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) / 1024)
+{FIND_PEAK}
+print(seconds, peak)
 """
 
 
@@ -175,13 +177,11 @@ def start_and_close(bench: Bench) -> None:
         "s",
         {"import, writer and first array": starting, "closing after 1 GB": closing},
     )
-    if sys.platform == "linux":
-        bench.fresh("lpus")
-        seconds, memory = map(
-            float, output_of(sys.executable, "-c", _LPUS, bench.folder, bench.size(2000, 1)).split()
-        )
-        bench.verdict("32 debug LPUs, seconds to start", seconds, most=3)
-        bench.verdict("32 debug LPUs, MiB in both processes", memory, most=1024)
+    bench.fresh("lpus")
+    printed = output_of(sys.executable, "-c", _LPUS, bench.folder, bench.size(2000, 1))
+    seconds, memory = map(float, printed.split())
+    bench.verdict("32 debug LPUs, seconds to start", seconds, most=3)
+    bench.verdict("32 debug LPUs, MiB in both processes", memory, most=1024)
 
 
 def chunks(bench: Bench) -> None:

@@ -9,18 +9,19 @@ from pathlib import Path
 import numpy as np
 
 import gpulog
-from benchmarks.harness import Bench, Contender, output_of, require
+from benchmarks.harness import FIND_PEAK, Bench, Contender, output_of, require
 
 _PEERS = Path(__file__).parent / "peers"
 _RATE_AT_10 = 68.32  # Hz
-_RECEPTORS = """
-import resource, sys, numpy as np, gpulog
+_RECEPTORS = f"""
+import sys, numpy as np, gpulog
 size, steps = map(int, sys.argv[2:])
 cells = gpulog.OlfactoryReceptor(size, 1e-4, device="cpu", binding_rate=np.linspace(0, 1, size))
 with gpulog.Logger(sys.argv[1], 1e-4) as log:
     cells.record(log, "a", ["I_drive", "V"])
     cells.run(steps, 50.0)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+{FIND_PEAK}
+print(peak)
 """
 
 
@@ -71,7 +72,7 @@ def soma(bench: Bench) -> None:
 def _whole_process(
     bench: Bench, size: int, steps: int, **environment: str
 ) -> tuple[float, float, np.ndarray]:
-    """Seconds, the driver's peak MiB, and the last currents."""
+    """Seconds, the peak MiB, and the last currents."""
     path = bench.fresh("receptors")
     began = time.perf_counter()
     memory = output_of(sys.executable, "-c", _RECEPTORS, path, size, steps, **environment)
