@@ -9,13 +9,15 @@ GPU_PYTHON ?= python3.12
 # The tests start hundreds of processes, each of which would compile gpulog again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint faults bench wheels gpu-check
+.PHONY: demo test lint faults bench wheels gpu-check pycuda-wheel
 
 demo: $(VENV)/.gpulog
 	$(BIN)/gpulog run examples/odour_pulses.yaml --overwrite -o demo.h5
 	$(BIN)/gpulog plot demo.h5 -o demo.png
 
-test: $(VENV)/.test $(VENV)/.pycuda
+test:
+	@$(MAKE) --no-print-directory -j2 pycuda-wheel $(VENV)/.test
+	@find $(VENV) -maxdepth 2 -name 'pycuda-*.whl' -exec $(PIP) {} \; -delete
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(TEST_OPTIONS)
 
 lint: $(VENV)/.test
@@ -48,11 +50,10 @@ $(VENV)/.test: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(PIP) -e ".[test,lint]"
 	touch $@ $(VENV)/.gpulog
 
-# Without it the tests say that they leave out the CUDA ones, and it is tried again next time.
-$(VENV)/.pycuda: | $(VENV)/.test
-	-$(BIN)/python -m pip show --quiet pycuda 2>/dev/null || \
-		($(BIN)/python tools/build_pycuda.py $(VENV)/built && $(PIP) $(VENV)/built/pycuda-*.whl)
-	-$(BIN)/python -m pip show --quiet pycuda 2>/dev/null && touch $@
+# It builds for minutes, so beside the rest. Without it the tests say that they leave out CUDA.
+pycuda-wheel: | $(BIN)/python
+	@$(BIN)/python -m pip show --quiet pycuda 2>/dev/null || \
+		$(BIN)/python tools/build_pycuda.py $(VENV)/built || true
 
 # Brian2 needs an older NumPy, so the other simulators have an environment of their own.
 .venv-peers/.peers: benchmarks/peers.txt

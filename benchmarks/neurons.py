@@ -15,9 +15,9 @@ _PEERS = Path(__file__).parent / "peers"
 _RATE_AT_10 = 68.32  # Hz
 _RECEPTORS = f"""
 import sys, numpy as np, gpulog
-size, steps = map(int, sys.argv[2:])
+size, steps, mebibytes = map(int, sys.argv[2:])
 cells = gpulog.OlfactoryReceptor(size, 1e-4, device="cpu", binding_rate=np.linspace(0, 1, size))
-with gpulog.Logger(sys.argv[1], 1e-4) as log:
+with gpulog.Logger(sys.argv[1], 1e-4, buffer_bytes=mebibytes << 20) as log:
     cells.record(log, "a", ["I_drive", "V"])
     cells.run(steps, 50.0)
 {FIND_PEAK}
@@ -70,12 +70,12 @@ def soma(bench: Bench) -> None:
 
 
 def _whole_process(
-    bench: Bench, size: int, steps: int, **environment: str
+    bench: Bench, size: int, steps: int, buffer: int = 256, **environment: str
 ) -> tuple[float, float, np.ndarray]:
     """Seconds, the peak MiB, and the last currents."""
     path = bench.fresh("receptors")
     began = time.perf_counter()
-    memory = output_of(sys.executable, "-c", _RECEPTORS, path, size, steps, **environment)
+    memory = output_of(sys.executable, "-c", _RECEPTORS, path, size, steps, buffer, **environment)
     seconds = time.perf_counter() - began
     with gpulog.open(path) as recording:
         require(recording["a/V"].shape == (steps, size), "rows are missing")
@@ -128,8 +128,11 @@ def scaling(bench: Bench) -> None:
     )
     for name in list(shapes)[1:]:
         bench.verdict(f"time at {name}", costs[name] / costs["base"], most=11)
-    shown = f"{memory['10x steps']:.0f} against {memory['base']:.0f} MiB"
-    bench.verdict(f"memory at 10x steps, {shown}", memory["10x steps"] / memory["base"])
+    print(f"  peak MiB: {memory['base']:.0f}, and {memory['10x steps']:.0f} at 10x steps")
+    # Any stall of the disk touches more of the ring. One that is soon full shows what else grows.
+    short, long = (_whole_process(bench, size, count, 16)[1] for count in (steps, 10 * steps))
+    what = f"memory at 10x steps with a 16 MiB buffer, {long:.0f} against {short:.0f} MiB"
+    bench.verdict(what, long / short, most=1.1)
 
 
 def ranks(bench: Bench) -> None:

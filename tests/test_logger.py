@@ -120,7 +120,7 @@ def test_append_waits_for_the_disk_only_when_the_buffer_is_full(backend, path):
 def test_a_million_steps_behind_a_slow_writer_take_flat_memory(backend, path):
     done = python(
         """
-        import os, resource, signal, sys, threading, time, numpy as np, gpulog
+        import os, signal, sys, threading, time, numpy as np, gpulog
         from gpulog.logger.lifetime import shared_link
         def stutter(pid):
             while running:
@@ -130,7 +130,8 @@ def test_a_million_steps_behind_a_slow_writer_take_flat_memory(backend, path):
             for _ in range(steps // 1000):
                 v.extend(rows[:-10])
                 for row in last: v.append(row)
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            # getrusage would give pytest's own peak, which a child inherits.
+            return open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
         rows = np.arange(1000.0)[:, None] * np.ones(16)
         if sys.argv[2] == "cuda":
             import pycuda.autoinit, pycuda.gpuarray

@@ -1,4 +1,4 @@
-"""The examples, the manual's snippets, and an installed wheel."""
+"""The examples and benchmarks, the manual's snippets, and an installed wheel."""
 
 import os
 import re
@@ -65,6 +65,15 @@ def test_the_mpi_driver():
     np.testing.assert_allclose(read_stock("joined.h5", "cortex/V"), expected, atol=1e-12)
     with gpulog.open("joined.h5") as recording:
         np.testing.assert_array_equal(counts_of(recording["cortex/spikes"]), expected > 0.9995)
+
+
+@pytest.mark.parametrize("part", ["host.chunks", "gpu"])
+def test_the_benchmarks_work_at_a_small_size(request, tmp_path, part):
+    if part == "gpu":
+        request.getfixturevalue("cuda_context")
+    command = [sys.executable, "-m", "benchmarks", part, "--small", "--folder", tmp_path]
+    said = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert said.count("=>") == (4 if part == "gpu" else 3)
 
 
 def snippets(page):

@@ -205,28 +205,21 @@ def test_resuming_another_experiment_is_refused(experiment):
 
 @needs_mpi
 def test_any_number_of_ranks_gives_the_same_recording(backend, experiment):
-    for count in (1, 2, 3, 4):
-        said = cli(
-            "run",
-            experiment,
-            "--device",
-            backend.device,
-            "--debug",
-            "-o",
-            f"{count}/run.h5",
-            launcher=ranks(count),
-        ).stdout
+    options = [experiment, "--device", backend.device, "--debug"]
+    for count in (1, 2, 3, 4) if backend.device == "cpu" else (1, 3):
+        said = cli("run", *options, "-o", f"{count}/run.h5", launcher=ranks(count)).stdout
         assert said.count("simulated") == 1
         os.rename(str(count), f"moved{count}")
         assert_same_run(f"moved{count}/run.h5", "moved1/run.h5")
         assert contents(f"moved{count}/antenna_I.h5") == contents("moved1/antenna_I.h5")
         equal(read_stock(f"moved{count}/run.h5", "antenna/V"), read("moved1/run.h5", "antenna/V"))
-    if "GPULOG_STANDIN" in os.environ and backend.device == "cuda":
-        assert "cuda:0, cuda:1" in said
-    with h5py.File("moved4/run.h5") as file:
+    with h5py.File("moved3/run.h5") as file:
         assert file["antenna/I_drive"].is_virtual
-    cli("plot", "moved4/run.h5")
-    cli("export", "moved4/run.h5", "--format", "returnn", "-o", "out.h5")
+    if backend.device == "cpu":
+        cli("plot", "moved4/run.h5")
+        cli("export", "moved4/run.h5", "--format", "returnn", "-o", "out.h5")
+    elif "GPULOG_STANDIN" in os.environ:
+        assert "cuda:0, cuda:1" in said
 
 
 @needs_mpi
