@@ -57,7 +57,7 @@ def _draw_trace(axes: Any, name: str, array: Array, progress: Progress) -> None:
     else:
         times = np.stack([first, last], axis=1).reshape(-1)
         lines = axes.plot(times, np.stack([low, high], axis=1).reshape(-1, width), linewidth=0.7)
-    if width > 1 and array.ndim == 2 and not array._name.startswith(STIMULI):
+    if width > 1 and array.ndim == 2:
         names = [_literal(label) for label in array.ids]
         axes.legend(
             lines,
@@ -104,11 +104,8 @@ def _panels(lpu: Lpu, ids: Any, start: float | None, stop: float | None) -> dict
     unseen = {str(label) for label in wanted}
     for name, item in panels.items():
         own = None
-        if (
-            wanted
-            and "reduce" not in item._entry.spec.details
-            and not item._name.startswith(STIMULI)
-        ):
+        is_common = item._name.startswith(STIMULI) and item.shape[1] == 1
+        if wanted and not is_common and "reduce" not in item._entry.spec.details:
             labels = item.ids
             known = {
                 str(label): label

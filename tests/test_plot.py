@@ -48,6 +48,16 @@ def test_no_spike_vanishes_from_the_heat_map_of_many_neurons(live):
     )
 
 
+def test_a_runs_stimulus_is_drawn_for_the_chosen_neurons(tmp_path):
+    lpu = "model: HodgkinHuxley, ids: [a, b, c, d], extern: [d, a, c], stimulus: [1, 2, 3]"
+    (tmp_path / "e.yaml").write_text(f"duration: 1 ms\nlpus: {{x: {{{lpu}}}}}")
+    cli("run", "e.yaml", "--device", "cpu", cwd=tmp_path)
+    with gpulog.open(tmp_path / "e.h5") as recording:
+        lines = gpulog.plot(recording, ids=["c", "d"]).axes[0].lines
+    assert [line.get_ydata()[0] for line in lines] == [3, 1]
+    pyplot.close("all")
+
+
 def test_the_command(live):
     cli(
         "plot",

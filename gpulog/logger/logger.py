@@ -239,9 +239,9 @@ class Logger:
         for owner in (self, *self._logs.values()):
             owner._lock = threading.RLock()
 
-    def _create_private(self, name: str, width: int, units: str) -> ArrayLog:
+    def _create_private(self, name: str, width: int, **options: Any) -> ArrayLog:
         """Under a name that is closed to users."""
-        planned = settings.plan_array(name, width, "float64", None, dt=self._dt, units=units)
+        planned = settings.plan_array(name, width, "float64", None, dt=self._dt, **options)
         return self._create(ArrayLog, *planned)
 
     def _write(self, name: str, items: list[Item]) -> None:

@@ -85,9 +85,10 @@ class Share:
             if (options := self.options_for(recorded)) is not None:
                 self.cells.record(log, lpu.name, variable, **options)
         if self.neurons.start == 0 and lpu.stimulus.width <= 16 and "I" not in lpu.record:
-            units = lpu.model._model.input_unit
+            width, columns = lpu.stimulus.width, lpu.stimulus.column_of
+            fed = None if columns is None else lpu.ids[np.argsort(columns)[-width:]]
             self._stimulus_log = log._create_private(
-                f"{STIMULI}/{lpu.name}", lpu.stimulus.width, units
+                f"{STIMULI}/{lpu.name}", width, units=lpu.model._model.input_unit, ids=fed
             )
 
     def record_debug(self, currents: Logger, voltages: Logger) -> None:
