@@ -1,7 +1,6 @@
 """Arrays and streams from any CUDA library, reduced to addresses and handles."""
 
 import math
-import numbers
 import sys
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +19,7 @@ def stream_handle(stream: Any) -> int:
     """The driver's handle for a PyCUDA, CuPy, Torch or Numba stream, or for an integer."""
     if stream is None:
         return LEGACY_STREAM
-    if isinstance(stream, numbers.Integral):
+    if hasattr(stream, "__index__"):
         return int(stream) or LEGACY_STREAM
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1]) or LEGACY_STREAM
@@ -50,7 +49,10 @@ class DeviceArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: slice) -> "DeviceArray":
+    def __getitem__(self, rows: slice | None) -> "DeviceArray":
+        if rows is None:
+            shape, strides = (1, *self.shape), (0, *self.strides)
+            return DeviceArray(self.pointer, shape, strides, self.dtype, self.owner, self.stream)
         kept = range(self.shape[0])[rows]
         shape, strides = (len(kept), *self.shape[1:]), self.strides
         pointer = self.pointer + kept.start * strides[0]
@@ -110,7 +112,7 @@ def _dtype_of(exporter: Any, interface: dict[str, Any]) -> np.dtype:
 
 def as_array(given: Any) -> np.ndarray | DeviceArray:
     """A view of the values, on whichever side they are."""
-    if isinstance(given, np.ndarray | DeviceArray):
+    if isinstance(given, (np.ndarray, DeviceArray)):
         return given
     if getattr(given, "requires_grad", False):
         given = given.detach()

@@ -52,8 +52,8 @@ class ArrayLog:
         self._shape, self._dtype = chosen.shape, chosen.dtype
         self._lock = threading.RLock()  # re-entrant, so a signal handler may close the logger
         self._lane: Lane | None = None
-        keeps_every_step = self._clock == Clock(self._clock.dt, self._clock.t0)
-        self._direct = keeps_every_step and chosen.keeps_all and self._KEPT == ROWS
+        self._keeps_every_step = self._clock == Clock(self._clock.dt, self._clock.t0)
+        self._direct = self._keeps_every_step and chosen.keeps_all and self._KEPT == ROWS
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
@@ -78,7 +78,8 @@ class ArrayLog:
                     return
         given = self._parse(row)
         self._check(given, given.shape)
-        self._add(given.reshape((1, *self._shape)), stream)
+        rows = given[None] if given.shape == self._shape else given.reshape((1, *self._shape))
+        self._add(rows, stream)
 
     def extend(self, rows: Any, stream: Any = None) -> None:
         """Logs one step for each entry of the first axis."""
@@ -109,6 +110,8 @@ class ArrayLog:
 
     def _add(self, rows: Rows, stream: Any) -> None:
         with self._lock:
+            if self._keeps_every_step:  # the rows count the steps, so the clock can be spared
+                return self._take(rows, 0, stream)
             count, done = len(rows), self.steps
             kept = self._clock.kept(done, count)
             if len(kept) < count:
