@@ -127,11 +127,12 @@ CLEAN = "time (ms),0,1\n0,1.5,-2\n0.2,1234.5,0\n0.3,0.25,7\n"
         f"# {CLEAN}",
         "1,Time_s,0\n-2,0,1.5\n0,2e-4,1234.5\n7,3e-4,0.25",
         "time,a,b\nms,uM,uM\n" + CLEAN.partition("\n")[2],
+        "time,a,b\nms,-,-\n" + CLEAN.partition("\n")[2],
         ",t [ms],a,b\n0,0,1.5,-2\n1,0.2,1234.5,0\n2,0.3,0.25,7\n",
         ",1,0\n0,-2,1.5\n1,-2,1.5\n2,0,1234.5\n3,7,0.25\n",
         "1.5,-2\n1.5,-2\n1234.5,0\n0.25,7\n",
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_csv_file_as_people_save_it(tmp_path, content):
     equal(from_file(tmp_path, content), [[1.5, -2], [1.5, -2], [1234.5, 0], [0.25, 7]])
@@ -159,6 +160,10 @@ def test_one_column_goes_to_every_neuron(tmp_path, content):
         ("a,b\n,1.0\n3.0,4\n", "line 2"),
         ("1.0,2,3\n", "3 columns for 2 neurons"),
         ("0,1\n1.5,2.5\n", "may be a header of ids"),
+        ("#DIV/0!\n1.5\n", "line 1 is neither"),
+        ("a,b\n#N/A,1.5\n2,1.5\n", "line 2 is neither"),
+        ("\uff10.5\n1.5\n", "line 1 is neither"),
+        ("a,note\n1.5,checked\n", "line 2 has 'checked'"),
         ("a,b\n", "no row of numbers"),
         (b"PK\x03\x04", "workbook"),
     ],

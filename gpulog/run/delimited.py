@@ -23,6 +23,7 @@ _NUMERIC = re.compile(
 )
 _ONE_COMMA_NUMBER = re.compile(r"[-+]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 
 Line = tuple[int, str]
@@ -117,14 +118,21 @@ class _Numbers:
         return list(map(self.parse, cells))
 
 
+def _has_time_unit(cells: list[str]) -> bool:
+    return any(cell.strip("()[]").casefold() in SECONDS_IN for cell in cells)
+
+
 def _is_damaged_row(cells: list[str], width: int) -> bool:
     """Whether the line above the data is a row with a typing error, which must not be skipped."""
+    if any(map(_SPREADSHEET_ERROR.fullmatch, cells)):
+        return True
     is_header = (
         cells[0].startswith(("#", "%"))
         or any(_TIME.fullmatch(cell.casefold()) for cell in cells)
+        or _has_time_unit(cells)
         or (not cells[0] and all(cell.isdecimal() for cell in cells[1:]))  # as pandas writes it
     )
-    like_value = re.compile(r"[-+]?[.,]?[0-9]\S*|n/?a|null|#n/a|-", re.I).fullmatch
+    like_value = re.compile(r"[-+]?[.,]?\d\S*|n/?a|null|-", re.I).fullmatch
     return not is_header and len(cells) <= width and any(map(like_value, cells))
 
 
@@ -144,12 +152,10 @@ def _header(above: list[tuple[int, list[str]]], width: int) -> list[str] | None:
         number, cells = above[-1]
         raise ValueError(f"line {number} is neither a header nor a row of numbers: {cells!r:.80}")
     fitting = [[cell.lstrip("#% ") for cell in cells] for _, cells in above if len(cells) == width]
-    if len(fitting) > 1 and any(
-        cell.strip("()[]").casefold() in SECONDS_IN for cell in fitting[-1]
-    ):
+    if len(fitting) > 1 and _has_time_unit(fitting[-1]):
         return [f"{name} ({unit.strip('()[]')})" for name, unit in zip(*fitting[-2:], strict=True)]
     if not fitting and any(_TIME.fullmatch(c.casefold()) for _, cells in above for c in cells):
-        raise ValueError(f"the header does not have the {width} columns of the rows below it")
+        raise ValueError(f"the rows have {width} values, and the header another number of names")
     return fitting[-1] if fitting else None
 
 
@@ -180,7 +186,9 @@ def read_delimited(path: Path, widths: Collection[int]) -> tuple[np.ndarray, lis
     split = [(number, _cells(line, delimiter)) for number, line in sample]
     first = next((index for index, (_, cells) in enumerate(split) if _is_data(cells)), None)
     if first is None:
-        raise ValueError("it has no row of numbers")
+        words = [(n, c) for n, cells in split[-1:] for c in cells if not _NUMERIC.fullmatch(c)]
+        hint = "".join(f": line {number} has {cell!r:.40}" for number, cell in words[:1])
+        raise ValueError(f"it has no row of numbers alone{hint}")
     width = len(split[first][1])
     header = _header(split[:first], width)
     if header is None and _may_be_ids([cells for _, cells in split[first:]]):
