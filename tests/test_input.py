@@ -1,6 +1,7 @@
 """Experiments, circuits and stimuli as people write and save them."""
 
 import gzip
+import json
 
 import h5py
 import numpy as np
@@ -68,6 +69,9 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
     [
         (SOMAS + "    size: 3", "line 6: the key 'size' is repeated"),
         (SOMAS + "    stimulos: 3", "LPU a.*did you mean 'stimulus'"),
+        (SOMAS + "    dtype: float32\n    stimulus: 1e39", "too large for float32"),
+        (SOMAS + "    stimulus: 5 uA", "stimulus must be a finite number"),
+        (SOMAS + "---\ndt: 1", "expected a single document"),
         (SOMAS + "duraton: 3", "did you mean 'duration'"),
         (SOMAS + "    parameters: {gna: 3}", "did you mean 'gNa'"),
         (SOMAS + "    parameters: {gNa: '1,5'}", "gNa must be a finite number"),
@@ -94,6 +98,20 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
 def test_a_mistake_in_an_experiment_is_named(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         load(tmp_path, text)
+
+
+def test_labels_find_their_neurons_in_any_letter_case(tmp_path):
+    (tmp_path / "s.csv").write_text("B,A\n1.5,2.5\n")
+    text = "lpus: {x: {model: HodgkinHuxley, ids: [a, b], stimulus: s.csv}}"
+    equal(fed(load(tmp_path, text)), [[2.5, 1.5]])
+
+
+def test_a_change_in_the_middle_of_a_long_stimulus_is_seen(tmp_path):
+    np.save(tmp_path / "s.npy", np.zeros(2_200_000))
+    stored = json.dumps(load(tmp_path, f"{SOMAS}    stimulus: s.npy").resolved)
+    np.load(tmp_path / "s.npy", "r+")[1_100_000] = 1
+    with pytest.raises(ValueError, match="has changed"):
+        load(tmp_path, stored)
 
 
 def test_names_stay_text_and_anchors_work(tmp_path):
@@ -128,11 +146,13 @@ CLEAN = "time (ms),0,1\n0,1.5,-2\n0.2,1234.5,0\n0.3,0.25,7\n"
         "1,Time_s,0\n-2,0,1.5\n0,2e-4,1234.5\n7,3e-4,0.25",
         "time,a,b\nms,uM,uM\n" + CLEAN.partition("\n")[2],
         "time,a,b\nms,-,-\n" + CLEAN.partition("\n")[2],
+        CLEAN.replace("time", "Elapsed time"),
+        CLEAN.replace("time (ms)", "milliseconds"),
         ",t [ms],a,b\n0,0,1.5,-2\n1,0.2,1234.5,0\n2,0.3,0.25,7\n",
         ",1,0\n0,-2,1.5\n1,-2,1.5\n2,0,1234.5\n3,7,0.25\n",
         "1.5,-2\n1.5,-2\n1234.5,0\n0.25,7\n",
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_a_csv_file_as_people_save_it(tmp_path, content):
     equal(from_file(tmp_path, content), [[1.5, -2], [1.5, -2], [1234.5, 0], [0.25, 7]])
@@ -151,7 +171,7 @@ def test_one_column_goes_to_every_neuron(tmp_path, content):
         ("1,5\n2,5\n", "two columns or one number"),
         ("a\tb\n1,234\t5\n", "decimal comma or a thousands separator"),
         ("a;b\n1,5;1.234\n", "line 2"),
-        ("time,a\n0,1\n1,2\n", "unit of the column 'time' is unclear"),
+        ("time,a\n0,1\n1,2\n", "'time' looks like times"),
         ("t (s),a\n0,1\n0,2\n", "must increase"),
         ("1.0,2\n3.0\n", "line 2: it has 1 values"),
         ("1.0,2\n3.0,nan\n", "line 2: 'nan' is not a finite number"),
@@ -163,7 +183,11 @@ def test_one_column_goes_to_every_neuron(tmp_path, content):
         ("#DIV/0!\n1.5\n", "line 1 is neither"),
         ("a,b\n#N/A,1.5\n2,1.5\n", "line 2 is neither"),
         ("\uff10.5\n1.5\n", "line 1 is neither"),
-        ("a,note\n1.5,checked\n", "line 2 has 'checked'"),
+        ("a,note\n1.5,checked\n", "line 2 has .*checked"),
+        ("1,0\n0,0\n5.5,5.5\n", "may be a header of ids"),
+        ("1,O\n0.5,1.5\n", "line 1 is neither"),
+        ("b (uM),0 (uM)\n0.5,1.5\n", "a column for the id 0, but none for 1"),
+        ("onset (ms),odour\n0,5\n2,7\n", "looks like times"),
         ("a,b\n", "no row of numbers"),
         (b"PK\x03\x04", "workbook"),
     ],

@@ -6,24 +6,23 @@ import math
 import re
 import tempfile
 from array import array
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from gpulog.run.header import find_header, may_be_ids
 from gpulog.run.text import open_text
-from gpulog.run.values import NUMBER, SECONDS_IN
+from gpulog.run.values import NUMBER
 
 LONGEST_LINE = 64 << 20
 _SAMPLED_LINES = 1000
 _SPACES = "\u00a0\u202f\u2009"
-_TIME = re.compile(r"(?:t|time|times|timestamp)(?:[\s_/(\[]+(?:in[\s_]+)?(\w*)[\s)\]]*)?|time(m?s)")
 _NUMERIC = re.compile(
     rf"[-+\u2212]?([.,]?[0-9][0-9.,' {_SPACES}]*(e[-+]?[0-9]+)?|nan|inf(inity)?)", re.I
 )
 _ONE_COMMA_NUMBER = re.compile(r"[-+]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 
 Line = tuple[int, str]
@@ -118,62 +117,9 @@ class _Numbers:
         return list(map(self.parse, cells))
 
 
-def _has_time_unit(cells: list[str]) -> bool:
-    return any(cell.strip("()[]").casefold() in SECONDS_IN for cell in cells)
-
-
-def _is_damaged_row(cells: list[str], width: int) -> bool:
-    """Whether the line above the data is a row with a typing error, which must not be skipped."""
-    if any(map(_SPREADSHEET_ERROR.fullmatch, cells)):
-        return True
-    is_header = (
-        cells[0].startswith(("#", "%"))
-        or any(_TIME.fullmatch(cell.casefold()) for cell in cells)
-        or _has_time_unit(cells)
-        or (not cells[0] and all(cell.isdecimal() for cell in cells[1:]))  # as pandas writes it
-    )
-    like_value = re.compile(r"[-+]?[.,]?\d\S*|n/?a|null|-", re.I).fullmatch
-    return not is_header and len(cells) <= width and any(map(like_value, cells))
-
-
-def _may_be_ids(rows: list[list[str]]) -> bool:
-    """Whether the first row counts up by one, above rows that all have fractions."""
-    first, *others = rows
-    if len(first) < 2 or not others or not all(cell.isdecimal() for cell in first):
-        return False
-    counts_up = (np.diff(list(map(int, first))) == 1).all()
-    return bool(counts_up) and not any(cell.isdecimal() for row in others for cell in row)
-
-
-def _header(above: list[tuple[int, list[str]]], width: int) -> list[str] | None:
-    """The last line above the data that has a cell for each column, with a row of units if any."""
-    above = [(number, cells) for number, cells in above if cells]
-    if above and _is_damaged_row(above[-1][1], width):
-        number, cells = above[-1]
-        raise ValueError(f"line {number} is neither a header nor a row of numbers: {cells!r:.80}")
-    fitting = [[cell.lstrip("#% ") for cell in cells] for _, cells in above if len(cells) == width]
-    if len(fitting) > 1 and _has_time_unit(fitting[-1]):
-        return [f"{name} ({unit.strip('()[]')})" for name, unit in zip(*fitting[-2:], strict=True)]
-    if not fitting and any(_TIME.fullmatch(c.casefold()) for _, cells in above for c in cells):
-        raise ValueError(f"the rows have {width} values, and the header another number of names")
-    return fitting[-1] if fitting else None
-
-
-def time_column(header: list[str] | None) -> tuple[int, float] | None:
-    """Which column holds times, and how many seconds its unit has."""
-    for column, name in enumerate(header or []):
-        found = _TIME.fullmatch(name.casefold())
-        unit = found and (found[1] or found[2])
-        if unit in SECONDS_IN:
-            return column, float(SECONDS_IN[unit])
-        if re.match(r"time|t$|t\s*[(\[]", name.casefold()):
-            raise ValueError(
-                f'the unit of the column {name!r} is unclear: call it "time (s)" or "time (ms)"'
-            )
-    return None
-
-
-def read_delimited(path: Path, widths: Collection[int]) -> tuple[np.ndarray, list[str] | None]:
+def read_delimited(
+    path: Path, targets: Sequence[np.ndarray]
+) -> tuple[np.ndarray, list[str] | None]:
     """The numbers, in a temporary file so that any size fits, and the header if there is one."""
     lines = _lines(path)
     sample, size = [], 0
@@ -182,7 +128,7 @@ def read_delimited(path: Path, widths: Collection[int]) -> tuple[np.ndarray, lis
         size += len(line)
         if len(sample) == _SAMPLED_LINES or (size > 4 << 20 and len(sample) > 8):
             break
-    delimiter = _choose_delimiter(sample, widths)
+    delimiter = _choose_delimiter(sample, {1, *map(len, targets)})
     split = [(number, _cells(line, delimiter)) for number, line in sample]
     first = next((index for index, (_, cells) in enumerate(split) if _is_data(cells)), None)
     if first is None:
@@ -190,8 +136,8 @@ def read_delimited(path: Path, widths: Collection[int]) -> tuple[np.ndarray, lis
         hint = "".join(f": line {number} has {cell!r:.40}" for number, cell in words[:1])
         raise ValueError(f"it has no row of numbers alone{hint}")
     width = len(split[first][1])
-    header = _header(split[:first], width)
-    if header is None and _may_be_ids([cells for _, cells in split[first:]]):
+    header = find_header(split[:first], width)
+    if header is None and may_be_ids([cells for _, cells in split[first:]], targets):
         raise ValueError(
             f"line {split[first][0]} may be a header of ids or the first row: "
             "start a header with #, or write the values with a decimal mark"

@@ -105,6 +105,8 @@ def load_experiment(path: Path, overrides: Overrides) -> Experiment:
     seed = whole_number("seed", whole(given.get("seed", 0)), 0)
     device = check_device(given.get("device", "auto"))
     compression = given.get("compression")
+    if isinstance(compression, str):
+        compression = None if compression.lower() == "none" else compression.lower()
     if compression is not None and compression not in CODECS:
         raise ValueError(unknown("compression", compression, CODECS))
     every = None if overrides.every is None else whole_number("--every", overrides.every, 1)

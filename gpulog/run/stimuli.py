@@ -27,6 +27,7 @@ class Signal:
     steps: int | None = None  # None if it has no end
     labels: list[str] | None = None
     table: Table | None = None
+    bound: float = 0  # on the size of its values, unless it has a table
     column_of: np.ndarray | None = None  # for each neuron, or -1; None if there is one column
 
     def rows(self, first: int, end: int, neurons: range) -> np.ndarray:
@@ -37,7 +38,10 @@ class Signal:
 
     def require(self, steps: int, dt: float, dtype: np.dtype) -> None:
         """That it lasts, and is finite, for a run of this length."""
+        largest = np.finfo(dtype).max
         if self.table is None or self.steps is None:
+            if self.bound > float(largest):
+                raise ValueError(f"the stimulus is too large for {dtype}")
             return
         name = Path(self.resolved["file"]).name
         if self.steps < steps:
@@ -48,7 +52,7 @@ class Signal:
         height = max(1, (1 << 20) // self.width)
         for first in range(0, steps, height):
             block = self.read(first, min(steps, first + height), slice(None))
-            for row, column in np.argwhere(~(np.abs(block) <= np.finfo(dtype).max))[:1]:
+            for row, column in np.argwhere(~(np.abs(block) <= largest))[:1]:
                 raise ValueError(
                     f"the stimulus {name} is not finite at step {first + row + 1}, "
                     f"column {column}: {block[row, column]}"
@@ -87,7 +91,8 @@ def _levels(resolved: dict[str, Any], spans: list[tuple[int, int, Any]]) -> Sign
                 rows[max(0, start - first) : stop - first] += level[columns]
         return rows
 
-    return Signal(resolved, read, width)
+    bound = sum(float(np.abs(level).max(initial=0)) for _, _, level in levels)
+    return Signal(resolved, read, width, bound=bound)
 
 
 def _items(kind: str, given: Any, times: tuple[str, ...], level: str) -> list[dict[str, Any]]:
@@ -128,17 +133,12 @@ def _steps(given: Any, baseline: Any, dt: float) -> Signal:
 
 
 def _fingerprint(path: Path) -> str:
-    """Of the size and both ends, so that it is quick for any file."""
-    size = path.stat().st_size
     with path.open("rb") as file:
-        digest = hashlib.sha256(b"%d" % size + file.read(8 << 20))
-        file.seek(max(file.tell(), size - (8 << 20)))
-        digest.update(file.read())
-    return f"sha256:{digest.hexdigest()[:16]}"
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
 
 
-def _file(path: Path, expected: str | None, widths: set[int], dt: float) -> Signal:
-    table, found = read_stimulus_file(path, widths), _fingerprint(path)
+def _file(path: Path, expected: str | None, targets: list[np.ndarray], dt: float) -> Signal:
+    table, found = read_stimulus_file(path, targets), _fingerprint(path)
     if expected not in (None, found):
         raise ValueError(f"the stimulus {path} has changed since this experiment was stored")
 
@@ -149,6 +149,21 @@ def _file(path: Path, expected: str | None, widths: set[int], dt: float) -> Sign
 
     resolved = {"file": str(path.resolve()), "fingerprint": found}
     return Signal(resolved, read, table.width, table.steps(dt), table.labels, table)
+
+
+def _by_label(name: str, labels: list[str], ids: np.ndarray) -> np.ndarray:
+    """The neuron of each column. Labels that are only in part its ids must not reorder them."""
+    for spelt in (str, str.casefold):
+        place_of = {spelt(str(label)): place for place, label in enumerate(ids)}
+        places = [place_of.get(spelt(label), -1) for label in labels]
+        if sorted(places) == list(range(len(ids))):
+            return ids[places]
+    numbered = [[str(first + n) for n in range(len(labels))] for first in (0, 1)]
+    moved = [label for column, label in enumerate(labels) if places[column] not in (-1, column)]
+    if moved and labels not in numbered:
+        missing = ids[np.setdiff1d(np.arange(len(ids)), places)[0]]
+        raise ValueError(f"{name} has a column for the id {moved[0]}, but none for {missing}")
+    return ids
 
 
 def _connect(signal: Signal, ids: np.ndarray, extern: np.ndarray | None) -> None:
@@ -163,8 +178,8 @@ def _connect(signal: Signal, ids: np.ndarray, extern: np.ndarray | None) -> None
             f"the stimulus{source} has {signal.width} columns for {len(targets)} {kind}; "
             "it needs one column, or one for each"
         )
-    if signal.labels and sorted(signal.labels) == sorted(targets.astype(str).tolist()):
-        targets = np.array(signal.labels).astype(targets.dtype)
+    if signal.labels:
+        targets = _by_label(Path(signal.resolved["file"]).name, signal.labels, targets)
     signal.column_of = np.full(len(ids), -1)
     signal.column_of[locate("the LPU", ids, targets)] = np.arange(signal.width)
 
@@ -173,7 +188,7 @@ def parse_stimulus(
     given: Any, folder: Path, dt: float, ids: np.ndarray, extern: np.ndarray | None
 ) -> Signal:
     if not isinstance(given, dict):
-        is_file = isinstance(given, str) and not re.fullmatch(NUMBER, given.strip())
+        is_file = isinstance(given, str) and not re.fullmatch(rf"{NUMBER}(\s+\w+)?", given.strip())
         given = {"file" if is_file else "constant": given}
     given = mapping("stimulus", given, (*_KINDS, "baseline", "fingerprint"))
     kinds = [kind for kind in _KINDS if kind in given]
@@ -183,8 +198,8 @@ def parse_stimulus(
     if "baseline" in given and kind not in ("pulses", "steps"):
         raise ValueError("stimulus: baseline goes with pulses or steps")
     if kind == "file":
-        widths = {1, len(ids), len(ids if extern is None else extern)}
-        signal = _file(find_file(folder, given["file"]), given.get("fingerprint"), widths, dt)
+        targets = [ids] if extern is None else [ids, extern]
+        signal = _file(find_file(folder, given["file"]), given.get("fingerprint"), targets, dt)
     elif kind == "constant":
         level = numbers("stimulus", given["constant"])
         signal = _levels({"constant": level}, [(0, FOREVER, level)])

@@ -4,7 +4,7 @@ import bisect
 import csv
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ import numpy as np
 
 from gpulog.reading.entry import decoded
 from gpulog.reading.recording import Recording
-from gpulog.run.delimited import read_delimited, time_column
+from gpulog.run.delimited import read_delimited
+from gpulog.run.header import time_column
 
 
 @dataclass
@@ -68,8 +69,8 @@ def _last_at(times: Any, time: float) -> int:
     return bisect.bisect_right(times, time) - 1  # NumPy would copy the whole strided column
 
 
-def _from_text(path: Path, widths: Collection[int]) -> Table:
-    values, header = read_delimited(path, widths)
+def _from_text(path: Path, targets: Sequence[np.ndarray]) -> Table:
+    values, header = read_delimited(path, targets)
     table = Table(values, list(range(values.shape[1])))
     assert table.columns is not None
     if header and not header[0] and (values[:, 0] == np.arange(len(values))).all():
@@ -112,8 +113,8 @@ def _from_hdf5(path: Path) -> Table:
     return table
 
 
-def read_stimulus_file(path: Path, widths: Collection[int]) -> Table:
-    """`widths` are the numbers of columns that would make sense."""
+def read_stimulus_file(path: Path, targets: Sequence[np.ndarray]) -> Table:
+    """`targets` are the sets of ids that its columns may stand for."""
     with path.open("rb") as file:
         start = file.read(6)
     try:
@@ -122,7 +123,7 @@ def read_stimulus_file(path: Path, widths: Collection[int]) -> Table:
         elif start.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
             raise ValueError("it is an archive or a workbook; save it as CSV, .npy or HDF5")
         else:
-            table = _from_hdf5(path) if h5py.is_hdf5(path) else _from_text(path, widths)
+            table = _from_hdf5(path) if h5py.is_hdf5(path) else _from_text(path, targets)
         values = table.values
         if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or 0 in values.shape:
             raise ValueError(

@@ -81,6 +81,7 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " (indent with spaces, not tabs)" if re.search(r"^ *\t", text, re.MULTILINE) else ""
-        raise ValueError(f"{path}{line}: {error.problem}{hint}") from None
+        problem = " ".join(filter(None, (error.context, error.problem)))
+        raise ValueError(f"{path}{line}: {problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ValueError(f"{path} is not YAML text: {error}") from None
