@@ -12,7 +12,6 @@ from gpulog.reading.groups import Lpu, choose_lpu
 from gpulog.reading.recording import Recording
 from gpulog.reading.spikes import Spikes
 from gpulog.reading.thinning import extremes, spike_histogram
-from gpulog.storage.spec import STIMULI
 
 _TIME_BINS, _NEURON_BINS, _RATE_BINS = 1500, 400, 200
 _MOST_LINES, _MOST_TICKS = 10, 30_000
@@ -39,6 +38,8 @@ def _heat_map(
 
 
 def _draw_trace(axes: Any, name: str, array: Array, progress: Progress) -> None:
+    if "reduce" in array._entry.spec.details and array.ids[0] not in name:
+        name = f"{array.ids[0]} of {name}"
     label = _literal(name + (f" ({array.units})" if array.units else ""))
     axes.set_ylabel(label)
     if not len(array):
@@ -94,26 +95,29 @@ def _draw_spikes(raster: Any, rate: Any, spikes: Spikes, progress: Progress) -> 
     _label_neurons(raster, spikes.ids)
 
 
+def _is_common(item: Array | Spikes) -> bool:
+    """Whether it stands for all neurons: a reduction, or a single value without an id."""
+    spec = item._entry.spec
+    is_single = math.prod(spec.details.get("given_shape", spec.shape)[:1]) == 1
+    return "reduce" in spec.details or (is_single and not item._entry.labels)
+
+
 def _panels(lpu: Lpu, ids: Any, start: float | None, stop: float | None) -> dict[str, Any]:
-    """In the order drawn. An array that has none of the ids, such as a reduction, is left whole."""
+    """In the order drawn. An array that has only other neurons than `ids` is left out."""
     traces = {name: array for name, array in lpu.traces.items() if array is not lpu.stimulus}
-    panels: dict[str, Any] = {} if lpu.stimulus is None else {"stimulus": lpu.stimulus}
+    items: dict[str, Any] = {} if lpu.stimulus is None else {"stimulus": lpu.stimulus}
     order = sorted(traces, key=lambda name: (not name.startswith("I"), name.startswith("V")))
-    panels |= {name: traces[name] for name in order} | lpu.spikes
-    wanted = [] if ids is None else [ids] if isinstance(ids, str | int) else list(ids)
-    unseen = {str(label) for label in wanted}
-    for name, item in panels.items():
-        own = None
-        is_common = item._name.startswith(STIMULI) and item.shape[1] == 1
-        if wanted and not is_common and "reduce" not in item._entry.spec.details:
-            labels = item.ids
-            known = {
-                str(label): label
-                for label in labels[np.isin(labels.astype(str), list(map(str, wanted)))]
-            }
-            own = [known[str(label)] for label in wanted if str(label) in known]
-            unseen -= known.keys()
-        panels[name] = item.sel(ids=own or None, start=start, stop=stop)
+    items |= {name: traces[name] for name in order} | lpu.spikes
+    given = [] if ids is None else [ids] if isinstance(ids, str | int) else ids
+    wanted = [str(label) for label in given]
+    panels, unseen = {}, set(wanted)
+    for name, item in items.items():
+        labels = item.ids
+        known = {str(label): label for label in labels[np.isin(labels.astype(str), wanted)]}
+        unseen -= known.keys()
+        if known or not wanted or _is_common(item):
+            own = [known[label] for label in wanted if label in known]
+            panels[name] = item.sel(ids=own or None, start=start, stop=stop)
     if unseen:
         raise ValueError(f"{lpu.name or 'the recording'} has no id {min(unseen)}")
     return panels
@@ -123,7 +127,7 @@ def draw(lpu: Lpu, ids: Any, start: Any, stop: Any, axes: Any, show: bool = Fals
     if start is not None and stop is not None and stop <= start:
         raise ValueError(f"stop = {stop} s must lie after start = {start} s")
     panels = _panels(lpu, ids, start, stop)
-    count = len(panels) + len(lpu.spikes)
+    count = len(panels) + sum(isinstance(item, Spikes) for item in panels.values())
     if axes is None:
         from matplotlib import pyplot
 
@@ -170,4 +174,6 @@ def plot(
 
     `axes` needs one for the stimulus if there is one, one for each trace, and two for spikes.
     """
+    if not isinstance(recording, Recording):
+        raise TypeError(f"plot takes what gpulog.open returns, not {type(recording).__name__}")
     return draw(choose_lpu(recording, group), ids, start, stop, axes)

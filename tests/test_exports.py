@@ -163,3 +163,21 @@ def test_a_missing_library_names_its_extra(path):
     done = python(code, "export", write(path), "--format", "nwb", "-o", path.with_suffix(".nwb"))
     assert done.returncode == 2 and "gpulog[nwb]" in done.stderr and done.stderr.count("\n") == 1
     assert "did you mean 'sonata'" in refusal("export", path, "--format", "sonta", "-o", "x")
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "subject", "message"),
+    [
+        ("sonata", ["a/I_drive", "a_I/drive"], None, "a_I/drive .* is taken"),
+        ("nwb", ["a/I_drive", "a_I/drive"], None, "a_I/drive .* is taken"),
+        ("neurodriver", ["a/metadata"], None, "a/metadata .* is taken"),
+        ("nwb", ["a/V"], {"age": 3}, "subject does not fit"),
+    ],
+)
+def test_what_a_format_has_no_place_for_is_named(path, name, arrays, subject, message):
+    with logger(path) as log:
+        log.attrs["subject"] = subject
+        for array in arrays:
+            log.create_array(array, 3).extend(V)
+    with pytest.raises(ValueError, match=message):
+        exported(path, name, "out.h5")

@@ -96,3 +96,12 @@ def test_files_that_do_not_fit_are_refused(tmp_path, second, reason):
     with pytest.raises(ValueError, match=f"cannot be joined.*{reason}"):
         gpulog.merge(parts, tmp_path / "all.h5")
     assert sorted(tmp_path.iterdir()) == parts
+
+
+@pytest.mark.parametrize("option", [{"tolerance": 1}, {"reduce": [2, 1]}])
+def test_runs_that_were_stored_otherwise_are_refused(tmp_path, option):
+    for run, own in enumerate([{}, option]):
+        with logger(tmp_path / f"{run}.h5", compression="zlib") as log:
+            log.create_array("V", 2, t0=run * DT, **{"reduce": [1, 2], **own}).append(np.ones(2))
+    with pytest.raises(ValueError, match=r"tolerance is|weights"):
+        gpulog.merge([tmp_path / "0.h5", tmp_path / "1.h5"], tmp_path / "all.h5")

@@ -48,6 +48,18 @@ def test_no_spike_vanishes_from_the_heat_map_of_many_neurons(live):
     )
 
 
+def test_other_neurons_are_left_out_and_a_reduction_says_what_it_is(path):
+    with logger(path) as log:
+        for name, options in {"I_a": {}, "I_b": {"select": [0]}, "V": {"reduce": "mean"}}.items():
+            log.create_array(name, 3, **options).extend(np.ones((4, 3)))
+        log.create_spikes("spikes", 3, select=[2]).extend(np.ones((4, 3), bool))
+    with gpulog.open(path) as recording:
+        axes = gpulog.plot(recording, ids=[1]).axes
+        assert recording["V"].ids.tolist() == ["mean"]
+    assert [panel.get_ylabel() for panel in axes] == ["I_a", "mean of V"]
+    pyplot.close("all")
+
+
 def test_a_runs_stimulus_is_drawn_for_the_chosen_neurons(tmp_path):
     lpu = "model: HodgkinHuxley, ids: [a, b, c, d], extern: [d, a, c], stimulus: [1, 2, 3]"
     (tmp_path / "e.yaml").write_text(f"duration: 1 ms\nlpus: {{x: {{{lpu}}}}}")

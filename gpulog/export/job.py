@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,16 @@ def flat_ids(array: Array) -> np.ndarray:
         return array.ids if array.ndim == 2 else np.zeros(1, np.int64)
     inner = ["".join(f"[{i}]" for i in index) for index in np.ndindex(array.shape[2:])]
     return np.array([f"{label}{index}" for label in array.ids for index in inner])
+
+
+def require_free(taken: Container[str], name: str, item: Any) -> None:
+    if name in taken:
+        raise ValueError(f"{item._name} would be exported as {name}, and that name is taken")
+
+
+def new_group(file: Any, name: str, item: Any) -> Any:
+    require_free(file, name, item)
+    return file.create_group(name)
 
 
 def require_real(array: Array, format_name: str) -> None:
@@ -96,6 +106,8 @@ def export(
         raise ValueError(unknown("format", name, FORMATS))
     if window is not None and name != "returnn":
         raise ValueError("--window goes with --format returnn")
+    if name != "csv" and output.is_dir():
+        raise ValueError(f"{output} is a folder; the output must be a file")
     entries = map(recording._entry, recording)
     total = sum(e.source.shape[0] * e.spec.row_bytes for e in entries if e.spec.kind != "fixed")
     with Progress("Exporting", total, show) as progress, contextlib.ExitStack() as cleanup:

@@ -5,7 +5,7 @@ from datetime import datetime
 import h5py
 import numpy as np
 
-from gpulog.export.job import Job, flat_ids
+from gpulog.export.job import Job, flat_ids, new_group
 from gpulog.reading.arrays import Array
 from gpulog.reading.spikes import Spikes
 from gpulog.storage.clock import Clock
@@ -57,6 +57,6 @@ def write(job: Job) -> None:
                 _write_metadata(file, leader._clock)
                 for name, item in items.items():
                     if isinstance(item, Spikes):
-                        _write_spikes(job, file.create_group(name), item)
+                        _write_spikes(job, new_group(file, name, item), item)
                     else:
-                        _write_trace(job, file.create_group(name), item)
+                        _write_trace(job, new_group(file, name, item), item)

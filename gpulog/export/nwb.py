@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from gpulog.errors import import_extra
-from gpulog.export.job import Job, flat_name, require_real
+from gpulog.export.job import Job, flat_name, require_free, require_real
 from gpulog.reading.arrays import Array
 from gpulog.reading.spikes import Spikes
 
@@ -106,20 +106,26 @@ def _write_trains(
             target[at + first : at + first + len(part)] = part
 
 
-def _new_file(job: Job) -> Any:
-    path, attrs = job.recording._path, job.recording.attrs
-    subject = {
+def _subject(given: Any) -> Any:
+    fields = {
         "subject_id": "simulation",
         "description": "Model neurons.",
         "sex": "U",
         "age": "P0D/",
     }
-    given = attrs.get("subject")
+    try:
+        return pynwb.file.Subject(**(fields | (given if isinstance(given, dict) else {})))
+    except TypeError as error:
+        raise ValueError(f"the attribute subject does not fit NWB: {error}") from None
+
+
+def _new_file(job: Job) -> Any:
+    path, attrs = job.recording._path, job.recording.attrs
     return pynwb.NWBFile(
         session_description=f"A simulation, exported from {path.name}.",
         identifier=str(uuid.uuid4()),
         session_start_time=datetime.fromtimestamp(path.stat().st_mtime).astimezone(),
-        subject=pynwb.file.Subject(**(subject | (given if isinstance(given, dict) else {}))),
+        subject=_subject(attrs.get("subject")),
         notes=json.dumps(attrs) if attrs else None,
     )
 
@@ -130,6 +136,7 @@ def write(job: Job) -> None:
     for lpu in job.lpus:
         for leaf, array in lpu.traces.items():
             name = re.sub(r"[:\\]", "_", flat_name(lpu.name, leaf))  # NWB forbids these
+            require_free(traces, name, array)
             nwb.add_acquisition(_series(name, array))
             traces[name] = array
     if labelled := {name: array for name, array in traces.items() if array.ndim > 1}:
@@ -138,7 +145,11 @@ def write(job: Job) -> None:
             about = {"name": name, "description": "A row for each column of the TimeSeries."}
             columns = [_id_column(array.ids)]
             module.add(common.DynamicTable(**about, id=np.arange(array.shape[1]), columns=columns))
-    trains = [(lpu.name, spikes) for lpu in job.lpus for spikes in lpu.spikes.values()]
+    trains = [
+        (lpu.name if len(lpu.spikes) == 1 else spikes._name, spikes)
+        for lpu in job.lpus
+        for spikes in lpu.spikes.values()
+    ]
     counts = [_spike_counts(spikes) for _, spikes in trains]
     if trains:
         nwb.units = _units(trains, counts)

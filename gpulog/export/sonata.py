@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 
-from gpulog.export.job import Job, flat_name, require_real
+from gpulog.export.job import Job, flat_name, new_group, require_real
 from gpulog.reading.arrays import Array
 from gpulog.reading.spikes import Spikes
 
@@ -55,7 +55,8 @@ def write(job: Job) -> None:
             known: dict[object, int] = {}
             for name, array in lpu.traces.items():
                 population = flat_name(lpu.name, name if name != "V" else "") or name
-                _write_report(job, file.create_group(f"report/{population}"), array, known)
+                own = {} if "reduce" in array._entry.spec.details else known
+                _write_report(job, new_group(file, f"report/{population}", array), array, own)
             for name, spikes in lpu.spikes.items():
                 population = flat_name(lpu.name, name if len(lpu.spikes) > 1 else "") or name
-                _write_spikes(job, file.create_group(f"spikes/{population}"), spikes, known)
+                _write_spikes(job, new_group(file, f"spikes/{population}", spikes), spikes, known)

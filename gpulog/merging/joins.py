@@ -54,6 +54,7 @@ def _require_alike(name: str, files: list[Recording]) -> None:
             "shape": spec.shape[1:] if spec.shape else "scalar",
             "dt": spec.clock and float(f"{spec.clock.dt:.12g}"),
             "every": spec.clock and spec.clock.every,
+            "tolerance": spec.tolerance,
             "reduce": spec.details.get("reduce"),
         }
 
@@ -104,6 +105,8 @@ def in_time(name: str, files: list[Recording]) -> Join:
     kept = 0
     for before, file in zip([files[0], *files], files, strict=False):
         own = _clock(file, name)
+        if file._entry(name).spec.details.get("weights") != spec.details.get("weights"):
+            raise misfit(name, [before, file], "the weights of their reductions differ")
         try:
             shift = grid_step("t0", own.t0, clock.dt, clock.t0)
         except ValueError as error:

@@ -28,6 +28,8 @@ class Entry:
         return self.spec.shape[0] if self.spec.shape else 0
 
     def ids(self) -> np.ndarray:
+        if reduce := self.spec.details.get("reduce"):  # no neuron's id
+            return np.array(["weighted sum" if reduce == "weights" else reduce])
         return self.labels() if self.labels else np.arange(self.width)
 
 
