@@ -15,6 +15,7 @@ app = typer.Typer(
     help="Record GPU neuron simulations, and work with the recordings.",
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 
@@ -121,6 +122,8 @@ def plot(
 
     matplotlib.use("agg")
     output = output or Path(f"{file.stem}.png")
+    if output.suffix.lower() == ".pgf":
+        raise ValueError("a .pgf picture would pass names through TeX: use .pdf")
     with _open(file, dt) as recording:
         names = list(find_lpus(recording))
         labels = None if ids is None else [label.strip() for label in ids.split(",")]
@@ -157,10 +160,15 @@ def recover(
     output: Annotated[Path | None, _option("-o --output", "OUT.h5", "By default in place.")] = None,
 ) -> None:
     """Make plain HDF5 of a crashed recording."""
+    from gpulog.storage.journal import journal_path
     from gpulog.storage.recovery import recover_file
 
+    crashed = journal_path(file.resolve()).exists()
     recovered = recover_file(file.resolve(), output and output.resolve(), show=True)
-    say(f"{recovered} is now plain HDF5")
+    if crashed or output:
+        say(f"{recovered} is now plain HDF5")
+    else:
+        say(f"{recovered} was closed, and is left as it is; gpulog info --check looks for damage")
 
 
 @app.command()
@@ -207,6 +215,9 @@ def main() -> None:
         status = 141
     except (CudaError, ImportError, MemoryError, OSError, ValueError) as error:
         complain(describe(error))
+        status = 2
+    except OverflowError as error:
+        complain(f"a number is too large: {error}")
         status = 2
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer's usage errors, of no public class

@@ -328,3 +328,13 @@ def test_ten_million_neurons_fit_the_default_buffer(backend, path):
         equal(recording["V"][2], row)
         equal(recording["spikes"].columns, np.tile(1 + 1_000_003 * np.arange(10), 3))
     path.unlink()
+
+
+def test_masked_values_are_refused(path):
+    with logger(path) as log, pytest.raises(TypeError, match="V: masked values"):
+        log.create_array("V", 2).append(np.ma.masked_less([1.0, 2.0], 2))
+
+
+def test_deleting_the_file_during_the_run_is_an_error(path):
+    with pytest.raises(gpulog.WriteError, match="deleted during the run"), logger(path):
+        path.unlink()

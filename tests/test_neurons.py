@@ -340,3 +340,12 @@ def test_each_table_is_in_the_order_of_its_header(name):
     table = MODELS[name]._model
     assert [field.name for field in table.parameters] == fields(name, "Parameters")
     assert [field.name for field in table.variables] == fields(name, "Variables")
+
+
+def test_a_checkpoint_is_refused_for_other_ids(path):
+    with logger(path) as log:
+        gpulog.HodgkinHuxley(2, DT, device="cpu", ids=["a", "b"]).save(log, "saved")
+    with gpulog.open(path) as recording:
+        gpulog.HodgkinHuxley(2, DT, device="cpu", ids=["a", "b"]).restore(recording, "saved")
+        with pytest.raises(ValueError, match="another order"):
+            gpulog.HodgkinHuxley(2, DT, device="cpu", ids=["b", "a"]).restore(recording, "saved")

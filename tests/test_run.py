@@ -138,6 +138,7 @@ def test_a_mistake_leaves_the_old_output_alone(experiment):
         ("--overwrite", "--input", "none.npy"): "No such file",
         ("--overwrite", "--device", "cuda:99"): "cannot be used",
         ("--overwrite", "--duration", "1e9"): "the output needs",
+        ("--overwrite", "--duration", "1e308"): "too large",
         ("--overwrite", "--resume"): "exclude each other",
         ("--overwrite", "-o", experiment): "is an input",
         ("--resume", "-o", "none.h5"): "nothing to resume",
@@ -198,9 +199,12 @@ def test_a_stopped_run_resumes_bit_for_bit(backend, experiment, how):
 
 
 def test_resuming_another_experiment_is_refused(experiment):
-    cli("run", experiment, "--device", "cpu")
-    assert "seed 7, not 8" in refusal("run", experiment, "--resume", "--seed", 8)
-    assert "beyond this duration" in refusal("run", experiment, "--resume", "--duration", "1 ms")
+    run = ["run", experiment, "--device", "cpu", "--debug"]
+    cli(*run)
+    assert "seed 7, not 8" in refusal(*run, "--resume", "--seed", 8)
+    assert "beyond this duration" in refusal(*run, "--resume", "--duration", "1 ms")
+    cli(*run, "--seed", 8, "-o", "other.h5")
+    assert "another run has replaced" in refusal(*run, "--resume", "--duration", "50 ms")
 
 
 @needs_mpi

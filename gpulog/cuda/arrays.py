@@ -113,6 +113,8 @@ def _dtype_of(exporter: Any, interface: dict[str, Any]) -> np.dtype:
 def as_array(given: Any) -> np.ndarray | DeviceArray:
     """A view of the values, on whichever side they are."""
     if isinstance(given, (np.ndarray, DeviceArray)):
+        if hasattr(given, "mask") and np.ma.is_masked(given):
+            raise TypeError("masked values cannot be logged: fill them in, as with filled(nan)")
         return given
     if getattr(given, "requires_grad", False):
         given = given.detach()

@@ -78,8 +78,8 @@ class ArrayLog:
                     return
         given = self._parse(row)
         self._check(given, given.shape)
-        rows = given[None] if given.shape == self._shape else given.reshape((1, *self._shape))
-        self._add(rows, stream)
+        one = given[None] if given.shape == self._shape else given.reshape((1, *self._shape))
+        self._add(one, stream)
 
     def extend(self, rows: Any, stream: Any = None) -> None:
         """Logs one step for each entry of the first axis."""

@@ -45,7 +45,10 @@ class CpuEngine:
         target[...] = source
 
     def prepare(self, job: Job) -> None:
-        self._advance = getattr(native.library(), f"advance_{job.model.name}_{job.dtype}")
+        entry = f"advance_{job.model.name}_{job.dtype}"
+        if not hasattr(native.library(), entry):
+            raise ImportError(f"the CPU kernels lack {job.model.name}: install gpulog again")
+        self._advance = getattr(native.library(), entry)
 
     def launch(self, job: Job, packed: bytes) -> None:
         self._advance(packed, self._threads)

@@ -135,9 +135,11 @@ class Population:
             return self.time
         end = stored.spec.clock.time_of(stored.steps)
         if not math.isclose(end, self.time, rel_tol=1e-12, abs_tol=1e-3 * self._state.dt):
+            advice = "restore a checkpoint and open the log with rewind=population.time"
+            if not stored.steps and end > self.time:
+                advice = "it was first recorded then, so run until then before you record it"
             raise ValueError(
-                f"{path} ends at {end:.9g} s, but the population is at {self.time:.9g} s; "
-                "restore a checkpoint and open the log with rewind=population.time"
+                f"{path} ends at {end:.9g} s, but the population is at {self.time:.9g} s; {advice}"
             )
         return stored.spec.clock.t0
 
@@ -214,11 +216,11 @@ class Population:
 
     def _save(self, log: Logger, name: str) -> None:
         with self._engine.on():
-            storing.write_checkpoint(log, name, self._state, self._steps)
+            storing.write_checkpoint(log, name, self._state, self._steps, self._ids)
 
     def restore(self, recording: Any, name: str) -> None:
         """Takes the time, parameters and states that `save` stored at `name`."""
-        values, steps = storing.read_checkpoint(recording, name, self._state)
+        values, steps = storing.read_checkpoint(recording, name, self._state, self._ids)
         if steps != self._steps and any(not log._ring.refusal for _, log in self._taps):
             raise ValueError("restore would move the clock of an open log: call it before record")
         with self._engine.on():

@@ -55,10 +55,18 @@ def _as_records(values: dict[str, np.ndarray], length: int) -> np.ndarray:
     return records
 
 
-def write_checkpoint(log: Logger, name: str, state: State, steps: int) -> None:
+def _digest(ids: np.ndarray | None) -> bytes:
+    return b"" if ids is None else vector_item(ids)[0].spec.name.rpartition("/")[2].encode()
+
+
+def write_checkpoint(
+    log: Logger, name: str, state: State, steps: int, ids: np.ndarray | None
+) -> None:
     values = {field: state.read(field) for field in (*state.model.settable, "I", "spikes")}
     shared = {field: value for field, value in values.items() if value.ndim == 0}
     shared |= {"model": np.array(state.model.name, "S"), "dt": np.array(state.dt)}
+    if ids is not None:
+        shared["ids"] = np.array(_digest(ids))
     checkpoint = {
         "neurons": _as_records({k: v for k, v in values.items() if v.ndim}, state.size),
         "shared": _as_records(shared | {"steps": np.array(steps)}, 1),
@@ -70,7 +78,9 @@ def write_checkpoint(log: Logger, name: str, state: State, steps: int) -> None:
     log._write(name, [(stamped, None), *tables])
 
 
-def read_checkpoint(recording: Any, name: str, state: State) -> tuple[dict[str, np.ndarray], int]:
+def read_checkpoint(
+    recording: Any, name: str, state: State, ids: np.ndarray | None
+) -> tuple[dict[str, np.ndarray], int]:
     if f"{name}/neurons" not in recording or f"{name}/shared" not in recording:
         raise KeyError(f"{name!r} is no checkpoint in this recording")
     neurons, shared = recording[f"{name}/neurons"][:], recording[f"{name}/shared"][0]
@@ -83,6 +93,8 @@ def read_checkpoint(recording: Any, name: str, state: State) -> tuple[dict[str, 
     for what, (saved, own) in saved_as.items():
         if saved != own:
             raise ValueError(f"{name} was saved with {what} {saved}, but this population has {own}")
+    if ids is not None and "ids" in shared.dtype.names and shared["ids"] != _digest(ids):
+        raise ValueError(f"{name} was saved with other ids, or with these in another order")
     values = {field: neurons[field] for field in neurons.dtype.names}
     values |= {f: np.asarray(shared[f]) for f in shared.dtype.names if f in state.model.settable}
     return values, int(shared["steps"])

@@ -22,6 +22,16 @@ def _difference(stored: Any, asked: Any, where: str = "") -> str | None:
     return None if stored == asked else f"{where}{stored!r:.60}, not {asked!r:.60}"
 
 
+def require_own_debug_files(path: Path, debug_files: list[Path]) -> None:
+    """They are named after the LPU alone, so another run may have replaced them."""
+    with Recording(path) as recording:
+        identity = recording._contents.identity
+    for file in debug_files:
+        with Recording(file) as recording:
+            if recording.attrs.get("run") != identity:
+                raise ValueError(f"{path} cannot be resumed: another run has replaced {file}")
+
+
 def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] | None:
     """The steps at which all of these LPUs have a checkpoint. None if any step will do."""
     if not path.exists() or path.stat().st_size == 0:

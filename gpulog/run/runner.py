@@ -15,7 +15,7 @@ from gpulog.progress import Progress
 from gpulog.reading.recording import Recording
 from gpulog.run.experiment import Experiment, Overrides, load_experiment
 from gpulog.run.outputs import Outputs
-from gpulog.run.resuming import checkpoint_name, saved_steps
+from gpulog.run.resuming import checkpoint_name, require_own_debug_files, saved_steps
 from gpulog.run.share import Share, neurons_by_lpu
 from gpulog.run.team import Team
 from gpulog.run.values import seconds
@@ -134,6 +134,7 @@ class Run:
 
     def _restore(self) -> None:
         if self._done and self._shares:
+            require_own_debug_files(self._path, self._own_paths()[1:])
             with Recording(self._path) as recording:
                 for share in self._shares:
                     share.cells.restore(recording, checkpoint_name(self._done, share.lpu.name))
@@ -173,6 +174,8 @@ class Run:
                 paths, len(share.neurons), experiment.dt, "a" if self._done else "w", rewind
             )
             self._logs += map(self._closing.enter_context, pair)
+            for debug_log in pair:
+                debug_log.attrs["run"] = log._registry.catalog.identity
             share.record_debug(*pair)
 
     def _slice_steps(self) -> int:

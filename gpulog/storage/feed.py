@@ -1,7 +1,9 @@
 """The writer's end of one logger: moves rows from its ring into its store."""
 
+import errno
 import math
 import mmap
+import os
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -108,6 +110,8 @@ class Feed:
                 node.rows, node.steps = rows, steps
                 node.tail = self._band(inlet, band)[:extra] if extra else np.empty(0)
         self._store.commit()
+        if not os.fstat(self._file.fileno()).st_nlink and not self.path.exists():
+            raise OSError(errno.ENOENT, "the file was deleted during the run")
         self._writeback.start()
 
     def attach(self, name: str, channel: int, dtype: np.dtype, offset: int) -> None:
