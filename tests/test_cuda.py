@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import standin
 from backends import CudaBackend, Exported
-from support import DT, ROOT, counts_of, logger, python, ramp, read
+from support import DT, ROOT, counts_of, logger, python, ramp, read, wait_until
 
 import gpulog
 from gpulog.cuda import compiler, context
@@ -302,7 +302,12 @@ def block_reused_before_its_transfer(monkeypatch):
         def give(self, start, size):
             pass
 
+    def ship_only_at_close(self, run=staging.Staging._run):  # a prompt thread would hide the bug
+        wait_until(lambda: self._closing)
+        run(self)
+
     monkeypatch.setattr(staging, "Arena", Careless)
+    monkeypatch.setattr(staging.Staging, "_run", ship_only_at_close)
 
 
 def upload_without_a_wait(monkeypatch):
