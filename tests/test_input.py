@@ -150,9 +150,10 @@ CLEAN = "time (ms),0,1\n0,1.5,-2\n0.2,1234.5,0\n0.3,0.25,7\n"
         CLEAN.replace("time (ms)", "milliseconds"),
         ",t [ms],a,b\n0,0,1.5,-2\n1,0.2,1234.5,0\n2,0.3,0.25,7\n",
         ",1,0\n0,-2,1.5\n1,-2,1.5\n2,0,1234.5\n3,7,0.25\n",
+        "min,second\n1.5,-2\n1.5,-2\n1234.5,0\n0.25,7\n",
         "1.5,-2\n1.5,-2\n1234.5,0\n0.25,7\n",
     ],
-    ids=range(22),
+    ids=range(23),
 )
 def test_a_csv_file_as_people_save_it(tmp_path, content):
     equal(from_file(tmp_path, content), [[1.5, -2], [1.5, -2], [1234.5, 0], [0.25, 7]])

@@ -12,6 +12,7 @@ _TIME = re.compile(
     _WORD_BEFORE_TIME
     + r"(?:t|time|times|timestamp)(?:[\s_/(\[]+(?:in[\s_]+)?(\w*)[\s)\]]*)?|time(m?s)"
 )
+_BARE_UNITS = ("seconds", "milliseconds", "ms")  # "second" and "min" may name anything
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
@@ -63,7 +64,7 @@ def time_column(header: list[str] | None) -> tuple[int, float] | None:
     for column, name in enumerate(header or []):
         text = name.casefold()
         found = _TIME.fullmatch(text)
-        unit = (found[1] or found[2]) if found else text if len(text) > 1 else None
+        unit = (found[1] or found[2]) if found else text if text in _BARE_UNITS else None
         if unit in SECONDS_IN:
             return column, float(SECONDS_IN[unit])
         is_named_so = re.match(rf"{_WORD_BEFORE_TIME}time|t$|t\s*[(\[]", text)
