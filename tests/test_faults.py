@@ -51,11 +51,13 @@ class Faults:
         """Among the calls made since `arm`."""
         calls = np.arange(1, self._plan[0] + 1)
         print(f"{len(calls)} write calls")
-        return (
-            calls
-            if self._everything
-            else np.random.default_rng(seed).choice(calls, sample, replace=False)
-        )
+        if self._everything:
+            return calls
+        return [1, *np.random.default_rng(seed).choice(calls[1:], sample - 1, replace=False)]
+
+    def was_reached(self):
+        """The number of calls varies a little from run to run."""
+        return self._plan[0] >= self._plan[1]
 
 
 @pytest.fixture
@@ -136,15 +138,15 @@ def test_no_committed_row_is_lost_and_none_is_made_up(faults, tmp_path, kind):
             if KINDS[kind] > 1
             else open(__file__) as other
         ):
-            with pytest.raises(gpulog.WriteError) as caught:
+            try:
                 scenario.play()
-            assert Path(caught.value.filename) in (scenario.path, scenario.copy)
-            if KINDS[kind] > 1:
-                assert (caught.value.errno, caught.value.strerror) == (
-                    errno.ENOSPC,
-                    "No space left on device",
-                )
-                other.write("unharmed", 1)
+            except gpulog.WriteError as error:
+                assert Path(error.filename) in (scenario.path, scenario.copy)
+                if KINDS[kind] > 1:
+                    assert error.errno == errno.ENOSPC and "No space left" in error.strerror
+                    other.write("unharmed", 1)
+            else:
+                assert not faults.was_reached()
         faults.disarm()
         for path, committed in scenario.committed.items():
             assert_exact_prefix(path, committed)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from gpulog.storage import trimming
 from gpulog.storage.journal import journal_path
 from gpulog.storage.loading import current_opening, load
-from gpulog.storage.marker import new_token, open_locked
+from gpulog.storage.marker import new_token, open_locked, read_marker
 from gpulog.storage.recovery import recover_file
 from gpulog.storage.store import Store
 
@@ -47,9 +47,16 @@ def claim(path: Path, mode: str) -> BinaryIO:
     return open_locked(path, "x+b")
 
 
+def _is_unborn(file: BinaryIO) -> bool:
+    """Whether the file is empty, or a crash cut its very first write short, at a page."""
+    size = os.fstat(file.fileno()).st_size
+    return size == 0 or (size <= 4096 and read_marker(file) is not None)
+
+
 def open_store(path: Path, file: BinaryIO, dt: float, rewind: float | None) -> Store:
-    if os.fstat(file.fileno()).st_size == 0:
+    if _is_unborn(file):
         try:
+            file.seek(0)
             return Store.create(path, file, dt)
         except Exception:
             journal_path(path).unlink(missing_ok=True)
