@@ -27,7 +27,7 @@ lint: $(VENV)/.test
 
 # Kills the writer at every write call, and fails every one.
 faults: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 --all-faults tests/test_faults.py
+	$(BIN)/python -m pytest -n 2 --dist worksteal --all-faults tests/test_faults.py
 
 bench: $(VENV)/.gpulog .venv-peers/.peers
 	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(BENCH_OPTIONS)
