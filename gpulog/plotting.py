@@ -110,12 +110,14 @@ def _panels(lpu: Lpu, ids: Any, start: float | None, stop: float | None) -> dict
     items |= {name: traces[name] for name in order} | lpu.spikes
     given = [] if ids is None else [ids] if isinstance(ids, str | int) else ids
     wanted = [str(label) for label in given]
+    if not wanted:
+        return {name: item.sel(start=start, stop=stop) for name, item in items.items()}
     panels, unseen = {}, set(wanted)
     for name, item in items.items():
         labels = item.ids
         known = {str(label): label for label in labels[np.isin(labels.astype(str), wanted)]}
         unseen -= known.keys()
-        if known or not wanted or _is_common(item):
+        if known or _is_common(item):
             own = [known[label] for label in wanted if label in known]
             panels[name] = item.sel(ids=own or None, start=start, stop=stop)
     if unseen:

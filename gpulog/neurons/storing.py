@@ -55,8 +55,8 @@ def _as_records(values: dict[str, np.ndarray], length: int) -> np.ndarray:
     return records
 
 
-def _digest(ids: np.ndarray | None) -> bytes:
-    return b"" if ids is None else vector_item(ids)[0].spec.name.rpartition("/")[2].encode()
+def _digest(ids: np.ndarray) -> bytes:
+    return vector_item(ids)[0].spec.name.rpartition("/")[2].encode()
 
 
 def write_checkpoint(

@@ -22,14 +22,12 @@ def _difference(stored: Any, asked: Any, where: str = "") -> str | None:
     return None if stored == asked else f"{where}{stored!r:.60}, not {asked!r:.60}"
 
 
-def require_own_debug_files(path: Path, debug_files: list[Path]) -> None:
+def require_own_debug_files(run: Recording, debug_files: list[Path]) -> None:
     """They are named after the LPU alone, so another run may have replaced them."""
-    with Recording(path) as recording:
-        identity = recording._contents.identity
     for file in debug_files:
         with Recording(file) as recording:
-            if recording.attrs.get("run") != identity:
-                raise ValueError(f"{path} cannot be resumed: another run has replaced {file}")
+            if recording.attrs.get("run") != run._contents.identity:
+                raise ValueError(f"{run._path} cannot be resumed: another run has replaced {file}")
 
 
 def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] | None:

@@ -134,8 +134,8 @@ class Run:
 
     def _restore(self) -> None:
         if self._done and self._shares:
-            require_own_debug_files(self._path, self._own_paths()[1:])
             with Recording(self._path) as recording:
+                require_own_debug_files(recording, self._own_paths()[1:])
                 for share in self._shares:
                     share.cells.restore(recording, checkpoint_name(self._done, share.lpu.name))
 
