@@ -31,9 +31,11 @@ def _watching_errno() -> Iterator[None]:
     """PyTables ignores the result of flushing and closing. Only C's errno tells of a full disk."""
     code = _errno_location()
     code[0] = 0
-    yield
-    if (found := code[0]) in _WRITE_FAILURES:
-        raise OSError(found, os.strerror(found))
+    try:
+        yield
+    finally:  # where it does raise, not every build gives the reason
+        if (found := code[0]) in _WRITE_FAILURES:
+            raise OSError(found, os.strerror(found))
 
 
 @contextlib.contextmanager
@@ -137,7 +139,8 @@ class Hdf5:
         """Writes an encoded chunk within the size last given, and returns its offset."""
         leaf, descriptor, size = self._leaves[name], self._raw.fileno(), chunk.size
         before = os.fstat(descriptor).st_size
-        leaf.write_chunk(corner, chunk.data)
+        with _watching_errno():
+            leaf.write_chunk(corner, chunk.data)
         self._dirty = True
         after = os.fstat(descriptor).st_size
         offset = self._locate(chunk, after - size, grew_exactly=after - before == size)
