@@ -53,6 +53,8 @@ def system_error(error: BaseException) -> tuple[int, str]:
         return error.errno, error.strerror or str(error)
     if found := re.search(r"errno = ([1-9]\d*)", str(error)):
         return int(found[1]), os.strerror(int(found[1]))
+    if (code := _errno_location()[0]) in _WRITE_FAILURES:  # not every build gives the reason
+        return code, os.strerror(code)
     return errno.EIO, (str(error).strip() or repr(error)).splitlines()[-1]
 
 
