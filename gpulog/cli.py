@@ -1,6 +1,6 @@
 """The command line. Each command imports what it needs, so that all start quickly."""
 
-import os
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gpulog.commands.output import complain, say
+from gpulog.commands.output import complain, discard_unwritten, say, warn
 from gpulog.errors import describe
 
 app = typer.Typer(
@@ -89,7 +89,7 @@ def info(
     file: File,
     json: Annotated[bool, _flag("--json", "Print JSON.")] = False,
     check: Annotated[bool, _flag("--check", "Read all; exit 1 on damage or NaN.")] = False,
-    stats: Annotated[bool, _flag("--stats", "Add ranges and histograms.")] = False,
+    stats: Annotated[bool, _flag("--stats", "Add ranges, histograms and NaN counts.")] = False,
 ) -> None:
     """List what a closed, live or crashed file holds."""
     from gpulog.commands.info import as_json, print_report
@@ -98,7 +98,7 @@ def info(
     with _open(file) as recording:
         report = summarise(recording, check, stats, show=True)
     if json:
-        print(as_json(report))
+        print(as_json(report), flush=True)
     else:
         print_report(report)
     raise typer.Exit(1 if report.get("damage") or report.get("not_finite") else 0)
@@ -118,17 +118,17 @@ def plot(
     import matplotlib
 
     from gpulog.plotting import draw
-    from gpulog.reading.groups import choose_lpu, find_lpus
+    from gpulog.reading.groups import find_lpus
 
     matplotlib.use("agg")
     output = output or Path(f"{file.stem}.png")
     if output.suffix.lower() == ".pgf":
         raise ValueError("a .pgf picture would pass names through TeX: use .pdf")
     with _open(file, dt) as recording:
-        names = list(find_lpus(recording))
+        names = [name or "/" for name in find_lpus(recording)]
         labels = None if ids is None else [label.strip() for label in ids.split(",")]
         span = _seconds("--start", start), _seconds("--stop", stop)
-        figure = draw(choose_lpu(recording, lpu or names[0]), labels, *span, None, show=True)
+        figure = draw(recording, lpu or names[0], labels, *span, show=True)
     output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output, dpi=150, format=output.suffix[1:] or "png")
     others = f" ({names[0]}; --lpu draws {', '.join(names[1:])})" if names[1:] and not lpu else ""
@@ -203,25 +203,38 @@ def doctor() -> None:
     raise typer.Exit(0 if examine() else 1)
 
 
-def main() -> None:
+def _dispatch() -> int | None:
+    try:
+        return app(sys.argv[1:] or ["--help"], "gpulog", standalone_mode=False)
+    except SystemExit as leaving:
+        # Typer and Rich turn a closed pipe into status 1, which here means damage.
+        raise leaving.__context__ if isinstance(leaving.__context__, OSError) else leaving from None
+
+
+def _status() -> int | None:
     """A mistake gives one line and status 2."""
     from gpulog.cuda.driver import CudaError
 
-    warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
     try:
-        status = app(sys.argv[1:] or ["--help"], "gpulog", standalone_mode=False)
+        return _dispatch()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
-    except (CudaError, ImportError, MemoryError, OSError, ValueError) as error:
+        raise
+    except (CudaError, ImportError, MemoryError, OSError, ValueError, Warning) as error:
         complain(describe(error))
-        status = 2
     except OverflowError as error:
         complain(f"a number is too large: {error}")
-        status = 2
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer's usage errors, of no public class
             raise
         complain(" ".join(error.format_message().split()))
-        status = 2
+    return 2
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: warn(message)
+    try:
+        status = _status()
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    discard_unwritten()
     sys.exit(status)

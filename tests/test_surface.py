@@ -128,7 +128,7 @@ MAY_IMPORT = {
     "neurons": {"logger", "storage", "cuda"},
     "neurokernel": {"neurons", "logger", "storage", "cuda"},
     "reading": {"storage"},
-    "plotting": {"reading", "storage"},
+    "plotting": {"run", "reading", "storage"},
     "export": {"reading", "storage"},
     "merging": {"reading", "logger", "storage"},
     "files": {"merging", "storage"},

@@ -1,5 +1,6 @@
 """Printing that leaves users' text as it is."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -15,11 +16,24 @@ def printable(text: str) -> str:
 
 
 def say(line: str) -> None:
-    print(printable(line))
+    print(printable(line), flush=True)  # so that a failure is raised here, and not at exit
 
 
 def complain(line: str) -> None:
     print(f"gpulog: {printable(line)}", file=sys.stderr)
+
+
+def warn(message: Warning | str) -> None:
+    complain("warning: " + " ".join(line.strip() for line in str(message).strip().splitlines()))
+
+
+def discard_unwritten() -> None:
+    """Python would try a failed write again at exit, and then replace the status with 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -28,4 +42,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(Text(heading), overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    Console(width=None if os.isatty(1) else 10_000).print(table)

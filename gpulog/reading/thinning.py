@@ -1,59 +1,91 @@
 """Shrinks traces and spikes to what a picture can show, block by block."""
 
-import math
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpulog.progress import Progress
-from gpulog.reading.arrays import Array
 from gpulog.reading.spikes import Spikes
 
+NOT_FINITE = {"nan": np.isnan, "+inf": np.isposinf, "-inf": np.isneginf}
 
-def _bin_starts(count: int, most: int) -> np.ndarray:
+
+def magnitudes(values: np.ndarray) -> np.ndarray:
+    """Complex values count by their magnitude, and others as they are."""
+    if values.dtype.kind != "c":
+        return values
+    return np.abs(values.astype(np.result_type(values.dtype, np.complex128)))
+
+
+def bin_edges(count: int, most: int) -> np.ndarray:
+    """Cuts `count` items into `most` bins or fewer, whose sizes differ by one at most."""
     bins = min(count, most)
-    return np.arange(bins) * count // bins
+    return np.arange(bins + 1) * count // bins
 
 
-def extremes(
-    array: Array, time_bins: int, column_bins: int, progress: Progress
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each bin's minimum and maximum, and the first and last time of each row of bins."""
-    rows, width = len(array), math.prod(array.shape[1:])
-    row_starts, column_starts = _bin_starts(rows, time_bins), _bin_starts(width, column_bins)
-    low, high = np.full((2, len(row_starts), len(column_starts)), np.nan)
-    first = 0
-    for block in array._blocks():
-        values = (np.abs(block) if block.dtype.kind == "c" else block).reshape(len(block), -1)
-        bins = np.searchsorted(row_starts, np.arange(first, first + len(block)), "right") - 1
-        touched, cuts = np.unique(bins, return_index=True)
-        for result, pick in ((low, np.fmin), (high, np.fmax)):
-            found = np.stack([pick.reduce(part) for part in np.split(values, cuts[1:])])
-            result[touched] = pick(result[touched], pick.reduceat(found, column_starts, axis=1))
-        first += len(block)
-        progress.advance(len(block) / rows)
-    clock, offset = array._clock, array._rows.start
-    ends = np.append(row_starts[1:], rows) - 1
-    times = [
-        clock.t0 + (clock.step_of(offset) + r * clock.every) * clock.dt for r in (row_starts, ends)
-    ]
-    return low, high, times[0], times[1]
+@dataclass
+class Envelope:
+    """A trace in bins of rows by bins of columns. A bin with no finite value has NaN."""
+
+    rows: np.ndarray  # the bins' edges
+    columns: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    sample: np.ndarray  # the mean of one of the bin's rows
+    not_finite: dict[str, np.ndarray]  # how many values of each kind in NOT_FINITE
+
+    def _add(self, place: int, values: np.ndarray) -> None:
+        """Takes in rows that all lie in one bin of rows."""
+        starts = self.columns[:-1]
+        low, high = values.min(axis=0), values.max(axis=0)
+        if not (np.isfinite(low).all() and np.isfinite(high).all()):
+            for kind, test in NOT_FINITE.items():
+                self.not_finite[kind][place] += np.add.reduceat(test(values).sum(axis=0), starts)
+            values = np.where(np.isfinite(values), values, np.nan)
+            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        self.low[place] = np.fmin(self.low[place], np.fmin.reduceat(low, starts))
+        self.high[place] = np.fmax(self.high[place], np.fmax.reduceat(high, starts))
+        self.sample[place] = finite_means(values[0], starts)
+
+
+def finite_means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Of the runs along the last axis that begin at `starts`; NaN for a run with none."""
+    finite = np.isfinite(values)
+    with np.errstate(invalid="ignore", over="ignore"):
+        sums = np.add.reduceat(np.where(finite, values, 0), starts, axis=-1, dtype=np.float64)
+        return sums / np.add.reduceat(finite, starts, axis=-1, dtype=np.int64)
+
+
+def envelope(
+    blocks: Iterable[np.ndarray], rows: np.ndarray, columns: np.ndarray, progress: Progress
+) -> Envelope:
+    shape = len(rows) - 1, len(columns) - 1
+    low, high, sample = np.full((3, *shape), np.nan)
+    counts = {kind: np.zeros(shape, np.int64) for kind in NOT_FINITE}
+    found, first = Envelope(rows, columns, low, high, sample, counts), 0
+    for block in blocks:
+        values, end = magnitudes(block).reshape(len(block), -1), first + len(block)
+        for place in range(np.searchsorted(rows, first, "right") - 1, np.searchsorted(rows, end)):
+            found._add(place, values[max(0, rows[place] - first) : rows[place + 1] - first])
+        progress.advance(len(block) / rows[-1])
+        first = end
+    return found
 
 
 def spike_histogram(
     spikes: Spikes, time_bins: int, column_bins: int, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Counts by time and column, the bins' edges in time, and the neurons in each column bin."""
+    """Counts by time and column, with the bins' edges in time and in columns."""
     first, last = spikes._span
-    step_starts = _bin_starts(last - first, time_bins)
-    column_starts = _bin_starts(spikes._width, column_bins)
-    counts = np.zeros((len(step_starts), len(column_starts)), np.int64)
+    steps, columns = bin_edges(last - first, time_bins), bin_edges(spikes._width, column_bins)
+    counts = np.zeros((len(steps) - 1, len(columns) - 1), np.int64)
     reached = first
     for events in spikes._blocks():
-        row = np.searchsorted(step_starts, events["step"] - first - 1, "right") - 1
-        column = np.searchsorted(column_starts, events["column"], "right") - 1
+        row = np.searchsorted(steps, events["step"] - first - 1, "right") - 1
+        column = np.searchsorted(columns, events["column"], "right") - 1
         found = np.bincount(row * counts.shape[1] + column, minlength=counts.size)
         counts += found.reshape(counts.shape)
         progress.advance((events["step"][-1] - reached) / (last - first))
         reached = events["step"][-1]
-    edges = spikes._clock.t0 + (first + np.append(step_starts, last - first)) * spikes._clock.dt
-    return counts, edges, np.diff(column_starts, append=spikes._width)
+    return counts, spikes._clock.t0 + (first + steps) * spikes._clock.dt, columns

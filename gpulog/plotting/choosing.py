@@ -1,0 +1,69 @@
+"""Chooses what a plot shows, and names what it leaves out."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gpulog.plotting.series import Raster, Span, Trace, raster_of, trace_of
+from gpulog.reading.groups import Lpu
+
+Series = Trace | Raster
+
+
+def stored_series(lpu: Lpu) -> list[Series]:
+    """In the order drawn."""
+    first = [] if lpu.stimulus is None else [trace_of("stimulus", lpu.stimulus)]
+    names = [name for name, array in lpu.traces.items() if array is not lpu.stimulus]
+    names.sort(key=lambda name: (not name.startswith("I"), name.startswith("V")))
+    traces = [trace_of(name, lpu.traces[name]) for name in names]
+    return [*first, *traces, *(raster_of(name, spikes) for name, spikes in lpu.spikes.items())]
+
+
+def joint_span(series: list[Series]) -> Span | None:
+    spans = [span for one in series if (span := one.span)]
+    return (min(span[0] for span in spans), max(span[1] for span in spans)) if spans else None
+
+
+def _columns(series: Series, wanted: list[str]) -> dict[str, int]:
+    """The column of each wanted id that it has, in the order wanted."""
+    labels = series.ids.astype(str) if wanted else np.empty(0, str)
+    known = {str(labels[column]): int(column) for column in np.flatnonzero(np.isin(labels, wanted))}
+    return {label: known[label] for label in wanted if label in known}
+
+
+def _outside(owner: str, recorded: Span | None, start: float | None, stop: float | None) -> str:
+    after = [] if start is None else [f"after {start:.12g} s"]
+    until = [] if stop is None else [f"up to {stop:.12g} s"]
+    span = "recorded from {:.12g} s to {:.12g} s".format(*recorded) if recorded else "empty"
+    return f"{owner} has nothing to plot {' and '.join(after + until)}: it is {span}"
+
+
+def choose(
+    owner: str, series: list[Series], ids: Any, start: float | None, stop: float | None
+) -> list[Series]:
+    """Narrowed to these ids, and to start < t <= stop."""
+    if any(time is not None and math.isnan(time) for time in (start, stop)):
+        raise ValueError("start and stop must be times, not NaN")
+    if start is not None and stop is not None and stop <= start:
+        raise ValueError(f"stop = {stop} s must lie after start = {start} s")
+    given = [] if ids is None else [ids] if isinstance(ids, str | int | np.integer) else ids
+    wanted = [str(label) for label in given]
+    kept, chosen, left_out, unseen = [], [], [], set(wanted)
+    for one in series:
+        columns = _columns(one, wanted)
+        unseen -= columns.keys()
+        if columns or one.is_common or not wanted:
+            kept.append(one)
+            chosen.append(one.narrowed(list(columns.values()), start, stop))
+        else:
+            left_out.append(one.name)
+    if unseen:
+        raise ValueError(f"{owner} has no id {min(unseen)}")
+    if (start, stop) != (None, None) and not joint_span(chosen):
+        raise ValueError(_outside(owner, joint_span(kept), start, stop))
+    if left_out:
+        names = ", ".join(left_out)
+        warnings.warn(f"the plot leaves out what has none of these ids: {names}", stacklevel=1)
+    return chosen

@@ -1,0 +1,46 @@
+"""The limits, labels and notes that all panels share."""
+
+from typing import Any
+
+import numpy as np
+
+_MARGIN_POINTS = 4
+
+
+def literal(text: object) -> str:
+    return str(text).replace("$", r"\$")  # matplotlib would take $...$ for mathematics
+
+
+def ink(axes: Any) -> Any:
+    """Black, unless the caller's style is dark."""
+    return axes.yaxis.label.get_color()
+
+
+def bin_counts(axes: Any) -> tuple[int, int]:
+    """How finely to thin time and neurons: finer than the pixels, within a bound on memory."""
+    return int(np.clip(axes.bbox.width, 1500, 4000)), int(np.clip(axes.bbox.height, 400, 800))
+
+
+def with_margin(axes: Any, low: float, high: float, pixels: float) -> tuple[float, float]:
+    """Limits for an axis that is `pixels` long, such that the frame hides nothing."""
+    share = min(0.25, _MARGIN_POINTS * axes.figure.dpi / 72 / pixels)
+    margin = (high - low) * share / (1 - 2 * share)
+    return low - margin, high + margin
+
+
+def label_neurons(axes: Any, ids: np.ndarray) -> None:
+    axes.set_ylabel("neuron")
+    if len(ids):
+        places = np.unique(np.linspace(0, len(ids) - 1, 6).round().astype(int))
+        axes.set_yticks(places, [literal(label) for label in ids[places]])
+        axes.set_ylim(with_margin(axes, -0.5, len(ids) - 0.5, axes.bbox.height))
+
+
+def add_heat_map(axes: Any, image: Any, label: str) -> None:
+    axes.add_image(image)
+    axes.figure.colorbar(image, cax=axes.inset_axes([1.01, 0, 0.015, 1]), label=label)
+
+
+def note(axes: Any, text: str) -> None:
+    """Says why a panel is empty."""
+    axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color="grey")

@@ -1,0 +1,94 @@
+"""What a plot can show: a trace or spikes, narrowed to some neurons and some time."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpulog.reading.arrays import Array, Stored
+from gpulog.reading.spikes import Spikes
+from gpulog.storage.clock import Clock
+
+Span = tuple[float, float]
+
+
+@dataclass
+class Trace:
+    name: str
+    units: str
+    ids: np.ndarray
+    row_shape: tuple[int, ...]
+    clock: Clock
+    rows: range
+    read: Callable[[range, np.ndarray | None], Iterator[np.ndarray]]  # blocks of rows and columns
+    is_common: bool = False  # it stands for all neurons
+    columns: np.ndarray | None = None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.row_shape)
+
+    @property
+    def span(self) -> Span | None:
+        """A row covers the time since the row before."""
+        if not self.rows or not self.width:
+            return None
+        first, last = self.times(np.array([-1, len(self.rows) - 1]))
+        return first, last
+
+    def times(self, places: np.ndarray) -> np.ndarray:
+        clock = self.clock
+        return clock.t0 + (clock.step_of(self.rows.start) + places * clock.every) * clock.dt
+
+    def narrowed(self, columns: list[int], start: float | None, stop: float | None) -> "Trace":
+        """With no columns, all."""
+        first, end = (
+            None if time is None else self.clock.rows_after(self.clock.steps_until(time))
+            for time in (start, stop)
+        )
+        trace = replace(self, rows=self.rows[first:end])
+        if not columns:
+            return trace
+        shape = (len(columns), *self.row_shape[1:])
+        return replace(trace, ids=self.ids[columns], row_shape=shape, columns=np.array(columns))
+
+
+@dataclass
+class Raster:
+    name: str
+    spikes: Spikes
+    ids: np.ndarray
+    is_common: bool
+
+    @property
+    def span(self) -> Span | None:
+        (first, last), clock = self.spikes._span, self.spikes._clock
+        is_empty = last <= first or not len(self.ids)
+        return None if is_empty else (clock.time_of(first), clock.time_of(last))
+
+    def narrowed(self, columns: list[int], start: float | None, stop: float | None) -> "Raster":
+        spikes = self.spikes.sel(self.ids[columns] if columns else None, start, stop)
+        return replace(self, spikes=spikes, ids=spikes.ids)
+
+
+def _is_common(item: Stored) -> bool:
+    """Whether it is a reduction, or a single value without an id."""
+    entry = item._entry
+    given = entry.spec.details.get("given_shape", [entry.width or 1])
+    return "reduce" in entry.spec.details or (math.prod(given[:1]) == 1 and not entry.labels)
+
+
+def raster_of(name: str, spikes: Spikes) -> Raster:
+    return Raster(name, spikes, spikes.ids, _is_common(spikes))
+
+
+def trace_of(name: str, array: Array) -> Trace:
+    def read(rows: range, columns: np.ndarray | None) -> Iterator[np.ndarray]:
+        return Array(array._recording, array._name, slice(rows.start, rows.stop), columns)._blocks()
+
+    if "reduce" in array._entry.spec.details and array.ids[0] not in name:
+        name = f"{array.ids[0]} of {name}"
+    name = f"|{name}|" if array.dtype.kind == "c" else name
+    rows, shape = range(len(array)), array.shape[1:]
+    return Trace(name, array.units, array.ids, shape, array._clock, rows, read, _is_common(array))

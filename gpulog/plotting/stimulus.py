@@ -1,0 +1,64 @@
+"""The stimulus that `gpulog run` did not store, rebuilt from the experiment, which it did."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulog.errors import describe
+from gpulog.plotting.series import Trace
+from gpulog.reading.groups import Lpu
+from gpulog.reading.recording import Recording
+from gpulog.storage.clock import Clock
+
+_VALUES_AT_ONCE = 1 << 20
+
+
+def _experiments(recording: Recording, lpu: str) -> list[dict[str, Any]]:
+    """Those that ran this LPU. A merge keeps differing ones by file name."""
+    stored = recording.attrs.get("experiment")
+    if "ranks" not in recording.attrs or not isinstance(stored, dict):
+        return []
+    found = [stored] if "lpus" in stored else stored.values()
+    return [one for one in found if isinstance(one, dict) and lpu in one.get("lpus", ())]
+
+
+def _rebuild(experiment: dict[str, Any], name: str, steps: int) -> Trace:
+    from gpulog.run.lpu import parse_lpu  # only a wide stimulus needs the runner
+
+    settings, dt = experiment["lpus"][name], experiment["dt"]
+    if (file := settings["stimulus"].get("file")) and not Path(file).is_file():
+        raise ValueError(f"its file {file} is gone")
+    with warnings.catch_warnings(action="ignore"):  # the run has given them
+        lpu = parse_lpu(name, settings, Path(), dt, experiment["compression"], None)
+    signal = lpu.stimulus
+    ids = lpu.ids[:1] if signal.column_of is None else lpu.ids
+
+    def read(rows: range, columns: np.ndarray | None) -> Iterator[np.ndarray]:
+        chosen, neurons = signal, range(len(ids if columns is None else columns))
+        if columns is not None and signal.column_of is not None:
+            chosen = replace(signal, column_of=signal.column_of[columns])
+        height = max(1, _VALUES_AT_ONCE // len(neurons))
+        for first in rows[::height]:
+            yield chosen.rows(first, min(first + height, rows.stop), neurons)
+
+    rows = range(min(steps, round(experiment["duration"] / dt)))
+    units, is_common = lpu.model._model.input_unit, signal.column_of is None
+    return Trace("stimulus", units, ids, ids.shape, Clock(dt), rows, read, is_common)
+
+
+def rebuilt_stimulus(recording: Recording, lpu: Lpu) -> Trace | None:
+    """What each neuron got. A stimulus file must still have the fingerprint that the run saw."""
+    if not (experiments := _experiments(recording, lpu.name)):
+        return None
+    steps = max(item.steps for item in (*lpu.traces.values(), *lpu.spikes.values()))
+    try:
+        if len(experiments) > 1:
+            raise ValueError("its neurons come from several runs")
+        return _rebuild(experiments[0], lpu.name, steps)
+    except (OSError, ValueError) as error:
+        warnings.warn(f"the plot leaves out the stimulus: {describe(error)}", stacklevel=1)
+        return None
