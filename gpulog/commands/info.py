@@ -57,12 +57,13 @@ def _array_rows(arrays: dict[str, dict[str, Any]]) -> list[list[str]]:
     return rows
 
 
-def _stats_row(name: str, stats: dict[str, Any] | None) -> list[str]:
-    if stats is None:
-        return [name, "", "", "", "no finite value"]
+def _stats_row(name: str, about: dict[str, Any]) -> list[str]:
+    counts = [str(count) for count in about["not_finite"].values()]
+    if (stats := about.get("stats")) is None:
+        return [name, "", "", "", *counts, "no finite value" if "stats" in about else ""]
     top = max(stats["histogram"])
     bars = "".join(_BARS[math.ceil(count / top * (len(_BARS) - 1))] for count in stats["histogram"])
-    return [name, *(f"{stats[key]:.6g}" for key in ("min", "mean", "max")), bars]
+    return [name, *(f"{stats[key]:.6g}" for key in ("min", "mean", "max")), *counts, bars]
 
 
 def print_report(report: dict[str, Any]) -> None:
@@ -76,9 +77,14 @@ def print_report(report: dict[str, Any]) -> None:
         shown = (f"{k} = {v}" if len(str(v)) < 40 else k for k, v in report["attrs"].items())
         say(f"attributes: {', '.join(shown)}")
     print_table(["array", "shape", "type", "units", "duration", "size", ""], _array_rows(arrays))
-    if measured := [_stats_row(name, a["stats"]) for name, a in arrays.items() if "stats" in a]:
-        print()
-        print_table(["array", "min", "mean", "max", "histogram"], measured)
+    measured = [
+        _stats_row(name, about)
+        for name, about in arrays.items()
+        if "stats" in about or any(about.get("not_finite", {}).values())
+    ]
+    if measured:
+        say("")
+        print_table(["array", "min", "mean", "max", "NaN", "+inf", "-inf", "histogram"], measured)
     for damage in report.get("damage", []):
         say(f"damaged: {damage}")
     for found in report.get("not_finite", []):

@@ -11,6 +11,7 @@ from gpulog.progress import Progress
 from gpulog.reading.arrays import Array
 from gpulog.reading.recording import Recording
 from gpulog.reading.spikes import Spikes
+from gpulog.reading.thinning import NOT_FINITE, magnitudes
 from gpulog.storage.marker import has_writer
 from gpulog.storage.spec import FORMAT_VERSION, PRIVATE
 
@@ -92,30 +93,56 @@ def _check(recording: Recording, name: str, report: dict[str, Any], progress: Pr
         )
 
 
-def _statistics(recording: Recording, name: str, damage: list[str], progress: Progress) -> Any:
-    """Two passes: the range, then the histogram. Complex values count by their magnitude."""
+def _count_not_finite(values: np.ndarray) -> np.ndarray:
+    """In the order of NOT_FINITE. Each field of a record counts for itself."""
+    counts = np.zeros(len(NOT_FINITE), np.int64)
+    for name in values.dtype.names or ():
+        counts += _count_not_finite(values[name])
+    if values.dtype.kind in "fc":
+        bad = magnitudes(values[~np.isfinite(values)])
+        counts += [np.count_nonzero(test(bad)) for test in NOT_FINITE.values()]
+    return counts
 
-    def finite_values(found: list[str]) -> Iterator[np.ndarray]:
-        for _, band in _intact_bands(recording, name, found, progress):
-            values = (np.abs(band) if band.dtype.kind == "c" else band).astype(
-                np.float64, copy=False
-            )
-            if (values := values[np.isfinite(values)]).size:
-                yield values
 
+def _finite(band: np.ndarray) -> np.ndarray:
+    values = magnitudes(band).astype(np.float64, copy=False)
+    return values[np.isfinite(values)]
+
+
+def _statistics(
+    recording: Recording, name: str, damage: list[str], progress: Progress
+) -> dict[str, Any]:
+    """Two passes: the counts and the range, then the histogram."""
     low, high, mean, count = math.inf, -math.inf, 0.0, 0
-    for values in finite_values(damage):
-        low, high = min(low, float(values.min())), max(high, float(values.max()))
-        count += values.size
-        mean = mean * (1 - values.size / count) + float((values / count).sum())
+    not_finite = np.zeros(len(NOT_FINITE), np.int64)
+    for _, band in _intact_bands(recording, name, damage, progress):
+        if (values := _finite(band)).size < band.size:
+            not_finite += _count_not_finite(band)
+        if values.size:
+            low, high = min(low, float(values.min())), max(high, float(values.max()))
+            count += values.size
+            mean = mean * (1 - values.size / count) + float((values / count).sum())
     if not count:
-        return None
+        return {"stats": None} | _by_kind(not_finite)
     counts, width = np.zeros(_BINS, np.int64), high / _BINS - low / _BINS  # which cannot overflow
-    for values in finite_values([]):
-        bins = (values / _BINS - low / _BINS) / (width or 1) * _BINS
+    for _, band in _intact_bands(recording, name, [], progress):
+        bins = (_finite(band) / _BINS - low / _BINS) / (width or 1) * _BINS
         counts += np.bincount(bins.astype(np.intp).clip(0, _BINS - 1), minlength=_BINS)
     edges = [low * (1 - k / _BINS) + high * (k / _BINS) for k in range(_BINS + 1)]
-    return {"min": low, "max": high, "mean": mean, "histogram": counts.tolist(), "edges": edges}
+    stats = {"min": low, "max": high, "mean": mean, "histogram": counts.tolist(), "edges": edges}
+    return {"stats": stats} | _by_kind(not_finite)
+
+
+def _counts_only(
+    recording: Recording, name: str, damage: list[str], progress: Progress
+) -> dict[str, Any]:
+    bands = _intact_bands(recording, name, damage, progress)
+    none = np.zeros(len(NOT_FINITE), np.int64)
+    return _by_kind(sum((_count_not_finite(band) for _, band in bands), none))
+
+
+def _by_kind(counts: np.ndarray) -> dict[str, Any]:
+    return {"not_finite": dict(zip(NOT_FINITE, counts.tolist(), strict=True))}
 
 
 def summarise(
@@ -141,7 +168,12 @@ def summarise(
         for name, about in arrays.items()
         if stats and about["kind"] == "array" and recording[name].dtype.kind in "biufc"
     ]
-    total = sum(sizes[name] for name in checked + 2 * measured)
+    counted = {
+        name: f"{name}/values" if about["kind"] == "ragged" else name
+        for name, about in arrays.items()
+        if stats and about["kind"] in ("fixed", "table", "ragged")
+    }
+    total = sum(sizes[name] for name in [*checked, *measured, *measured, *counted.values()])
     with Progress("Reading", total, show and total > 0) as progress:
         if check or stats:
             report["damage"] = ["the journal is damaged"] * contents.damaged
@@ -149,9 +181,11 @@ def summarise(
             report["not_finite"] = []
         for name in checked:
             _check(recording, name, report, progress)
+        damage = report["damage"] if stats and not check else []  # the check has listed it
         for name in measured:
-            damage = [] if check else report["damage"]
-            arrays[name]["stats"] = _statistics(recording, name, damage, progress)
+            arrays[name] |= _statistics(recording, name, damage, progress)
+        for name, stored in counted.items():
+            arrays[name] |= _counts_only(recording, stored, damage, progress)
     if check:
         shown = [
             found for found in report["not_finite"] if not found["array"].startswith(f"{PRIVATE}/")
