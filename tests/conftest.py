@@ -95,9 +95,15 @@ def driver(pytestconfig, cuda_context):
     """The stand-in's counters and switches."""
     if not pytestconfig.standin:
         pytest.skip("this test looks inside the stand-in driver")
-    yield pytestconfig.standin
-    for switch in ("held", "refuse_pinning"):
-        pytestconfig.standin.set(switch, False)
+    return pytestconfig.standin
+
+
+@pytest.fixture(autouse=True)
+def no_fault_on_the_standin(pytestconfig):
+    """Also one in work that the test queued and never waited for."""
+    yield
+    if pytestconfig.standin:
+        assert pytestconfig.standin.take_fault() == 0
 
 
 @pytest.fixture

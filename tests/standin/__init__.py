@@ -16,7 +16,7 @@ BUILD = HERE.parent.parent / "build" / "standin"
 
 
 def real_nvcc():
-    folders = [f for f in os.environ["PATH"].split(os.pathsep) if not f.startswith(str(BUILD))]
+    folders = [f for f in os.environ["PATH"].split(os.pathsep) if "/build/standin/" not in f]
     return shutil.which("nvcc", path=os.pathsep.join(folders))
 
 
@@ -81,5 +81,14 @@ class Controls:
         return self._library.standin_count(name.encode())
 
     def set(self, name, value):
-        """held (a busy GPU), others_first (the second order), or refuse_pinning."""
+        """held (a busy GPU), others_first (the second order), refuse_pinning, and the like."""
         self._library.standin_set(name.encode(), int(value))
+
+    def take_fault(self):
+        """Runs all that is queued. Returns the code of the first fault, or 0, and clears it."""
+        for switch in ("held", "refuse_pinning", "largest_allocation"):
+            self.set(switch, 0)
+        self._library.standin_finish()
+        fault = self.count("fault")
+        self.set("fault", 0)
+        return fault

@@ -1,8 +1,10 @@
 // A stand-in for libcuda.so.1, on which the real PyCUDA and gpulog run without a GPU.
 //
 // Streams are queues that run only when something waits for them, in one of two orders. Device
-// memory is closed to the host, and poisoned when it is fresh or freed. Kernels are host code from
-// the nvcc shim. It shows nothing about speed, races inside a kernel, or a device's rounding.
+// memory is closed to the host, belongs to one context, and is poisoned when it is fresh or freed.
+// Freeing it waits for nothing. Kernels are host code from the nvcc shim. Work that touches freed,
+// foreign or misaligned memory is a fault, which every later wait reports, as on a GPU.
+// It shows nothing about speed, true races inside a kernel, or a device's rounding.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -17,6 +19,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "include/launcher.h"
@@ -28,7 +31,10 @@ struct Operation {
 };
 struct CUstream_st {
     CUcontext context;
-    bool blocking = true, capturing = false, destroyed = false;
+    bool blocking = true, destroyed = false;
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUstreamCaptureMode capture_mode{};
+    std::thread::id capturer;
     size_t done = 0;
     std::deque<Operation> queue;
     Point end() { return {this, done + queue.size()}; }
@@ -41,6 +47,7 @@ struct CUctx_st {
 struct CUevent_st {
     CUcontext context;
     Point point{};
+    int polls = 0;
 };
 
 namespace {
@@ -50,11 +57,15 @@ constexpr int DEVICES = 2, POISON = 0xFF;  // NaN as a float, -1 as an integer
 struct Allocation {
     size_t size;
     CUcontext context;
+    bool pooled = false;  // then it belongs to the whole device
 };
 
 std::mutex lock;
 std::condition_variable released;
-bool initialised, others_first, held, refuse_pinning, memory_open;
+bool initialised, memory_open;
+int others_first, held, refuse_pinning, largest_allocation, fault;
+const std::map<std::string, int*> switches = {{"others_first", &others_first}, {"held", &held}, {"fault", &fault},
+                                              {"refuse_pinning", &refuse_pinning}, {"largest_allocation", &largest_allocation}};
 char *arena, *top;
 std::map<uintptr_t, Allocation> allocations, pinned;
 std::vector<CUstream> streams;
@@ -63,6 +74,7 @@ CUcontext primary[DEVICES];
 thread_local std::vector<CUcontext> stack;
 thread_local std::map<CUcontext, CUstream> per_thread;
 thread_local long long own_calls, own_waits;
+thread_local CUstreamCaptureMode own_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 CUcontext current() { return stack.empty() ? nullptr : stack.back(); }
 
@@ -80,6 +92,27 @@ struct Call {
 #define IN_CONTEXT ENTER; if (!current()) return CUDA_ERROR_INVALID_CONTEXT
 #define ON_STREAM(handle) IN_CONTEXT; CUstream stream = resolve(handle); if (!stream) return CUDA_ERROR_INVALID_HANDLE
 #define REQUIRE(condition) if (!(condition)) return CUDA_ERROR_INVALID_VALUE
+#define BREAKS_CAPTURES(...) if (invalidate([&](CUstream other) { return __VA_ARGS__; })) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+#define UNSAFE_IN_CAPTURE BREAKS_CAPTURES(forbids_unsafe_calls(other))
+#define QUEUES_ON(handle) ON_STREAM(handle); BREAKS_CAPTURES(stream == other->context->legacy && other->blocking)
+
+bool invalidate(std::function<bool(CUstream)> is_hit) {
+    bool any = false;
+    for (CUstream stream : streams)
+        if (stream->capture && is_hit(stream)) any = true, stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    return any;
+}
+
+// The rule that cuda.h gives at cuThreadExchangeStreamCaptureMode.
+bool forbids_unsafe_calls(CUstream capturing) {
+    if (own_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
+    if (capturing->capturer == std::this_thread::get_id()) return capturing->capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+    return own_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capturing->capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
+void raise_fault(CUresult code, const char* what) {
+    if (!fault) fprintf(stderr, "stand-in: %s\n", what), fault = code;
+}
 
 const Allocation* inside(const std::map<uintptr_t, Allocation>& ranges, uintptr_t start, size_t size) {
     auto found = ranges.upper_bound(start);
@@ -126,6 +159,20 @@ void enqueue(CUstream stream, std::function<void()> work, std::vector<Point> aft
     stream->queue.push_back({std::move(after), std::move(work)});
 }
 
+// Queues work on these addresses, and checks them when its turn has come.
+CUresult enqueue_on(CUstream stream, std::vector<uintptr_t> addresses, std::function<void()> work) {
+    enqueue(stream, [=] {
+        for (uintptr_t address : addresses) {
+            const Allocation* found = inside(allocations, address, 1);
+            if (!found) return raise_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "queued work used memory that was freed meanwhile");
+            if (found->pooled ? found->context->device != stream->context->device : found->context != stream->context)
+                return raise_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "work used another context's memory");
+        }
+        work();
+    });
+    return CUDA_SUCCESS;
+}
+
 void run_until(Point point) {
     CUstream stream = point.first;
     while (stream && stream->done < point.second) {
@@ -143,35 +190,34 @@ CUresult wait_for(Call& call, Point point) {
         for (CUstream other : streams)
             if (other != point.first) run_until(other->end());
     run_until(point);
-    return CUDA_SUCCESS;
+    return CUresult(fault);
 }
 
 CUresult wait_for_all(Call& call) {
     wait_for(call, {});
     for (CUstream stream : streams) run_until(stream->end());
-    return CUDA_SUCCESS;
+    return CUresult(fault);
 }
 
 // NVIDIA does not promise that an asynchronous copy has read pageable memory when it returns.
 CUresult to_device(CUstream stream, CUdeviceptr to, const void* from, size_t size) {
     bool is_pinned;
     REQUIRE(inside(allocations, to, size) && classify(from, size, is_pinned));
-    enqueue(stream, [=] { memcpy((void*)to, from, size); });
-    return CUDA_SUCCESS;
+    counts["bytes_to_device"] += size;
+    return enqueue_on(stream, {to}, [=] { memcpy((void*)to, from, size); });
 }
 
 CUresult to_host(Call& call, CUstream stream, void* to, CUdeviceptr from, size_t size, bool blocking) {
     bool is_pinned;
     REQUIRE(inside(allocations, from, size) && classify(to, size, is_pinned));
     counts["bytes_to_host"] += size;
-    enqueue(stream, [=] { memcpy(to, (void*)from, size); });
+    enqueue_on(stream, {from}, [=] { memcpy(to, (void*)from, size); });
     return blocking || !is_pinned ? wait_for(call, stream->end()) : CUDA_SUCCESS;
 }
 
 CUresult within_device(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size) {
     REQUIRE(inside(allocations, to, size) && inside(allocations, from, size));
-    enqueue(stream, [=] { memcpy((void*)to, (void*)from, size); });
-    return CUDA_SUCCESS;
+    return enqueue_on(stream, {to, from}, [=] { memcpy((void*)to, (void*)from, size); });
 }
 
 CUresult pin(void* start, size_t size) {
@@ -198,12 +244,17 @@ extern "C" {
 // The tests' own controls.
 long long standin_count(const char* name) {
     std::lock_guard<std::mutex> guard(lock);
+    if (switches.count(name)) return *switches.at(name);
     return !strcmp(name, "own_calls") ? own_calls : !strcmp(name, "own_waits") ? own_waits : counts[name];
 }
 void standin_set(const char* name, int value) {
     std::lock_guard<std::mutex> guard(lock);
-    (!strcmp(name, "held") ? held : !strcmp(name, "others_first") ? others_first : refuse_pinning) = value;
+    *switches.at(name) = value;
     released.notify_all();
+}
+void standin_finish() {
+    Call call(__func__);
+    wait_for_all(call);
 }
 
 CUresult cuInit(unsigned) {
@@ -263,12 +314,13 @@ CUresult cuCtxPopCurrent(CUcontext* context) { IN_CONTEXT; return *context = cur
 CUresult cuCtxGetCurrent(CUcontext* context) { ENTER; return *context = current(), CUDA_SUCCESS; }
 CUresult cuCtxGetDevice(CUdevice* device) { IN_CONTEXT; return *device = current()->device, CUDA_SUCCESS; }
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { ENTER; return *id = context->id, CUDA_SUCCESS; }
-CUresult cuCtxSynchronize() { IN_CONTEXT; return wait_for_all(call); }
+CUresult cuCtxSynchronize() { IN_CONTEXT; BREAKS_CAPTURES(other->context == current()); return wait_for_all(call); }
 
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t size) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     REQUIRE(size);
-    if (size > ARENA / 64) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (size > (largest_allocation ? largest_allocation : ARENA / 64)) return CUDA_ERROR_OUT_OF_MEMORY;
     char* start = top;
     top += (size / PAGE + 2) * PAGE;  // never used again, so a stale address never finds new data
     open_memory(true);
@@ -277,10 +329,15 @@ CUresult cuMemAlloc(CUdeviceptr* pointer, size_t size) {
     counts["device_bytes"] += size;
     return CUDA_SUCCESS;
 }
+CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t size, CUstream) {
+    if (const CUresult failure = cuMemAlloc(pointer, size)) return failure;
+    ENTER;
+    return allocations[*pointer].pooled = true, CUDA_SUCCESS;
+}
 CUresult cuMemFree(CUdeviceptr pointer) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     REQUIRE(allocations.count(pointer));
-    wait_for_all(call);
     const size_t size = allocations[pointer].size, kept = std::min(size, size_t(1) << 20);
     open_memory(true);
     if (((unsigned char*)pointer)[size] != POISON) fputs("stand-in: a kernel wrote past its array\n", stderr), abort();
@@ -297,32 +354,35 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
     ENTER;
     const Allocation* found = inside(allocations, pointer, 1);
     REQUIRE(found);
-    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) return *(CUcontext*)value = found->context, CUDA_SUCCESS;
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) return *(CUcontext*)value = found->pooled ? nullptr : found->context, CUDA_SUCCESS;
     REQUIRE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
     return *(int*)value = found->context->device, CUDA_SUCCESS;
 }
 CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     return pin(memset(*pointer = malloc(size), POISON, size), size);
 }
 CUresult cuMemFreeHost(void* pointer) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     const CUresult result = unpin(call, pointer);
     return free(result ? nullptr : pointer), result;
 }
 CUresult cuMemHostRegister(void* pointer, size_t size, unsigned) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     return refuse_pinning ? CUDA_ERROR_NOT_SUPPORTED : pin(pointer, size);
 }
-CUresult cuMemHostUnregister(void* pointer) { IN_CONTEXT; return unpin(call, pointer); }
+CUresult cuMemHostUnregister(void* pointer) { IN_CONTEXT; UNSAFE_IN_CAPTURE; return unpin(call, pointer); }
 
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream handle) { ON_STREAM(handle); return to_device(stream, to, from, size); }
-CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream handle) { ON_STREAM(handle); return to_host(call, stream, to, from, size, false); }
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) { ON_STREAM(handle); return within_device(stream, to, from, size); }
-CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) { ON_STREAM(nullptr); return to_host(call, stream, to, from, size, true); }
-CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) { ON_STREAM(nullptr); return within_device(stream, to, from, size); }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream handle) { QUEUES_ON(handle); return to_device(stream, to, from, size); }
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream handle) { QUEUES_ON(handle); return to_host(call, stream, to, from, size, false); }
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) { QUEUES_ON(handle); return within_device(stream, to, from, size); }
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) { QUEUES_ON(nullptr); return to_host(call, stream, to, from, size, true); }
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) { QUEUES_ON(nullptr); return within_device(stream, to, from, size); }
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
-    ON_STREAM(nullptr);
+    QUEUES_ON(nullptr);
     const CUresult result = to_device(stream, to, from, size);
     return result ? result : wait_for(call, stream->end());
 }
@@ -335,33 +395,53 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 }
 CUresult cuStreamDestroy(CUstream handle) { ON_STREAM(handle); return stream->destroyed = true, CUDA_SUCCESS; }
 CUresult cuStreamGetId(CUstream handle, unsigned long long* id) { ON_STREAM(handle); return *id = uintptr_t(stream), CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream handle) { ON_STREAM(handle); return enqueue(stream, {}), wait_for(call, stream->end()); }
+CUresult cuStreamSynchronize(CUstream handle) {
+    QUEUES_ON(handle);
+    BREAKS_CAPTURES(other == stream || forbids_unsafe_calls(other));
+    return enqueue(stream, {}), wait_for(call, stream->end());
+}
 CUresult cuStreamQuery(CUstream handle) { return cuStreamSynchronize(handle); }  // polling must make progress
-CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) { ON_STREAM(handle); return enqueue(stream, {}, {event->point}), CUDA_SUCCESS; }
-CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode) { ON_STREAM(handle); return stream->capturing = true, CUDA_SUCCESS; }
-CUresult cuStreamEndCapture(CUstream handle, CUgraph*) { ON_STREAM(handle); return stream->capturing = false, CUDA_SUCCESS; }
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) { QUEUES_ON(handle); return enqueue(stream, {}, {event->point}), CUDA_SUCCESS; }
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
+    ON_STREAM(handle);
+    stream->capture_mode = mode, stream->capturer = std::this_thread::get_id();
+    return stream->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE, CUDA_SUCCESS;
+}
+CUresult cuStreamEndCapture(CUstream handle, CUgraph*) {
+    ON_STREAM(handle);
+    const bool held_up = stream->capture == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return stream->capture = CU_STREAM_CAPTURE_STATUS_NONE, held_up ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+}
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
     ON_STREAM(handle);
     if (stream == current()->legacy)
         for (CUstream other : streams)
-            if (other->capturing && other->blocking) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-    return *status = stream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS;
+            if (other->capture && other->blocking) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    return *status = stream->capture, CUDA_SUCCESS;
 }
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { ENTER; return CUDA_SUCCESS; }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) { ENTER; return std::swap(*mode, own_mode), CUDA_SUCCESS; }
 
 CUresult cuEventCreate(CUevent* event, unsigned) { IN_CONTEXT; return ++counts["events"], *event = new CUevent_st{current()}, CUDA_SUCCESS; }
 CUresult cuEventDestroy(CUevent event) { IN_CONTEXT; return --counts["events"], delete event, CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream handle) {
-    ON_STREAM(handle);
+    QUEUES_ON(handle);
     if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
-    return enqueue(stream, {}), event->point = stream->end(), CUDA_SUCCESS;
+    return enqueue(stream, {}), event->point = stream->end(), event->polls = 0, CUDA_SUCCESS;
 }
-CUresult cuEventSynchronize(CUevent event) { ENTER; return wait_for(call, event->point); }
-CUresult cuEventQuery(CUevent event) { return cuEventSynchronize(event); }
+CUresult cuEventSynchronize(CUevent event) { ENTER; UNSAFE_IN_CAPTURE; return wait_for(call, event->point); }
+// Polling must make progress in the end, and does so late.
+CUresult cuEventQuery(CUevent event) {
+    ENTER;
+    UNSAFE_IN_CAPTURE;
+    const auto [stream, operations] = event->point;
+    if (stream && stream->done < operations && (held || ++event->polls < 16)) return CUDA_ERROR_NOT_READY;
+    return run_until(event->point), CUresult(fault);
+}
 
 // An image is the size of a shared library, as 8 bytes, and then that library.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     uint64_t size;
     memcpy(&size, image, sizeof size);
     const int file = memfd_create("kernel", MFD_CLOEXEC);  // left open: its path must stay unique
@@ -383,7 +463,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { IN_CONTEXT; return CUDA_SUCCESS; }
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned, CUstream handle, void** parameters, void** extra) {
-    ON_STREAM(handle);
+    QUEUES_ON(handle);
     REQUIRE(gx && gy && gz && gy < 65536 && gz < 65536 && bx && by && bz && bx * by * bz <= 1024);
     const auto* kernel = (const Launcher*)function;
     REQUIRE(kernel->bytes <= 4096);
@@ -393,7 +473,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
         REQUIRE(*(size_t*)extra[3] >= kernel->bytes);
         memcpy(packed.data(), extra[1], kernel->bytes);
     }
-    enqueue(stream, [=] { kernel->run(packed.data(), {gx, gy, gz}, {bx, by, bz}); });
-    return CUDA_SUCCESS;
+    std::vector<uintptr_t> addresses;  // whatever among the parameters points into an allocation
+    for (size_t i = 0; i + 8 <= packed.size(); i += 8)
+        if (const auto word = *(uintptr_t*)&packed[i]; inside(allocations, word, 1)) addresses.push_back(word);
+    return enqueue_on(stream, addresses, [=] {
+        ++counts["finished_launches"];
+        if (!kernel->run(packed.data(), {gx, gy, gz}, {bx, by, bz})) raise_fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a kernel used a misaligned address");
+    });
 }
 }

@@ -28,10 +28,12 @@ def main(arguments):
         for name in re.findall(pattern, expanded)
     )
     flags = ["-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-gnu-unique", "-fPIC"]
-    with tempfile.NamedTemporaryFile() as library:
-        command = [*compiler, *flags, "-shared", "-Wl,-Bsymbolic", "-", "-o", library.name]
+    with tempfile.TemporaryDirectory() as folder:
+        # Linked apart, without the flag, so that UBSan's library is not needed.
+        command = [*compiler, *flags, "-fsanitize=alignment", "-c", "-", "-o", f"{folder}/k.o"]
         subprocess.run(command, input=text, text=True, check=True)
-        built = Path(library.name).read_bytes()
+        subprocess.run(["c++", "-shared", "-Wl,-Bsymbolic", "k.o"], cwd=folder, check=True)
+        built = Path(folder, "a.out").read_bytes()
     source.with_suffix(".cubin").write_bytes(struct.pack("<Q", len(built)) + built)
 
 

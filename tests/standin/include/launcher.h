@@ -9,5 +9,5 @@ struct dim3 {
 struct Launcher {
     int count;
     size_t bytes, offsets[32], sizes[32];  // of the parameters, packed as CUDA packs them
-    void (*run)(const char* packed, dim3 grid, dim3 block);
+    bool (*run)(const char* packed, dim3 grid, dim3 block);  // false after a misaligned access
 };

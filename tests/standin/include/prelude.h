@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include <numeric>
 #include <utility>
 
 #include "launcher.h"
@@ -15,6 +16,15 @@
 #define __launch_bounds__(...)
 
 static dim3 threadIdx, blockIdx, blockDim, gridDim;
+static bool all_aligned;
+
+static size_t shuffling() {
+    static unsigned long long state;
+    return (state = state * 6364136223846793005ull + 1442695040888963407ull) >> 33;
+}
+
+// What -fsanitize=alignment calls, in place of UBSan's own report.
+extern "C" void __ubsan_handle_type_mismatch_v1(void*, void*) { all_aligned = false; }
 
 template <auto KERNEL>
 struct Launch;
@@ -39,15 +49,18 @@ struct Launch<KERNEL> {
         KERNEL(*reinterpret_cast<const Parameters*>(packed + made.offsets[INDEX])...);
     }
 
-    // Backwards, so that no kernel comes to rely on the order of its threads.
-    static void run(const char* packed, dim3 grid, dim3 block) {
-        gridDim = grid, blockDim = block;
-        for (size_t b = size_t(grid.x) * grid.y * grid.z; b--;) {
-            blockIdx = {unsigned(b % grid.x), unsigned(b / grid.x % grid.y), unsigned(b / grid.x / grid.y)};
-            for (unsigned t = block.x * block.y * block.z; t--;) {
-                threadIdx = {t % block.x, t / block.x % block.y, t / block.x / block.y};
-                call(packed, std::index_sequence_for<Parameters...>());
-            }
+    // In a new order at each launch, with the blocks interleaved, so that no kernel relies on one.
+    static bool run(const char* packed, dim3 grid, dim3 block) {
+        gridDim = grid, blockDim = block, all_aligned = true;
+        const size_t threads = block.x * block.y * block.z, total = threads * grid.x * grid.y * grid.z;
+        size_t place = shuffling() % total, jump = shuffling() % total;
+        while (std::gcd(jump, total) != 1) ++jump;
+        for (size_t left = total; left--; place = (place + jump) % total) {
+            blockIdx = unflatten(place / threads, grid), threadIdx = unflatten(place % threads, block);
+            call(packed, std::index_sequence_for<Parameters...>());
         }
+        return all_aligned;
     }
+
+    static dim3 unflatten(unsigned index, dim3 size) { return {index % size.x, index / size.x % size.y, index / size.x / size.y}; }
 };
