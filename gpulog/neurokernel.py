@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray, as_array, as_host_array
+from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
+from gpulog.cuda.exporters import as_array, as_host_array
 from gpulog.cuda.gpuarrays import as_gpuarray
 from gpulog.logger.logger import Logger
 from gpulog.neurons.debug_files import debug_paths, open_pair
 from gpulog.neurons.engines import CpuEngine, CudaEngine, Engine
-from gpulog.neurons.job import Buffer, Job
+from gpulog.neurons.job import Buffer, Job, require_aligned
 from gpulog.neurons.olfactory_receptor import RECEPTOR
 from gpulog.neurons.population import check_dt
 from gpulog.neurons.synapses import Synapses, device_pointer
@@ -40,7 +41,7 @@ def _spike_flags(spk: Any, size: int) -> Buffer:
         flags = flags.reshape((size,))
     if flags.ndim != 1 or len(flags) < size:
         raise ValueError(f"spk must have room for {size} flags, not shape {flags.shape}")
-    if isinstance(flags, np.ndarray) and not flags.flags.writeable:
+    if flags.is_jax if isinstance(flags, DeviceArray) else not flags.flags.writeable:
         raise ValueError("spk is read-only")
     return flags[:size]
 
@@ -109,6 +110,7 @@ class Olfactory_receptor:
             raise ValueError("n_dict has no neurons")
         self.dt, self.debug, self.LPU_id, self.spk = check_dt(dt), debug, LPU_id, spk
         flags = _spike_flags(spk, size)
+        require_aligned("spk", flags)
         self._engine: Engine = (
             CpuEngine()
             if isinstance(flags, np.ndarray)

@@ -1,7 +1,9 @@
 // The logger's kernels. The host defines GIVEN and KEPT, the types of the values before and
-// after, and one of GATHER, REDUCE and SPIKES. See gpulog/logger/lanes.py.
+// after, and one of GATHER, REDUCE and SPIKES; also PACKED if the values are not aligned.
+// See gpulog/logger/lanes.py.
 #include <cuda_fp16.h>
 #include <stdint.h>
+#include <string.h>
 
 template <int SIZE, int ALIGNMENT>
 struct alignas(ALIGNMENT) Bytes {
@@ -68,7 +70,14 @@ __device__ inline int64_t split(const Job& job, int64_t index, int64_t& offset) 
 }
 
 __device__ inline Given read(const Job& job, int64_t row, int64_t offset) {
-    return *reinterpret_cast<const Given*>(job.first + row * job.row_stride + offset);
+    const char* const address = job.first + row * job.row_stride + offset;
+#ifdef PACKED
+    Given value;
+    memcpy(&value, address, sizeof value);
+    return value;
+#else
+    return *reinterpret_cast<const Given*>(address);
+#endif
 }
 
 #ifdef GATHER

@@ -355,6 +355,7 @@ KERNELS = [
     ("gather.cu", {"GATHER": 1, "REDUCE": 1, "GIVEN": "__half", "KEPT": "Complex<float>"}),
     ("gather.cu", {"GATHER": 1, "REDUCE": 1, "GIVEN": "Complex<double>", "KEPT": "Complex<float>"}),
     ("gather.cu", {"SPIKES": 1, "GIVEN": "bool", "KEPT": "int32_t"}),
+    ("gather.cu", {"GATHER": 1, "REDUCE": 1, "PACKED": 1, "GIVEN": "double", "KEPT": "float"}),
     ("synapses.cu", {}),
 ]
 

@@ -116,3 +116,10 @@ def test_32_lpus_in_debug_mode_share_one_writer(backend):
     for lpu in lpus:
         lpu.post_run()
         equal(read(f"{lpu.LPU_id}_V.h5", "array"), [backend.get(lpu.V)])
+
+
+def test_the_state_starts_as_in_neurokernel(backend):
+    n_dict = {"id": [0, 1], "V": 0, "V_prev": 0, "X_1": 0.3, "X_2": 0.05, "X_3": 0.6}
+    neurons = Olfactory_receptor(n_dict, backend.array(np.zeros(2, np.int32)), DT)
+    expected = [0, 0, 0, 0, 1e-5, 0, 0, 1, 0, 0, 0, 0, 0]
+    np.testing.assert_array_equal(backend.get(neurons.state), [expected] * 2)

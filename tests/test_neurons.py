@@ -114,6 +114,7 @@ def test_the_reference_solutions(backend, path, dtype):
 
 
 @both_precisions
+@pytest.mark.filterwarnings("ignore:the stimulus of OlfactoryReceptor is -1")
 def test_everything_stays_finite_at_the_extremes(backend, path, dtype):
     options = {"device": backend.device, "dtype": dtype}
     somas = gpulog.HodgkinHuxley(6, DT, V=[0, 0, 10, 25, 10, -300], **options)
@@ -349,3 +350,48 @@ def test_a_checkpoint_is_refused_for_other_ids(path):
         gpulog.HodgkinHuxley(2, DT, device="cpu", ids=["a", "b"]).restore(recording, "saved")
         with pytest.raises(ValueError, match="another order"):
             gpulog.HodgkinHuxley(2, DT, device="cpu", ids=["b", "a"]).restore(recording, "saved")
+
+
+@pytest.mark.parametrize("odour", [-3.0, [1, -3.0], np.array([[1.0]] * 9 + [[-3]])])
+def test_a_negative_odour_runs_with_one_warning(backend, odour):
+    cells = gpulog.OlfactoryReceptor(2, DT, device=backend.device)
+    with pytest.warns(RuntimeWarning, match="is -3 uM; below 0") as warned:
+        for _ in range(2):
+            cells.run(10, odour)
+    assert len(warned) == 1 and warned[0].filename == __file__
+    assert cells.time == 20 * DT
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_odour_and_a_negative_current_are_not_warned_of():
+    gpulog.OlfactoryReceptor(2, DT, device="cpu").run(1, 0.0)
+    cells = gpulog.HodgkinHuxley(2, DT, device="cpu")
+    cells.run(10, -3.0)
+    assert (cells["V"] < 0).all()
+
+
+@pytest.mark.parametrize(("name", "value"), [("gNa", 1e39), ("V", [0, -1e39]), ("C", 4e38)])
+def test_a_value_that_float32_cannot_hold_is_refused(name, value):
+    cells = gpulog.HodgkinHuxley(2, DT, device="cpu", dtype="float32")
+    before = cells[name]
+    with pytest.raises(ValueError, match=f"{name} is .*too large for float32"):
+        gpulog.HodgkinHuxley(2, DT, device="cpu", dtype="float32", **{name: value})
+    with pytest.raises(ValueError, match="too large for float32"):
+        cells[name] = value
+    np.testing.assert_array_equal(cells[name], before)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("reopened", [False, True])
+@pytest.mark.parametrize("other", [{"gK": 30}, {"seed": 1}, {"gK": [36, 30]}])
+def test_a_second_populations_parameters_are_not_dropped_in_silence(path, other, reopened):
+    log = logger(path)
+    gpulog.OlfactoryReceptor(2, DT, device="cpu").record(log, "a", "V")
+    if reopened:
+        log.close()
+        log = logger(path, mode="a")
+    with log:
+        gpulog.OlfactoryReceptor(2, DT, device="cpu", gK=[36, 36]).record(log, "a", "n")
+        with pytest.warns(UserWarning, match="a holds other parameters"):
+            gpulog.OlfactoryReceptor(2, DT, device="cpu", **other).record(log, "a", "m")
+    assert read(path, "a/parameters/gK") == 36

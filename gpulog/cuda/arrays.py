@@ -1,18 +1,25 @@
 """Arrays and streams from any CUDA library, reduced to addresses and handles."""
 
+import contextlib
 import math
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpulog.cuda.context import Context
 from gpulog.cuda.driver import LEGACY_STREAM, call
 
 
 def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def is_aligned(address: int, shape: tuple[int, ...], strides: tuple[int, ...], unit: int) -> bool:
+    """Whether all values lie at multiples of `unit`, which a field of packed records need not."""
+    steps = [step for size, step in zip(shape, strides, strict=True) if size > 1]
+    return math.gcd(address, *steps) % unit == 0
 
 
 def stream_handle(stream: Any) -> int:
@@ -45,6 +52,14 @@ class DeviceArray:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_jax(self) -> bool:
+        return hasattr(self.owner, "block_until_ready")
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -87,52 +102,26 @@ class DeviceArray:
             stream = torch.cuda.current_stream(self.owner.device) if is_tensor else self.stream  # type: ignore[union-attr]
         return stream_handle(stream)
 
-    def download(self, stream: Any = None) -> np.ndarray:
+    @contextlib.contextmanager
+    def borrowed(self, stream: int) -> Iterator[None]:
+        """Goes around the calls that queue reads of this array on `stream`.
+
+        JAX names no stream to follow, and a donated array is overwritten whoever still holds it.
+        So the host waits, first for the values and then for the reads.
+        """
+        if self.is_jax:
+            self.owner.block_until_ready()
+        try:
+            yield
+        finally:
+            if self.is_jax:
+                call("cuStreamSynchronize", stream)
+
+    def download(self, stream: int) -> np.ndarray:
         """A host copy, after the work that is pending on the stream."""
-        if 0 in self.shape:
-            return np.empty(self.shape, self.dtype)
         reach = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
         before = -sum(span for span in reach if span < 0)
         raw = np.empty(sum(map(abs, reach)) + self.dtype.itemsize, np.uint8)
-        handle = self.handle_for(stream)
-        call("cuMemcpyDtoHAsync_v2", raw.ctypes.data, self.pointer - before, raw.size, handle)
-        call("cuStreamSynchronize", handle)
+        call("cuMemcpyDtoHAsync_v2", raw.ctypes.data, self.pointer - before, raw.size, stream)
+        call("cuStreamSynchronize", stream)
         return np.ndarray(self.shape, self.dtype, raw.data, before, self.strides)
-
-
-def _dtype_of(exporter: Any, interface: dict[str, Any]) -> np.dtype:
-    dtype = np.dtype(interface["typestr"])
-    if dtype.kind != "V":
-        return dtype
-    own = getattr(exporter, "dtype", None)  # PyCUDA exports no description of a record's fields
-    if isinstance(own, np.dtype):
-        return own
-    return np.lib.format.descr_to_dtype(interface.get("descr", interface["typestr"]))
-
-
-def as_array(given: Any) -> np.ndarray | DeviceArray:
-    """A view of the values, on whichever side they are."""
-    if isinstance(given, (np.ndarray, DeviceArray)):
-        if hasattr(given, "mask") and np.ma.is_masked(given):
-            raise TypeError("masked values cannot be logged: fill them in, as with filled(nan)")
-        return given
-    if getattr(given, "requires_grad", False):
-        given = given.detach()
-    interface = getattr(given, "__cuda_array_interface__", None)
-    if interface is None:
-        return np.asarray(given)
-    if interface.get("mask") is not None:
-        raise TypeError("masked device arrays cannot be logged")
-    shape, dtype = tuple(interface["shape"]), _dtype_of(given, interface)
-    strides = tuple(interface.get("strides") or c_strides(shape, dtype.itemsize))
-    return DeviceArray(interface["data"][0], shape, strides, dtype, given, interface.get("stream"))
-
-
-def as_host_array(given: Any) -> np.ndarray:
-    values = as_array(given)
-    if isinstance(values, np.ndarray):
-        return values
-    if 0 in values.shape:
-        return values.download()
-    with Context.owning(values.pointer):
-        return values.download()

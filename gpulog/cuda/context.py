@@ -4,7 +4,9 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 import weakref
+from collections.abc import Callable
 from ctypes import c_int, c_uint64
 from typing import Self
 
@@ -27,20 +29,42 @@ def _device_of(pointer: int) -> int:
         raise ValueError(f"{pointer:#x} is no address on a GPU ({error})") from None
 
 
+def _context_of(pointer: int) -> int:
+    """0 for memory that belongs only to a device, as that of CUDA's own pools does."""
+    try:
+        return query("cuPointerGetAttribute", driver.POINTER_CONTEXT, pointer)
+    except CudaError:
+        return 0
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.capture_modes: list[int] = []
+
+
+_this_thread = _ThreadState()
+
+
 class Context:
-    """The caller's current context if it is on the right device, else the primary one."""
+    """The caller's current context if it is on the right device, else the primary one.
+
+    Inside `with`, it is current, and allocating, freeing and waiting do not break a graph that
+    another stream is capturing.
+    """
 
     def __init__(self, ordinal: int | None = None) -> None:
         count = driver.device_count()
         if ordinal is not None and ordinal >= count:
             raise CudaError(f"there is no cuda:{ordinal}: the driver sees {count} GPU(s)")
-        self.device = query("cuDeviceGet", ordinal or 0, kind=c_int)
-        self.handle = query("cuCtxGetCurrent")
-        current_device = query("cuCtxGetDevice", kind=c_int) if self.handle else None
-        if current_device is not None and (ordinal is None or current_device == self.device):
-            self.device = current_device
+        device, handle = query("cuDeviceGet", ordinal or 0, kind=c_int), query("cuCtxGetCurrent")
+        current_device = query("cuCtxGetDevice", kind=c_int) if handle else None
+        if current_device is not None and (ordinal is None or current_device == device):
+            self._borrow(current_device, handle)
         else:
-            self.handle = _primary(self.device)
+            self._borrow(device, _primary(device))
+
+    def _borrow(self, device: int, handle: int) -> None:
+        self.device, self.handle = device, handle
         # PyCUDA destroys a context with its last reference, which may go before our exit handler.
         pycuda = sys.modules.get("pycuda.driver")
         self._pycuda_context = pycuda and pycuda.Context.get_current()
@@ -48,40 +72,67 @@ class Context:
     @classmethod
     def owning(cls, pointer: int) -> Self:
         driver.device_count()
-        return cls(_device_of(pointer))
+        device = _device_of(pointer)
+        if not (handle := _context_of(pointer)):
+            return cls(device)
+        context = cls.__new__(cls)
+        context._borrow(device, handle)
+        return context
 
     def is_current(self) -> bool:
         return query("cuCtxGetCurrent") == self.handle
 
-    def holds(self, pointer: int) -> bool:
-        """Memory from a pool belongs to no context, only to a device."""
-        owner = query("cuPointerGetAttribute", driver.POINTER_CONTEXT, pointer)
-        return owner == self.handle if owner else _device_of(pointer) == self.device
+    def require_own(self, pointer: int, what: str, user: str) -> None:
+        """Nothing would order our work with that of another context, or of another GPU."""
+        owner = _context_of(pointer)
+        if owner == self.handle:
+            return
+        if (device := _device_of(pointer)) != self.device:
+            raise ValueError(f"{what} is on cuda:{device}, but {user} is on cuda:{self.device}")
+        if owner:
+            raise ValueError(f"{what} is in another CUDA context than {user}")
 
     def __enter__(self) -> Self:
         call("cuCtxPushCurrent_v2", self.handle)
+        _this_thread.capture_modes.append(driver.exchange_capture_mode(driver.CAPTURE_MODE_RELAXED))
         return self
 
     def __exit__(self, *_: object) -> None:
+        driver.exchange_capture_mode(_this_thread.capture_modes.pop())
         query("cuCtxPopCurrent_v2")
 
-    def release_with(self, owner: object, function: str, handle: int) -> weakref.finalize:
-        """Has the driver free `handle` when `owner` goes, or when the result is called."""
-        finalizer = weakref.finalize(owner, self._release, os.getpid(), function, handle)
+    def release_with(self, owner: object, release: Callable[[], None]) -> weakref.finalize:
+        """Calls `release` in this context when `owner` goes, or when the result is called."""
+        finalizer = weakref.finalize(owner, self._release, os.getpid(), release)
         finalizer.atexit = False
         return finalizer
 
-    def _release(self, process: int, function: str, handle: int) -> None:
+    def _release(self, process: int, release: Callable[[], None]) -> None:
         if os.getpid() == process:
             with contextlib.suppress(CudaError), self:  # the context may have gone first
-                call(function, handle)
+                release()
+
+
+class LastUse:
+    """An event that its user records after each use of some memory."""
+
+    def __init__(self, context: Context) -> None:
+        with context:
+            self.event = driver.new_event()
+        context.release_with(self, functools.partial(call, "cuEventDestroy_v2", self.event))
+
+
+def _free(pointer: int, last_use: LastUse | None) -> None:
+    if last_use:  # the driver does not promise to wait for queued work
+        call("cuEventSynchronize", last_use.event)
+    call("cuMemFree_v2", pointer)
 
 
 class Memory:
-    def __init__(self, context: Context, nbytes: int) -> None:
+    def __init__(self, context: Context, nbytes: int, last_use: LastUse | None = None) -> None:
         with context:
             self.pointer = query("cuMemAlloc_v2", max(1, nbytes), kind=c_uint64)
-        self.free = context.release_with(self, "cuMemFree_v2", self.pointer)
+        self.free = context.release_with(self, functools.partial(_free, self.pointer, last_use))
 
     @classmethod
     def holding(cls, context: Context, values: np.ndarray) -> Self:

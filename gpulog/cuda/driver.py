@@ -16,7 +16,8 @@ EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING = 1, 2
 POINTER_CONTEXT, POINTER_DEVICE_ORDINAL = 1, 9
 COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
 CAPTURE_MODE_RELAXED = 2
-ERROR_STUB_LIBRARY, ERROR_NO_DEVICE, ERROR_CAPTURE_IMPLICIT = 34, 100, 906
+ERROR_OUT_OF_MEMORY, ERROR_STUB_LIBRARY, ERROR_NO_DEVICE = 2, 34, 100
+ERROR_NOT_READY, ERROR_CAPTURE_IMPLICIT = 600, 906
 
 _P = c_void_p  # a handle, or where a result goes
 SIGNATURES: dict[str, list[Any]] = {
@@ -25,7 +26,6 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuCtxGetId": [_P, _P],
     "cuCtxPopCurrent_v2": [_P],
     "cuCtxPushCurrent_v2": [_P],
-    "cuCtxSynchronize": [],
     "cuDeviceGet": [_P, c_int],
     "cuDeviceGetAttribute": [_P, c_int, c_int],
     "cuDeviceGetCount": [_P],
@@ -34,6 +34,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuDriverGetVersion": [_P],
     "cuEventCreate": [_P, c_uint],
     "cuEventDestroy_v2": [_P],
+    "cuEventQuery": [_P],
     "cuEventRecord": [_P, _P],
     "cuEventSynchronize": [_P],
     "cuGetErrorName": [c_int, _P],
@@ -88,11 +89,15 @@ def _function(name: str) -> Callable[..., int]:
     return function
 
 
+def _failure(name: str, code: int) -> CudaError:
+    text = c_char_p()
+    _function("cuGetErrorName")(code, ctypes.byref(text))
+    return CudaError(f"{name} failed: {text.value.decode() if text.value else code}", code)
+
+
 def call(name: str, *arguments: Any) -> None:
     if code := _function(name)(*arguments):
-        text = c_char_p()
-        _function("cuGetErrorName")(code, ctypes.byref(text))
-        raise CudaError(f"{name} failed: {text.value.decode() if text.value else code}", code)
+        raise _failure(name, code)
 
 
 def query(name: str, *arguments: Any, kind: Any = c_void_p) -> int:
@@ -135,6 +140,28 @@ def architecture(device: int) -> str:
 
 def new_event() -> int:
     return query("cuEventCreate", EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING)
+
+
+def has_happened(event: int) -> bool:
+    if (code := _function("cuEventQuery")(event)) not in (0, ERROR_NOT_READY):
+        raise _failure("cuEventQuery", code)
+    return not code
+
+
+def follow(stream: int, earlier: int) -> None:
+    """Has later work on `stream` wait for what is now queued on `earlier`."""
+    if stream != earlier:
+        event = new_event()
+        call("cuEventRecord", event, earlier)
+        call("cuStreamWaitEvent", stream, event, 0)
+        call("cuEventDestroy_v2", event)
+
+
+def exchange_capture_mode(mode: int) -> int:
+    """Sets this thread's, and returns the one before."""
+    value = c_int(mode)
+    call("cuThreadExchangeStreamCaptureMode", ctypes.byref(value))
+    return value.value
 
 
 def refuse_capture(stream: int, who: str) -> None:

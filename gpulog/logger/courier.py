@@ -74,7 +74,8 @@ class Courier:
 
     def close(self) -> None:
         base = self._ring.ctypes.data
-        undo = [
+        undo = [("cuStreamSynchronize", self.stream)]
+        undo += [
             ("cuMemHostUnregister", base + n * PIN_BYTES) for n, ok in self._pinned.items() if ok
         ]
         undo += [("cuMemFreeHost", self._bounce.ctypes.data)] if self._bounce.size else []

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
-from gpulog.cuda.arrays import as_host_array
-from gpulog.logger.names import check_part
+from gpulog.cuda.exporters import as_host_array
+from gpulog.logger.names import check_part, named
 from gpulog.storage.catalog import Node
 from gpulog.storage.layout import fixed_node
 from gpulog.storage.spec import PRIVATE, Spec
@@ -38,8 +38,8 @@ def record_dtype(name: str, dtype: np.dtype) -> np.dtype:
 def _array_item(name: str, given: Any, compression: str | None) -> Item:
     try:
         values = as_host_array(given)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+    except (TypeError, ValueError) as error:
+        raise named(name, error) from None
     if values.dtype.kind == "T":
         values = np.array(values.tolist(), str)
     is_text = values.dtype.kind == "U"

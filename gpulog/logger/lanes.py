@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.arrays import DeviceArray, is_aligned
 from gpulog.cuda.compiler import Kernel
 from gpulog.cuda.context import Memory
 from gpulog.cuda.driver import call
@@ -49,7 +49,7 @@ class Lane:
         self._inner = math.prod(chosen.shape[1:])
         self._row_bytes = math.prod(chosen.kept_shape) * chosen.kept_dtype.itemsize
         self._keeps_all = chosen.keeps_all
-        self._kernels: dict[tuple[str, np.dtype], Kernel] = {}
+        self._kernels: dict[tuple[str, np.dtype, bool], Kernel] = {}
         if self.block_bytes(1) > aligned(staging.budget):
             raise ValueError(
                 f"{self.name}: one row needs buffer_bytes={self.block_bytes(1)} or more "
@@ -98,14 +98,13 @@ class Lane:
             raise TypeError(f"{self.name}: a GPU cannot compute with {dtype}")
         return _C_TYPES[dtype.str[1:]]
 
-    def _kernel(self, name: str, given: np.dtype) -> Kernel:
-        if (name, given) not in self._kernels:
+    def _kernel(self, name: str, given: np.dtype, is_packed: bool = False) -> Kernel:
+        key = name, given, is_packed
+        if key not in self._kernels:
             family = {"gather": "GATHER", "pack_spikes": "SPIKES"}.get(name, "REDUCE")
-            definitions = {family: 1, **self._types(given)}
-            self._kernels[name, given] = Kernel(
-                self.staging.context, "gather.cu", name, **definitions
-            )
-        return self._kernels[name, given]
+            definitions = {family: 1, **self._types(given), **({"PACKED": 1} if is_packed else {})}
+            self._kernels[key] = Kernel(self.staging.context, "gather.cu", name, **definitions)
+        return self._kernels[key]
 
     def _launch(
         self, kernel: str, rows: DeviceArray, threads: int, stream: int, *targets: int
@@ -127,7 +126,8 @@ class Lane:
             threads,
             *(*targets, 0, 0, 0)[:4],
         )
-        self._kernel(kernel, rows.dtype).launch(job, threads, stream, len(rows))
+        is_packed = not is_aligned(rows.pointer, rows.shape, rows.strides, rows.dtype.alignment)
+        self._kernel(kernel, rows.dtype, is_packed).launch(job, threads, stream, len(rows))
 
 
 class ReducingLane(Lane):

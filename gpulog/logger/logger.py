@@ -288,11 +288,13 @@ class Logger:
             self._logs[spec.name] = kind(self._ring, channel, chosen, attrs, self._staging_for)
             return self._logs[spec.name]
 
-    def _staging_for(self, rows: DeviceArray, stream: int) -> Staging:
+    def _staging_for(self, name: str, rows: DeviceArray, stream: int) -> Staging:
         with self._staging_lock:
+            if self._staging:
+                self._staging.require_own(name, rows)
             context = self._staging.context if self._staging else Context.owning(rows.pointer)
             with context:
-                refuse_capture(stream, "append")  # allocating would break the capture
+                refuse_capture(stream, name)  # before anything is allocated
             if self._staging is None:
                 # The writer takes up to an interval of its own on top.
                 self._staging = Staging(self._ring, context, self._interval / 2)

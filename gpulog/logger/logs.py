@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray, as_array
+from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.exporters import as_array
 from gpulog.logger.events import put_counts
 from gpulog.logger.lanes import Lane, SpikeLane, array_lane
+from gpulog.logger.names import named
 from gpulog.logger.ring import Channel, Ring
 from gpulog.logger.selection import Selection
 from gpulog.logger.staging import Staging
@@ -20,11 +22,11 @@ Rows = np.ndarray | DeviceArray
 _VALUES_AT_ONCE = 1 << 20  # bounds the temporary arrays of a long `extend`
 
 
-def checked_array(name: str, given: Any) -> Rows:
+def checked_array(name: str, given: Any, stream: Any) -> Rows:
     try:
-        return as_array(given)
+        return as_array(given, stream)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name}: {error}") from None
+        raise named(name, error) from None
 
 
 def require_dtype(name: str, rows: Rows, dtype: np.dtype) -> None:
@@ -44,7 +46,7 @@ class ArrayLog:
         channel: Channel,
         chosen: Selection,
         attrs: MutableMapping[str, Any],
-        staging: Callable[[DeviceArray, int], Staging],
+        staging: Callable[[str, DeviceArray, int], Staging],
     ) -> None:
         self._ring, self._channel, self._chosen, self._attrs = ring, channel, chosen, attrs
         self._staging = staging
@@ -76,14 +78,14 @@ class ArrayLog:
                     channel.band[rows - channel.first_row] = row
                     channel.counters[ROWS] = rows + 1
                     return
-        given = self._parse(row)
+        given = self._parse(row, stream)
         self._check(given, given.shape)
         one = given[None] if given.shape == self._shape else given.reshape((1, *self._shape))
         self._add(one, stream)
 
     def extend(self, rows: Any, stream: Any = None) -> None:
         """Logs one step for each entry of the first axis."""
-        given = self._parse(rows)
+        given = self._parse(rows, stream)
         if isinstance(rows, list | tuple) and not rows:
             given = np.empty((0, *self._shape), self._dtype)
         if not given.ndim:
@@ -91,8 +93,8 @@ class ArrayLog:
         self._check(given, given.shape[1:])
         self._add(given.reshape((len(given), *self._shape)), stream)
 
-    def _parse(self, given: Any) -> Rows:
-        return checked_array(self._name, given)
+    def _parse(self, given: Any, stream: Any) -> Rows:
+        return checked_array(self._name, given, stream)
 
     def _check_dtype(self, given: Rows) -> None:
         require_dtype(self._name, given, self._dtype)
@@ -144,7 +146,7 @@ class ArrayLog:
     def _take_from_device(self, rows: DeviceArray, stream: Any) -> None:
         handle = rows.handle_for(stream)
         if self._lane is None:
-            self._lane = self._new_lane(self._staging(rows, handle))
+            self._lane = self._new_lane(self._staging(self._name, rows, handle))
             self._direct = False
         self._lane.kept = self._kept()
         self._lane.staging.add(self._lane, rows, handle)
@@ -198,10 +200,10 @@ def _survives(given: Any, stored: np.ndarray) -> bool:
 
 
 class TableLog(ArrayLog):
-    def _parse(self, given: Any) -> Rows:
+    def _parse(self, given: Any, stream: Any) -> Rows:
         """Also takes a record as a tuple, and records as a list."""
         if not isinstance(given, tuple | list):
-            return super()._parse(given)
+            return super()._parse(given, stream)
         try:
             records = np.array(given, self._dtype)
             if _survives(given, records):

@@ -16,6 +16,11 @@ def check_part(name: str, part: str) -> None:
         raise ValueError(f"{name!r} is no valid name: PyTables reserves {part!r}")
 
 
+def named(name: str, error: TypeError | ValueError) -> Exception:
+    """As a plain error, since another library's class may want other arguments."""
+    return (TypeError if isinstance(error, TypeError) else ValueError)(f"{name}: {error}")
+
+
 def clean_name(name: str) -> str:
     """The path without its optional leading slash."""
     if not isinstance(name, str):

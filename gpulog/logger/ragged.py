@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.exporters import is_on_device
 from gpulog.logger.logs import ArrayLog, Rows, checked_array, require_dtype
 
 
@@ -32,13 +32,12 @@ class RaggedLog:
 
     def extend(self, rows: Iterable[Any], stream: Any = None) -> None:
         """Takes a sequence of vectors, or a matrix."""
-        if hasattr(rows, "__cuda_array_interface__"):
-            matrix = checked_array(self._name, rows)
-            assert isinstance(matrix, DeviceArray)
+        if is_on_device(rows) or (hasattr(rows, "__array__") and not hasattr(rows, "__getitem__")):
+            matrix = checked_array(self._name, rows, stream)
             if matrix.ndim != 2:
                 raise ValueError(f"{self._name}: extend takes vectors, not shape {matrix.shape}")
             rows = [matrix[index : index + 1] for index in range(len(matrix))]
-        vectors = [self._vector(row) for row in rows]
+        vectors = [self._vector(row, stream) for row in rows]
         with self._lock:
             self._values._ring.check(self._name)
             for vector in vectors:
@@ -46,10 +45,10 @@ class RaggedLog:
                     self._values.extend(vector, stream)
                     self._offsets.append(np.int64(self._values.steps))
 
-    def _vector(self, row: Any) -> Rows:
+    def _vector(self, row: Any, stream: Any) -> Rows:
         if isinstance(row, list | tuple) and not row:
             return np.empty(0, self._values._dtype)
-        vector = checked_array(self._name, row)
+        vector = checked_array(self._name, row, stream)
         require_dtype(self._name, vector, self._values._dtype)
         if vector.ndim != 1 and not (vector.ndim == 2 and 1 in vector.shape):
             raise ValueError(f"{self._name} takes vectors, not shape {vector.shape}")

@@ -1,18 +1,18 @@
 """Blocks of rows on the device, and the thread that ships them to the ring."""
 
 import contextlib
-import ctypes
 import errno
 import threading
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpulog.cuda import driver
 from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context, Memory
 from gpulog.cuda.driver import CudaError, call
+from gpulog.cuda.in_flight import Event, InFlight
 from gpulog.errors import WriteError
 from gpulog.logger.arena import Arena, aligned
 from gpulog.logger.courier import Courier
@@ -30,22 +30,43 @@ class Block:
     serial: int
     rows: int = 0
     # For the id of each stream that wrote here, an event after its last write.
-    events: dict[int, int] = field(default_factory=dict)
+    events: dict[int, Event] = field(default_factory=dict)
+
+
+class Snapshot(NamedTuple):
+    rows: DeviceArray
+    writer: int
+    end: Event
+
+
+def _allocate(context: Context, budget: int) -> Memory:
+    try:
+        return Memory(context, aligned(budget))
+    except CudaError as error:
+        if error.code != driver.ERROR_OUT_OF_MEMORY:
+            raise
+        raise CudaError(
+            f"cuda:{context.device} has no room for the logger's buffer_bytes={budget}: "
+            "free some of its memory, or give the Logger a smaller buffer_bytes",
+            error.code,
+        ) from None
 
 
 class Staging:
     def __init__(self, ring: Ring, context: Context, interval: float) -> None:
         self.context, self.budget = context, ring.budget
         self._ring, self._interval = ring, interval
-        self._memory = Memory(context, aligned(ring.budget))
+        self._memory = _allocate(context, ring.budget)
         self._arena = Arena(aligned(ring.budget))
         with context:
             self.courier = Courier(ring.memory)
         self._changed = threading.Condition()
         self._open: dict[Lane, Block] = {}
         self._sealed: deque[Block] = deque()
-        self._spare_events: list[int] = []
-        self._serial = self._sealed_count = self._shipped_count = 0
+        # An array that is updated in place stays in `_latest`, where it costs no driver call.
+        self._latest: dict[Lane, Snapshot] = {}
+        self._earlier = InFlight(context, ring.budget)
+        self._serial = self._sealed_count = self._shipped_count = self._appender = 0
         self._closing = False
         self._due = time.monotonic() + interval
         self._thread = threading.Thread(target=self._run, name="gpulog-ship", daemon=True)
@@ -53,35 +74,53 @@ class Staging:
 
     def add(self, lane: "Lane", rows: DeviceArray, stream: int) -> None:
         """Snapshots rows in the order of `stream`. Waits only when the staging is full."""
-        if self.context.is_current():
-            return self._add(lane, rows, stream)
+        latest = self._latest.get(lane)
+        if not (latest and latest.rows.owner is rows.owner and latest.rows.pointer == rows.pointer):
+            self.require_own(lane.name, rows)
+            latest = None
+        if self.context.is_current() and not rows.is_jax:
+            return self._add(lane, rows, stream, latest)
         with self.context:
-            if not self.context.holds(rows.pointer):
-                raise ValueError(
-                    f"{lane.name}: the row is in another CUDA context than the logger's earlier "
-                    "rows; use one logger for each context"
-                )
-            return self._add(lane, rows, stream)
+            driver.refuse_capture(stream, lane.name)
+            with rows.borrowed(stream):
+                self._add(lane, rows, stream, latest)
 
-    def _add(self, lane: "Lane", rows: DeviceArray, stream: int) -> None:
+    def require_own(self, name: str, rows: DeviceArray) -> None:
+        self.context.require_own(rows.pointer, f"{name}: the row", "the logger's first device row")
+
+    def _add(self, lane: "Lane", rows: DeviceArray, stream: int, same: Snapshot | None) -> None:
+        """`same` is the lane's latest snapshot, if that was of the same array."""
         driver.refuse_capture(stream, lane.name)
         # Unlike a handle, an id is never used again, and tells the per-thread streams apart.
         writer = driver.unique_id("cuStreamGetId", stream)
-        done, total = 0, len(rows)
+        is_new, done, total = same is None or same.writer != writer, 0, len(rows)
         with self._changed:
+            if is_new:
+                self._appender = threading.get_ident()
+                self._let_go(lane)
             while done < total:
                 block = self._open.get(lane) or self._new_block(lane)
                 count = min(total - done, block.capacity - block.rows)
                 lane.pack(rows if count == total else rows[done : done + count], block, stream)
-                if writer not in block.events:
-                    spare = self._spare_events
-                    block.events[writer] = spare.pop() if spare else driver.new_event()
-                call("cuEventRecord", block.events[writer], stream)
+                if is_new or writer not in block.events:
+                    block.events[writer] = self._earlier.new_event()
+                call("cuEventRecord", block.events[writer].handle, stream)
+                self._latest[lane] = Snapshot(rows, writer, block.events[writer])
                 block.rows += count
                 lane.kept += count
                 done += count
                 if block.rows == block.capacity:
                     self._seal(lane)
+
+    def _let_go(self, *lanes: "Lane") -> None:
+        """Of the lanes' latest arrays, as soon as their snapshots are taken."""
+        self._retire(*lanes)
+        self._earlier.drop_finished()
+
+    def _retire(self, *lanes: "Lane") -> None:
+        for lane in lanes:
+            if latest := self._latest.pop(lane, None):
+                self._earlier.add(latest.end, latest.rows.nbytes, latest.rows)
 
     def _new_block(self, lane: "Lane") -> Block:
         capacity = lane.next_capacity()
@@ -109,7 +148,9 @@ class Staging:
             target = self._sealed_count
             while self._shipped_count < target and not self._ring.failure:
                 self._changed.wait(0.05)
-        self._ring.raise_failure()
+            self._ring.raise_failure()
+            if self._appender == threading.get_ident():  # PyCUDA frees in no other thread
+                self._let_go(*self._latest)
 
     def _next_block(self) -> Block | None:
         with self._changed:
@@ -124,22 +165,17 @@ class Staging:
     def _run(self) -> None:
         try:
             with self.context:
-                # Or this thread's waits would invalidate a graph that another one is capturing.
-                mode = ctypes.c_int(driver.CAPTURE_MODE_RELAXED)
-                call("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
                 while block := self._next_block():
                     self._ship(block)
         except Exception as error:
             self._ring.fail(WriteError(errno.EIO, f"rows could not leave the GPU: {error}"))
 
     def _ship(self, block: Block) -> None:
-        events = list(block.events.values())
-        self.courier.follow(events)
+        self.courier.follow(event.handle for event in block.events.values())
         if block.rows:
             block.lane.ship(block)
         with self._changed:
             self._sealed.popleft()
-            self._spare_events += events
             size = block.lane.block_bytes(block.capacity)
             self._arena.give(block.pointer - self._memory.pointer, size)
             self._shipped_count += 1
@@ -152,12 +188,7 @@ class Staging:
             self._changed.notify_all()
         self._thread.join()
         with contextlib.suppress(CudaError), self.context:
-            stranded = [*self._sealed, *self._open.values()]
-            with contextlib.suppress(CudaError):
-                if stranded:
-                    call("cuCtxSynchronize")  # a caller's stream may still write to them
+            self._retire(*self._latest)
             self.courier.close()
-            events = [event for block in stranded for event in block.events.values()]
-            for event in self._spare_events + events:
-                call("cuEventDestroy_v2", event)
+            self._earlier.close()  # after a failure, a caller's stream may still write to a block
         self._memory.free()

@@ -13,8 +13,9 @@ from gpulog import native
 from gpulog.cuda import driver
 from gpulog.cuda.arrays import DeviceArray, c_strides, stream_handle
 from gpulog.cuda.compiler import Kernel
-from gpulog.cuda.context import Context, Memory
+from gpulog.cuda.context import Context, LastUse, Memory
 from gpulog.cuda.driver import CudaError, NoGpuError, call
+from gpulog.cuda.in_flight import InFlight
 from gpulog.neurons.job import Buffer, Job
 from gpulog.neurons.model import Model
 from gpulog.threads import kernel_threads
@@ -53,16 +54,20 @@ class CpuEngine:
     def launch(self, job: Job, packed: bytes) -> None:
         self._advance(packed, self._threads)
 
+    @contextlib.contextmanager
+    def reading(self, source: Any, launches: float = 0) -> Iterator[None]:
+        yield
+
 
 class CudaEngine:
     scratch_bytes = 256 << 20  # large, since a launch loads and stores every state
     neuron_steps = 1 << 28
+    launches_ahead = 2  # enough to keep the GPU busy; with more, progress and Ctrl-C would mislead
 
     def __init__(self, context: Context) -> None:
         self.context, self.name = context, f"cuda:{context.device}"
-        with context:
-            self._finished = driver.new_event()
-        context.release_with(self, "cuEventDestroy_v2", self._finished)
+        self._last_use, self._in_flight = LastUse(context), InFlight(context, self.launches_ahead)
+        context.release_with(self, self._in_flight.close)
         self._stream = driver.LEGACY_STREAM
 
     @contextlib.contextmanager
@@ -71,14 +76,14 @@ class CudaEngine:
         with self.context:
             self._stream = stream_handle(stream)
             driver.refuse_capture(self._stream, "a population")
-            call("cuStreamWaitEvent", self._stream, self._finished, 0)
+            call("cuStreamWaitEvent", self._stream, self._last_use.event, 0)
             try:
                 yield self._stream if stream is None else stream
             finally:
-                call("cuEventRecord", self._finished, self._stream)
+                call("cuEventRecord", self._last_use.event, self._stream)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-        memory = Memory(self.context, math.prod(shape) * dtype.itemsize)
+        memory = Memory(self.context, math.prod(shape) * dtype.itemsize, self._last_use)
         return DeviceArray(memory.pointer, shape, c_strides(shape, dtype.itemsize), dtype, memory)
 
     def upload(self, target: Any, values: np.ndarray) -> None:
@@ -87,11 +92,12 @@ class CudaEngine:
         call("cuStreamSynchronize", self._stream)  # the driver may read even pageable memory late
 
     def download(self, source: Any) -> np.ndarray:
-        return np.array(source.download(self._stream))
+        values = np.array(source.download(self._stream))
+        self._in_flight.drop_finished()
+        return values
 
     def copy(self, target: Any, source: Any) -> None:
-        nbytes = math.prod(source.shape) * source.dtype.itemsize
-        call("cuMemcpyDtoDAsync_v2", target.pointer, source.pointer, nbytes, self._stream)
+        call("cuMemcpyDtoDAsync_v2", target.pointer, source.pointer, source.nbytes, self._stream)
 
     def compile(self, model: Model, dtype: np.dtype, varying: int) -> Kernel:
         real = "double" if dtype == np.float64 else "float"
@@ -103,6 +109,17 @@ class CudaEngine:
 
     def launch(self, job: Job, packed: bytes) -> None:
         self._kernel.launch(packed, job.size, self._stream)
+
+    @contextlib.contextmanager
+    def reading(self, source: Any, launches: float = 0) -> Iterator[None]:
+        """Goes around a launch that reads `source`, and does that share of a full one's work."""
+        on_device = isinstance(source, DeviceArray)
+        with source.borrowed(self._stream) if on_device else contextlib.nullcontext():
+            yield
+        end, memory = self._in_flight.new_event(), source.nbytes if on_device else 0
+        call("cuEventRecord", end.handle, self._stream)
+        self._in_flight.add(end, min(1, max(launches, memory / self.scratch_bytes)), source)
+        self._in_flight.drop_finished()
 
 
 Engine = CpuEngine | CudaEngine

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.arrays import DeviceArray, is_aligned
 from gpulog.neurons.model import Model
 
 Buffer = np.ndarray | DeviceArray
@@ -15,6 +15,14 @@ _NO_OUTPUT = struct.pack("<4q", 0, 0, 1, 0)
 
 def address(buffer: Buffer) -> int:
     return buffer.pointer if isinstance(buffer, DeviceArray) else int(buffer.ctypes.data)
+
+
+def require_aligned(what: str, buffer: Buffer) -> None:
+    if not is_aligned(address(buffer), buffer.shape, buffer.strides, buffer.dtype.itemsize):
+        raise ValueError(
+            f"{what} is not aligned to {buffer.dtype.itemsize} bytes, as happens to a field of "
+            "packed records: use an array of its own"
+        )
 
 
 def _stride(buffer: Buffer, axis: int) -> int:

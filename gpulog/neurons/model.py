@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from gpulog.cuda.arrays import as_host_array
+from gpulog.cuda.exporters import as_host_array
 
 POSITIVE = 1e-30  # as a lower bound: above zero, also in float32
 
@@ -20,8 +21,8 @@ class Field:
     high: float = math.inf
     derived: bool = False  # follows from the states, and cannot be set
 
-    def checked(self, given: Any, size: int) -> np.ndarray:
-        """A float64 scalar, or one value for each neuron."""
+    def checked(self, given: Any, size: int, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """A float64 scalar, or one value for each neuron, that `dtype` can hold."""
         values = as_host_array(given)
         if values.dtype.kind not in "iuf":
             raise ValueError(f"{self.name} must be numbers, not {given!r:.60}")
@@ -33,6 +34,12 @@ class Field:
         wrong = ~np.isfinite(values) | (values < self.low) | (values > self.high)
         if wrong.any():
             raise ValueError(f"{self.name} must be {self._range()}, not {values[wrong].flat[0]}")
+        with np.errstate(over="ignore"):
+            too_large = np.isinf(values.astype(dtype))
+        if too_large.any():
+            raise ValueError(
+                f"{self.name} is {values[too_large].flat[0]}, too large for {np.dtype(dtype)}"
+            )
         return values.astype(np.float64).reshape(values.shape[:1])
 
     def _range(self) -> str:
@@ -50,6 +57,7 @@ class Model:
     parameters: tuple[Field, ...]
     variables: tuple[Field, ...]
     recorded: tuple[str, ...]  # by an experiment that does not say
+    lowest_input: float = -math.inf
 
     @property
     def settable(self) -> dict[str, Field]:

@@ -62,11 +62,12 @@ RECEPTOR = Model(
         Field("aCaMK", "uM", low=0),
         Field("IX", "uM", low=0),
         Field("V_cilium", "mV"),
-        Field("inhcng", "", derived=True),
+        Field("inhcng", "", 1, derived=True),
         Field("J", "uM/s", derived=True),
         *(Field(f"I_{name}", "pA", derived=True) for name in ("cng", "cl", "ncx", "leak", "drive")),
     ),
     recorded=("I_drive", "V", "spikes"),
+    lowest_input=0,
 )
 
 

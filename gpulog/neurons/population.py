@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -73,13 +74,14 @@ class Population:
         self._ids = None if ids is None else distinct_ids("ids", ids, size)
         start = {name: np.array(0.0) for name in model.outputs}
         start |= {name: np.array(field.default) for name, field in model.settable.items()}
-        start |= {k: settable_field(model, k).checked(v, size) for k, v in values.items()}
+        start |= {k: settable_field(model, k).checked(v, size, dtype) for k, v in values.items()}
         varying = varying_mask(model, [name for name, value in start.items() if value.ndim])
         self._engine = choose_engine(device, model, dtype, varying)
         self._state = State(model, size, dt, dtype, self._engine)
         with self._engine.on():
             self._state.assign(start)
         self._steps = 0
+        self._warned_of_input = False
         self._taps: list[tuple[str, ArrayLog]] = []
 
     @property
@@ -102,7 +104,8 @@ class Population:
     def __setitem__(self, variable: str, values: Any) -> None:
         if variable not in self._state.fields:
             raise KeyError(unknown("variable", variable, self._state.fields))
-        checked = settable_field(self._model, variable).checked(values, self._state.size)
+        field = settable_field(self._model, variable)
+        checked = field.checked(values, self._state.size, self._state.dtype)
         with self._engine.on():
             self._state.assign({variable: checked})
 
@@ -161,8 +164,8 @@ class Population:
 
     def run(self, steps: int, stimulus: Any, *, progress: bool = False, stream: Any = None) -> None:
         """Advances by `steps`. On a GPU it may return before the work is done."""
-        state, steps = self._state, whole_number("steps", steps, 0)
-        source = Stimulus(stimulus, steps, state.size, state.dtype, self._engine)
+        steps = whole_number("steps", steps, 0)
+        source = Stimulus(stimulus, steps, self._state, stream)
         if source.on_device is not None and stream is None:
             stream = source.on_device.handle_for(None)
         self._taps = [tap for tap in self._taps if not tap[1]._ring.refusal]  # closed logs
@@ -172,12 +175,24 @@ class Population:
             Progress("Running", steps, progress) as bar,
             noting_ctrl_c() as interrupted,  # so that the state and the logs stop at one step
         ):
-            for first in range(0, steps, height):
-                count = min(height, steps - first)
-                self._advance(count, source.block(first, count), stream)
+            for count, block in source.blocks(height):
+                self._warn_of_input(source.lowest)
+                with self._engine.reading(block, count / height):
+                    self._advance(count, block, stream)
                 bar.advance(count)
                 if interrupted:
                     raise KeyboardInterrupt
+
+    def _warn_of_input(self, lowest: float) -> None:
+        model = self._model
+        if lowest < model.lowest_input and not self._warned_of_input:
+            self._warned_of_input = True
+            warnings.warn(
+                f"the stimulus of {model.name} is {lowest:g} {model.input_unit}; below "
+                f"{model.lowest_input:g} it has no meaning, and the states leave their ranges",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _block_steps(self, stimulus_bytes: int) -> int:
         state, engine = self._state, self._engine

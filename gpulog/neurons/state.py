@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray
 from gpulog.neurons.engines import Engine
 from gpulog.neurons.job import Buffer, Job
 from gpulog.neurons.model import Model
@@ -43,19 +42,22 @@ class State:
             np.array(value, self.dtype) if isinstance(value, float) else self.engine.download(value)
         )
 
-    def _rows(self, name: str, shape: tuple[int, int], dtype: np.dtype) -> Buffer:
+    def _rows(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
         rows = self._scratch.get(name)
         if rows is None or len(rows) < shape[0] or rows.shape[1] != shape[1]:
             rows = self._scratch[name] = self.engine.empty(shape, dtype)
         return rows[: shape[0]]
 
+    def place(self, stimulus: Buffer | float) -> Buffer | float:
+        """Where the kernel can read it, in memory that the next call reuses."""
+        if not isinstance(stimulus, np.ndarray) or self.engine.name == "cpu":
+            return stimulus
+        rows = self._rows(f"stimulus {stimulus.shape[1]}", stimulus.shape, self.dtype)
+        self.engine.upload(rows, stimulus)
+        return rows
+
     def advance(self, steps: int, stimulus: Any, wanted: Mapping[str, range]) -> dict[str, Buffer]:
         """Returns the wanted steps of each variable, in memory that the next call reuses."""
-        if isinstance(stimulus, np.ndarray) and self.engine.name != "cpu":
-            on_host = stimulus
-            stimulus = self._rows(f"stimulus {on_host.shape[1]}", on_host.shape, self.dtype)
-            assert isinstance(stimulus, DeviceArray)
-            self.engine.upload(stimulus, on_host)
         rows = {
             name: self._rows(name, (len(kept), self.size), output_dtype(name, self.dtype))
             for name, kept in wanted.items()

@@ -1,20 +1,31 @@
 """Feeds a run its input, one block of steps at a time."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray, as_array
-from gpulog.neurons.engines import CudaEngine, Engine
-from gpulog.neurons.job import Buffer
+from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.exporters import as_array, as_host_array, is_on_device
+from gpulog.neurons.engines import CudaEngine
+from gpulog.neurons.job import Buffer, require_aligned
+from gpulog.neurons.state import State
+
+
+def _is_lazy(given: Any) -> bool:
+    """Whether it should be read only a block at a time, as an array in a file should."""
+    if isinstance(given, np.ndarray) or hasattr(given, "detach") or is_on_device(given):
+        return False
+    return len(getattr(given, "shape", ())) == 2 and hasattr(given, "__getitem__")
 
 
 def _finite(values: Any, dtype: np.dtype, first_row: int | None) -> np.ndarray:
-    values = np.asarray(values)
+    values = as_host_array(values)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"the stimulus must be real numbers, not {values.dtype}")
     with np.errstate(over="ignore"):
-        converted = np.asarray(values, dtype, order="C")
+        converted = np.require(values, dtype, ["C", "ALIGNED", "ENSUREARRAY"])
     if not np.isfinite(converted).all():
         place = tuple(np.argwhere(~np.isfinite(converted))[0])
         where = "" if first_row is None else f" in row {first_row + place[0]}, column {place[1]}"
@@ -25,12 +36,10 @@ def _finite(values: Any, dtype: np.dtype, first_row: int | None) -> np.ndarray:
 class Stimulus:
     """A scalar, (size,), (steps, size) or (steps, 1): on the host, on a device, or lazy."""
 
-    def __init__(self, given: Any, steps: int, size: int, dtype: np.dtype, engine: Engine) -> None:
-        self._dtype, self._engine = dtype, engine
-        is_lazy = len(getattr(given, "shape", ())) == 2 and not (
-            isinstance(given, np.ndarray) or hasattr(given, "__cuda_array_interface__")
-        )
-        values: Any = given if is_lazy and not hasattr(given, "detach") else as_array(given)
+    def __init__(self, given: Any, steps: int, state: State, stream: Any) -> None:
+        self._steps, self._state, size, dtype = steps, state, state.size, state.dtype
+        self.lowest = math.inf  # of the host's values so far; looking on a GPU would mean waiting
+        values: Any = given if _is_lazy(given) else as_array(given, stream)
         shape = tuple(values.shape)
         self._varies = len(shape) == 2
         if shape not in ((), (size,)) and not (self._varies and shape[1] in (1, size)):
@@ -41,7 +50,7 @@ class Stimulus:
         if self._varies and shape[0] < steps:
             raise ValueError(f"the stimulus has {shape[0]} rows, too few for {steps} steps")
         if isinstance(values, DeviceArray):
-            values = self._from_device(values)
+            self._check_on_device(values)
         self.on_device = values if isinstance(values, DeviceArray) else None
         if not self._varies:
             values = values if self.on_device is not None else _finite(values, dtype, None)
@@ -56,17 +65,28 @@ class Stimulus:
             self.width * dtype.itemsize * (self._varies and self.on_device is None)
         )
 
-    def _from_device(self, values: DeviceArray) -> Buffer:
-        if not isinstance(self._engine, CudaEngine):
+    def _check_on_device(self, values: DeviceArray) -> None:
+        engine, dtype = self._state.engine, self._state.dtype
+        if not isinstance(engine, CudaEngine):
             raise TypeError('the stimulus is on a GPU, but the population has device="cpu"')
-        if values.dtype != self._dtype:
-            raise TypeError(f"a stimulus on the GPU must be {self._dtype}, not {values.dtype}")
-        return values
+        if values.dtype != dtype:
+            raise TypeError(f"a stimulus on the GPU must be {dtype}, not {values.dtype}")
+        if values.nbytes:
+            engine.context.require_own(values.pointer, "the stimulus", "the population")
+            require_aligned("the stimulus", values)
 
-    def block(self, first: int, steps: int) -> Buffer | float:
-        """For the kernel, unless it is a host array and the kernel runs on a GPU."""
+    def blocks(self, height: int) -> Iterator[tuple[int, Buffer | float]]:
+        """The steps of each launch, and its input where the kernel can read it."""
+        constant = None if self._varies or not self._steps else self._block(0, 1)
+        for first in range(0, self._steps, height):
+            count = min(height, self._steps - first)
+            yield count, self._block(first, count) if constant is None else constant
+
+    def _block(self, first: int, steps: int) -> Buffer | float:
+        rows = self._values[first : first + steps]
         if self.on_device is not None:
-            return self._values[first : first + steps] if self._varies else self._values
-        if self._varies:
-            return _finite(self._values[first : first + steps], self._dtype, first)
-        return float(self._values[0, 0]) if self.width == 1 else self._values
+            return rows
+        rows = _finite(rows, self._state.dtype, first)
+        if self._state.model.lowest_input > -math.inf:
+            self.lowest = min(self.lowest, rows.min())
+        return float(rows[0, 0]) if rows.size == 1 else self._state.place(rows)

@@ -1,5 +1,7 @@
 """What a population keeps in a recording beside its traces: parameters and checkpoints."""
 
+import hashlib
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +13,7 @@ from gpulog.neurons.model import Field
 from gpulog.neurons.state import State
 from gpulog.storage.catalog import Node
 from gpulog.storage.clock import Clock
+from gpulog.storage.spec import Spec
 
 
 def _parameter_items(
@@ -37,15 +40,32 @@ def write_binding_rate(log: Logger, name: str, state: State, ids: np.ndarray | N
 
 
 def write_parameters(log: Logger, lpu: str, state: State, ids: np.ndarray | None) -> None:
-    """Does nothing if the log has them already."""
+    """Stores them once for each LPU, and warns if it has others already."""
+    group, digest = f"{lpu}/parameters", _parameter_digest(state)
+    stored = log._registry.catalog.nodes.get(group)
+    if stored and stored.spec.details.get("digest", digest) != digest:
+        warnings.warn(
+            f"{lpu} holds other parameters already, so this population's are not stored: "
+            "record it under a name of its own to keep them",
+            stacklevel=3,
+        )
+    if stored:
+        return
     write_binding_rate(log, f"{lpu}/binding_rate", state, ids)
-    group = f"{lpu}/parameters"
-    if group not in log._registry.catalog.nodes:
-        items = list(fixed_items(group, {}, None))
-        for field in state.model.parameters:
-            if field.name != "binding_rate":
-                items += _parameter_items(log, f"{group}/{field.name}", field, state, ids)
-        log._write(group, items)
+    items: list[Item] = [(Node(Spec(group, "dict", details={"digest": digest})), None)]
+    for field in state.model.parameters:
+        if field.name != "binding_rate":
+            items += _parameter_items(log, f"{group}/{field.name}", field, state, ids)
+    log._write(group, items)
+
+
+def _parameter_digest(state: State) -> str:
+    digest = hashlib.sha256(state.model.name.encode())
+    for field in state.model.parameters:
+        values = state.read(field.name)
+        is_shared = (values == values.flat[0]).all()
+        digest.update(field.name.encode() + (values.flat[0] if is_shared else values).tobytes())
+    return digest.hexdigest()[:24]
 
 
 def _as_records(values: dict[str, np.ndarray], length: int) -> np.ndarray:

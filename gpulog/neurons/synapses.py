@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray, as_array, stream_handle
+from gpulog.cuda.arrays import DeviceArray, stream_handle
 from gpulog.cuda.compiler import Kernel
-from gpulog.cuda.context import Memory
+from gpulog.cuda.exporters import as_array
 from gpulog.neurons.engines import CudaEngine, Engine
-from gpulog.neurons.job import address
+from gpulog.neurons.job import address, require_aligned
 
 
 def device_pointer(given: Any) -> int | None:
@@ -53,7 +53,7 @@ class Synapses:
         self._reverse = reverse[self._conductances.order]
         both = (self._currents, self._conductances)
         self._needed = max(int(inputs.sources.max(initial=-1)) + 1 for inputs in both)
-        self._context = engine.context if isinstance(engine, CudaEngine) else None
+        self._engine = engine
         self._kernel: Kernel | None = None
 
     def _check(self, states: np.ndarray | DeviceArray) -> None:
@@ -73,28 +73,36 @@ class Synapses:
         current -= np.bincount(outward.targets, leaving, self._size)
 
     def sum_on_device(self, synapse_state: Any, voltage: Any, current: Any, stream: Any) -> None:
-        pointer = device_pointer(synapse_state) if self._needed else 0
-        if pointer is None:
-            states = as_array(synapse_state)
-            if not isinstance(states, DeviceArray) or states.dtype != np.float64:
-                raise TypeError("synapse_state must be a float64 device array or its address")
-            if not states.is_contiguous():
-                raise ValueError("synapse_state must be contiguous")
-            self._check(states)
-            pointer = states.pointer
-        if self._kernel is None:
-            self._upload()
-        assert self._kernel is not None
-        reverse, *lists = (memory.pointer for memory in self._tables)
-        job = struct.pack(
-            "<9q", self._size, pointer, address(voltage), reverse, address(current), *lists
-        )
-        self._kernel.launch(job, self._size, stream_handle(stream))
+        engine = self._engine
+        assert isinstance(engine, CudaEngine)
+        states = self._on_device(engine, synapse_state, stream) if self._needed else None
+        kernel = self._kernel = self._kernel or self._upload(engine)
+        reverse, *lists = map(address, self._tables)
+        pointer = 0 if states is None else states.pointer
+        arrays = pointer, address(voltage), reverse, address(current)
+        with engine.reading(states):
+            job = struct.pack("<9q", self._size, *arrays, *lists)
+            kernel.launch(job, self._size, stream_handle(stream))
 
-    def _upload(self) -> None:
-        assert self._context is not None
+    def _on_device(self, engine: CudaEngine, given: Any, stream: Any) -> DeviceArray:
+        if (pointer := device_pointer(given)) is not None:
+            given = DeviceArray(pointer, (self._needed,), (8,), np.dtype(np.float64), given)
+        states = as_array(given, stream)
+        if not isinstance(states, DeviceArray) or states.dtype != np.float64:
+            raise TypeError("synapse_state must be a float64 device array or its address")
+        if not states.is_contiguous():
+            raise ValueError("synapse_state must be contiguous")
+        self._check(states)
+        engine.context.require_own(states.pointer, "synapse_state", "spk")
+        require_aligned("synapse_state", states)
+        return states
+
+    def _upload(self, engine: CudaEngine) -> Kernel:
         tables = [self._reverse]
         for inputs in (self._currents, self._conductances):
             tables += [np.searchsorted(inputs.targets, np.arange(self._size + 1)), inputs.sources]
-        self._tables = [Memory.holding(self._context, table) for table in tables]
-        self._kernel = Kernel(self._context, "synapses.cu", "sum_inputs")
+        self._tables = [engine.empty(table.shape, table.dtype) for table in tables]
+        for target, table in zip(self._tables, tables, strict=True):
+            if table.size:
+                engine.upload(target, table)
+        return Kernel(engine.context, "synapses.cu", "sum_inputs")

@@ -1,0 +1,97 @@
+"""Takes the arrays of any library, with the habits that each has."""
+
+from typing import Any
+
+import numpy as np
+
+from gpulog.cuda import driver
+from gpulog.cuda.arrays import DeviceArray, c_strides
+from gpulog.cuda.context import Context
+
+
+def is_on_device(given: Any) -> bool:
+    try:
+        return given.__cuda_array_interface__ is not None
+    except Exception:  # on the CPU, some libraries raise errors of their own
+        return False
+
+
+def as_array(given: Any, stream: Any = None) -> np.ndarray | DeviceArray:
+    """A view of the values, on whichever side they are. A device array is for use on `stream`."""
+    if isinstance(given, (np.ndarray, DeviceArray)):
+        if hasattr(given, "mask") and np.ma.is_masked(given):
+            raise TypeError("masked values cannot be logged: fill them in, as with filled(nan)")
+        return given
+    if getattr(given, "requires_grad", False):
+        given = given.detach()
+    if hasattr(given, "resolve_conj") and (given.is_conj() or given.is_neg()):
+        given = _with_signs_applied(given, stream)
+    return _view_of(given)
+
+
+def as_host_array(given: Any) -> np.ndarray:
+    values = as_array(given)
+    if isinstance(values, np.ndarray):
+        return values
+    if 0 in values.shape:
+        return np.empty(values.shape, values.dtype)
+    stream = values.handle_for(None)
+    with Context.owning(values.pointer):
+        driver.refuse_capture(stream, "reading a device array")
+        with values.borrowed(stream):
+            return values.download(stream)
+
+
+def _view_of(given: Any) -> np.ndarray | DeviceArray:
+    try:
+        interface = getattr(given, "__cuda_array_interface__", None)
+    except Exception as error:  # on the CPU, some libraries raise errors of their own
+        view = getattr(given, "view", None)  # where GeNN's variables have their values
+        values = view if isinstance(view, np.ndarray) else _on_host(given)
+        if values.dtype == object:
+            raise TypeError(f"{type(given).__name__} exports no array: {error}") from error
+        return values
+    if interface is None:
+        return _on_host(given)
+    if interface.get("mask") is not None:
+        raise TypeError("masked device arrays cannot be logged")
+    shape, dtype = tuple(interface["shape"]), _dtype_of(given, interface)
+    strides = tuple(interface.get("strides") or c_strides(shape, dtype.itemsize))
+    return DeviceArray(interface["data"][0], shape, strides, dtype, given, interface.get("stream"))
+
+
+def _on_host(given: Any) -> np.ndarray:
+    try:
+        return np.asarray(given)
+    except TypeError as error:
+        if type(error).__name__ != "TracerArrayConversionError":
+            raise
+        raise TypeError(
+            "a JAX tracer has no values yet: return it from the traced function and log the "
+            "result, or log it in jax.experimental.io_callback(..., ordered=True)"
+        ) from None
+
+
+def _dtype_of(exporter: Any, interface: dict[str, Any]) -> np.dtype:
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind != "V":
+        return dtype
+    own = getattr(exporter, "dtype", None)  # PyCUDA exports no description of a record's fields
+    if isinstance(own, np.dtype):
+        return own
+    return np.lib.format.descr_to_dtype(interface.get("descr", interface["typestr"]))
+
+
+def _with_signs_applied(tensor: Any, stream: Any) -> Any:
+    """Torch's `conj()` only sets a flag. Torch applies it on its current stream, not on ours."""
+    stored = _view_of(tensor) if is_on_device(tensor) else None
+    if not isinstance(stored, DeviceArray) or 0 in stored.shape:
+        return tensor.resolve_conj().resolve_neg()
+    torchs, ours = stored.handle_for(None), stored.handle_for(stream)
+    with Context.owning(stored.pointer):
+        for handle in (torchs, ours):
+            driver.refuse_capture(handle, "a conjugate view")
+        driver.follow(torchs, ours)
+        resolved = tensor.resolve_conj().resolve_neg()
+        driver.follow(ours, torchs)
+    return resolved
