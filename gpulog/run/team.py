@@ -12,6 +12,17 @@ from gpulog.threads import usable_cores
 
 T = TypeVar("T")
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_ALONE = "for jobs that are independent of each other, set GPULOG_MPI=0"
+
+
+def _why_apart() -> str:
+    """The likely reason why the processes that were started do not see each other."""
+    if next(name for name in _SIZES if name in os.environ) == "SLURM_STEP_NUM_TASKS":
+        if "PMIX_RANK" not in os.environ:
+            return "srun did not connect them; use srun --mpi=pmix or --mpi=pmi2"
+    elif "SLURM_STEP_ID" not in os.environ:
+        return "mpi4py uses another MPI library than the launcher's"
+    return "mpi4py's MPI library does not fit the launcher; srun --mpi=list shows srun's choices"
 
 
 class Team:
@@ -19,7 +30,8 @@ class Team:
         self.rank, self.size, self._local_rank = 0, 1, 0
         self._world: Any = None
         started = next((int(os.environ[name]) for name in _SIZES if name in os.environ), 1)
-        if started > 1 or "PMIX_RANK" in os.environ:
+        is_allowed = os.environ.get("GPULOG_MPI", "").lower() not in ("0", "false", "no", "off")
+        if is_allowed and (started > 1 or "PMIX_RANK" in os.environ):
             self._join(started)
 
     def _join(self, started: int) -> None:
@@ -28,13 +40,13 @@ class Team:
         except (ImportError, RuntimeError) as error:
             if started == 1 and os.environ["PMIX_RANK"] == "0":
                 return  # perhaps alone; any other rank says so and ends the job
-            raise ImportError(f"started by an MPI launcher, but {error}") from None
+            raise ImportError(f"started as one of several tasks, but {error}; {_ALONE}") from None
         self._world = mpi.COMM_WORLD
         self.rank, self.size = self._world.rank, self._world.size
         if started > 1 and self.size != started:
             raise ValueError(
                 f"{started} processes were started, but MPI sees {self.size}: "
-                "mpi4py uses another MPI library than the launcher's"
+                f"{_why_apart()}; {_ALONE}"
             )
         node = self._world.Split_type(mpi.COMM_TYPE_SHARED)
         self._local_rank = node.rank
