@@ -199,7 +199,7 @@ def test_an_ambiguous_or_wrong_csv_file_is_refused(tmp_path, content, message):
 
 
 def test_npy_neurokernel_neurodriver_and_gpulog_files(tmp_path):
-    rows = np.arange(6.0).reshape(3, 2)
+    rows = np.arange(1.0, 7.0).reshape(3, 2)
     np.save(tmp_path / "s.npy", rows)
     with h5py.File(tmp_path / "kernel.h5", "w") as file:
         file["array"] = rows

@@ -28,6 +28,7 @@ from support import (
 )
 
 import gpulog
+from gpulog.run.team import Team
 
 equal = np.testing.assert_array_equal
 MPIEXEC = shutil.which(
@@ -127,6 +128,17 @@ def test_the_antenna_circuit(backend, tmp_path):
 @needs_shared
 def test_the_antennal_lobe_is_refused(tmp_path):
     assert "LeakyIAF" in refusal("run", SHARED / "data/antennal_lobe.gexf.gz", cwd=tmp_path)
+
+
+def test_a_column_for_one_neuron_is_run_and_stored_as_such(experiment):
+    Path("s.csv").write_text("Y\n" + "20.5\n" * 400)
+    done = cli("run", experiment, "--lpu", "soma", "--input", "s.csv", "--device", "cpu")
+    assert "warning: s.csv: its labels name 1 of 2 neurons" in done.stderr
+    cells = gpulog.HodgkinHuxley(2, DT, device="cpu", dtype="float32")
+    cells.run(400, [0, 20.5])
+    equal(read("two.h5", "soma/V")[-1], cells["V"])
+    with gpulog.open("two.h5") as recording:
+        equal(recording["_gpulog/stimulus/soma"].ids, ["y"])
 
 
 def test_a_mistake_leaves_the_old_output_alone(experiment):
@@ -273,6 +285,17 @@ def test_under_mpiexec_without_mpi4py_it_says_so(experiment):
         [*ranks(2), sys.executable, "-c", code, "run", experiment], capture_output=True, text=True
     )
     assert done.returncode != 0 and "gpulog[mpi]" in done.stderr and os.listdir() == [experiment]
+
+
+@needs_mpi
+@pytest.mark.parametrize("launcher", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"])
+def test_tasks_that_mpi_does_not_connect_say_why_or_run_alone(experiment, monkeypatch, launcher):
+    monkeypatch.setenv(launcher, "4")
+    said = cli("run", experiment, status=2).stderr.splitlines()[-1]  # MPI may speak first
+    assert ("srun --mpi=pmix" in said) == ("SLURM" in launcher) != ("mpi4py" in said)
+    assert "GPULOG_MPI=0" in said and os.listdir() == [experiment]
+    monkeypatch.setenv("GPULOG_MPI", "0")
+    assert Team().size == 1
 
 
 def test_doctor_says_what_it_found(backend, monkeypatch):

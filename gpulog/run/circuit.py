@@ -35,6 +35,17 @@ def _tidy(attributes: dict[str, Any]) -> dict[str, str]:
     return renamed | {key: value for key, value in given.items() if key not in _SPELLINGS}
 
 
+def _refuse_neurodriver(neurons: dict[str, dict[str, str]]) -> None:
+    """Its models share names with ours, but not equations."""
+    for name, node in neurons.items():
+        classes = [value for key, value in node.items() if key.lower() == "class"]
+        if classes and not node.get("model"):
+            raise ValueError(
+                f"it is a Neurodriver circuit (node {name} has the class {classes[0]}), and gpulog "
+                "does not run Neurodriver's models: its soma rests at -65 mV, and gpulog's at 0"
+            )
+
+
 def _only_model(neurons: dict[str, dict[str, str]]) -> str:
     found = set()
     for name, count in collections.Counter(n.get("model", "") for n in neurons.values()).items():
@@ -100,6 +111,7 @@ def read_circuit(path: Path) -> dict[str, Any]:
     tidy = {name: _tidy(attributes) for name, attributes in nodes.items()}
     neurons = {k: v for k, v in tidy.items() if not v.get("model", "").lower().startswith("port")}
     try:
+        _refuse_neurodriver(neurons)
         model = _only_model(neurons)
         inner = [(source, target) for source, target in edges if {source, target} <= neurons.keys()]
         if inner:

@@ -1,6 +1,7 @@
 """An experiment, from YAML, from a circuit, or from the recording of an earlier run."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from gpulog.reading.recording import Recording
 from gpulog.run.lpu import Lpu, parse_lpu
 from gpulog.run.values import mapping, seconds, whole
 from gpulog.run.yaml_file import read_yaml
-from gpulog.storage.clock import grid_step
+from gpulog.storage.clock import FOREVER, grid_step
 from gpulog.storage.spec import CODECS
 
 _KEYS = ("dt", "duration", "seed", "device", "compression", "lpus")
@@ -94,6 +95,22 @@ def _length(duration: Any, dt: float, lpus: list[Lpu]) -> int:
     return steps
 
 
+def _warn_of_idle_times(lpu: Lpu, steps: int, dt: float) -> None:
+    """Seconds that were meant as milliseconds look like this. A longer run may still use them."""
+    spans = dict(lpu.stimulus.spans)
+    for variable, recorded in lpu.record.items():
+        if (clock := recorded.spec.clock) and clock.start:
+            spans[f"the recording of {variable}"] = clock.start, FOREVER
+    idle = [what for what, (first, last) in spans.items() if first >= steps or last <= 0]
+    if idle:
+        others = f", and so do {len(idle) - 1} more" if len(idle) > 1 else ""
+        warnings.warn(
+            f"LPU {lpu.name}: the run ends at {steps * dt:.9g} s, "
+            f"and {idle[0]} lies outside it{others}",
+            stacklevel=1,
+        )
+
+
 def load_experiment(path: Path, overrides: Overrides) -> Experiment:
     given = mapping(path.name, _read(path, overrides.lpu), _KEYS)
     given |= {
@@ -123,5 +140,6 @@ def load_experiment(path: Path, overrides: Overrides) -> Experiment:
     steps = _length(given.get("duration"), dt, lpus)
     for lpu in lpus:
         lpu.stimulus.require(steps, dt, lpu.dtype)
+        _warn_of_idle_times(lpu, steps, dt)
         inputs += [Path(lpu.stimulus.resolved["file"])] if lpu.stimulus.table else []
     return Experiment(dt, steps, seed, device, compression, lpus, inputs)

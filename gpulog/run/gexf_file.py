@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import networkx
 
-from gpulog.run.text import encoding_of
+from gpulog.run.values import as_text
 
 MOST_BYTES, MOST_DEPTH = 512 << 20, 64
 _NAMESPACE = "http://www.gexf.net/1.2draft"
@@ -45,11 +45,9 @@ def _parse(path: Path) -> ElementTree.Element:
             content += piece
             if len(content) > MOST_BYTES:
                 raise ValueError(f"it is over the {MOST_BYTES >> 20} MiB that a circuit may have")
-    encoding = encoding_of(bytes(content[: 1 << 20]))
-    declared = re.match(rb"\s*<\?xml[^>]*encoding=.([\w-]+)", content)
-    if encoding == "cp1252" and declared and not declared[1].lower().startswith(b"utf"):
-        encoding = declared[1].decode()
-    text = content.decode(encoding).lstrip()
+    declared = re.match(rb"\s*<\?xml[^>]*encoding=.(?!utf)([\w-]+)", content, re.I)
+    code_page = declared[1].decode() if declared else "cp1252"
+    text = str(as_text(bytes(content), [code_page])).lstrip()
     parser = ElementTree.XMLParser(target=_Builder())
     for first in range(0, len(text), 4096):  # small pieces, since a refusal takes effect after one
         parser.feed(text[first : first + 4096])

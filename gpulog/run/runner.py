@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,12 +58,15 @@ class Run:
 
     def run(self) -> Outcome:
         began, team = time.monotonic(), self._team
-        devices = team.together(self._prepare)
-        if self._request.resume:
-            self._done = self._resume_step()
-            team.together(self._restore)
+        with warnings.catch_warnings(record=True) as doubts:  # a refusal stays one line
+            devices = team.together(self._prepare)
+            if self._request.resume:
+                self._done = self._resume_step()
+                team.together(self._restore)
+            self._require_room()
+        for doubt in doubts:
+            warnings.showwarning(doubt.message, doubt.category, doubt.filename, doubt.lineno)
         first = self._done
-        self._require_room()
         with noting(signal.SIGINT, signal.SIGTERM) as signals:
             if team.size > 1:
                 team.first_rank(self._outputs.remove_joined)

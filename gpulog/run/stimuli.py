@@ -4,15 +4,16 @@ import hashlib
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpulog.ids import locate
-from gpulog.run.stimulus_file import Table, read_stimulus_file
+from gpulog.run.stimulus_file import read_stimulus_file
+from gpulog.run.table import Table
 from gpulog.run.values import NUMBER, find_file, mapping, numbers, seconds
+from gpulog.run.wiring import Neurons, wire
 from gpulog.storage.clock import FOREVER, grid_step
 
 _KINDS = ("constant", "pulses", "steps", "file")
@@ -25,10 +26,10 @@ class Signal:
     read: Reader  # these columns of the steps first < n <= end
     width: int
     steps: int | None = None  # None if it has no end
-    labels: list[str] | None = None
     table: Table | None = None
     bound: float = 0  # on the size of its values, unless it has a table
-    column_of: np.ndarray | None = None  # for each neuron, or -1; None if there is one column
+    column_of: np.ndarray | None = None  # for each neuron, or -1; None if all share one column
+    spans: dict[str, tuple[int, int]] = field(default_factory=dict)  # of each pulse or change
 
     def rows(self, first: int, end: int, neurons: range) -> np.ndarray:
         if self.column_of is None:
@@ -113,13 +114,14 @@ def _items(kind: str, given: Any, times: tuple[str, ...], level: str) -> list[di
 
 def _pulses(given: Any, baseline: Any, dt: float) -> Signal:
     pulses = _items("pulses", given, ("start", "stop"), "amplitude")
-    spans = [(0, FOREVER, baseline)]
+    spans, named = [(0, FOREVER, baseline)], {}
     for pulse in pulses:
         first, last = (grid_step(f"a pulse's {key}", pulse[key], dt) for key in ("start", "stop"))
         if last <= first:
             raise ValueError(f"a pulse must stop after it starts, not at {pulse['stop']:g} s")
         spans.append((first, last, pulse["amplitude"]))
-    return _levels({"pulses": pulses, "baseline": baseline}, spans)
+        named[f"the pulse from {pulse['start']:.9g} to {pulse['stop']:.9g} s"] = first, last
+    return replace(_levels({"pulses": pulses, "baseline": baseline}, spans), spans=named)
 
 
 def _steps(given: Any, baseline: Any, dt: float) -> Signal:
@@ -129,7 +131,8 @@ def _steps(given: Any, baseline: Any, dt: float) -> Signal:
         raise ValueError("the times of the steps must increase")
     levels = [baseline, *(change["value"] for change in changes)]
     spans = list(zip([0, *edges], [*edges, FOREVER], levels, strict=True))
-    return _levels({"steps": changes, "baseline": baseline}, spans)
+    named = {f"the step at {first * dt:.9g} s": (first, last) for first, last, _ in spans[1:]}
+    return replace(_levels({"steps": changes, "baseline": baseline}, spans), spans=named)
 
 
 def _fingerprint(path: Path) -> str:
@@ -137,51 +140,18 @@ def _fingerprint(path: Path) -> str:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
 
 
-def _file(path: Path, expected: str | None, targets: list[np.ndarray], dt: float) -> Signal:
-    table, found = read_stimulus_file(path, targets), _fingerprint(path)
+def _file(path: Path, expected: str | None, neurons: Neurons, dt: float) -> Signal:
+    table, found = read_stimulus_file(path, neurons, dt), _fingerprint(path)
     if expected not in (None, found):
         raise ValueError(f"the stimulus {path} has changed since this experiment was stored")
 
     def read(first: int, end: int, columns: Any) -> np.ndarray:
         height = math.ceil((1 << 20) / table.width)
         starts = range(first, end, height)
-        return np.concatenate([table.read(s, min(end, s + height), dt)[:, columns] for s in starts])
+        return np.concatenate([table.read(s, min(end, s + height))[:, columns] for s in starts])
 
     resolved = {"file": str(path.resolve()), "fingerprint": found}
-    return Signal(resolved, read, table.width, table.steps(dt), table.labels, table)
-
-
-def _by_label(name: str, labels: list[str], ids: np.ndarray) -> np.ndarray:
-    """The neuron of each column. Labels that are only in part its ids must not reorder them."""
-    for spelt in (str, str.casefold):
-        place_of = {spelt(str(label)): place for place, label in enumerate(ids)}
-        places = [place_of.get(spelt(label), -1) for label in labels]
-        if sorted(places) == list(range(len(ids))):
-            return ids[places]
-    numbered = [[str(first + n) for n in range(len(labels))] for first in (0, 1)]
-    moved = [label for column, label in enumerate(labels) if places[column] not in (-1, column)]
-    if moved and labels not in numbered:
-        missing = ids[np.setdiff1d(np.arange(len(ids)), places)[0]]
-        raise ValueError(f"{name} has a column for the id {moved[0]}, but none for {missing}")
-    return ids
-
-
-def _connect(signal: Signal, ids: np.ndarray, extern: np.ndarray | None) -> None:
-    """Columns go to neurons by their labels if those are ids, and else in order."""
-    if signal.width == 1:
-        return
-    targets = ids if extern is None or signal.width == len(ids) else extern
-    if signal.width != len(targets):
-        kind = "neurons" if extern is None else "extern neurons"
-        source = f" {Path(signal.resolved['file']).name}" if signal.table else ""
-        raise ValueError(
-            f"the stimulus{source} has {signal.width} columns for {len(targets)} {kind}; "
-            "it needs one column, or one for each"
-        )
-    if signal.labels:
-        targets = _by_label(Path(signal.resolved["file"]).name, signal.labels, targets)
-    signal.column_of = np.full(len(ids), -1)
-    signal.column_of[locate("the LPU", ids, targets)] = np.arange(signal.width)
+    return Signal(resolved, read, table.width, table.steps, table)
 
 
 def parse_stimulus(
@@ -194,17 +164,16 @@ def parse_stimulus(
     kinds = [kind for kind in _KINDS if kind in given]
     if len(kinds) != 1:
         raise ValueError(f"stimulus needs exactly one of {', '.join(_KINDS)}")
-    (kind,) = kinds
+    (kind,), neurons = kinds, Neurons(ids, extern)
     if "baseline" in given and kind not in ("pulses", "steps"):
         raise ValueError("stimulus: baseline goes with pulses or steps")
     if kind == "file":
-        targets = [ids] if extern is None else [ids, extern]
-        signal = _file(find_file(folder, given["file"]), given.get("fingerprint"), targets, dt)
+        signal = _file(find_file(folder, given["file"]), given.get("fingerprint"), neurons, dt)
     elif kind == "constant":
         level = numbers("stimulus", given["constant"])
         signal = _levels({"constant": level}, [(0, FOREVER, level)])
     else:
         baseline = numbers("baseline", given.get("baseline", 0))
         signal = (_pulses if kind == "pulses" else _steps)(given[kind], baseline, dt)
-    _connect(signal, ids, extern)
+    signal.column_of = wire(neurons, signal.width, signal.table)
     return signal

@@ -1,13 +1,9 @@
-"""Stimuli in files: HDF5, .npy, CSV and TSV."""
+"""Stimuli in files: HDF5, MATLAB, .npy, CSV and TSV."""
 
-import bisect
 import csv
-import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -15,115 +11,118 @@ import numpy as np
 from gpulog.reading.entry import decoded
 from gpulog.reading.recording import Recording
 from gpulog.run.delimited import read_delimited
-from gpulog.run.header import time_column
+from gpulog.run.headings import counts_rows, has_time_unit, names_time, seconds_per_unit
+from gpulog.run.matlab_file import is_matlab, read_matrices
+from gpulog.run.table import Table
+from gpulog.run.wiring import Neurons
 
 
-@dataclass
-class Table:
-    """Each row holds from its time to the next row's; the last for as long as the one before."""
-
-    values: Any  # (rows, columns) or (rows,), read on demand
-    columns: list[int] | None = None  # those that are not times
-    labels: list[str] | None = None
-    times: np.ndarray | None = None  # irregular, in units of `unit`
-    unit: float = 1.0
-    first_time: float = 0.0
-    period: float | None = None  # regular; with neither, a row is a step
-
-    @property
-    def width(self) -> int:
-        return len(self.columns) if self.columns is not None else math.prod(self.values.shape[1:])
-
-    def steps(self, dt: float) -> int:
-        rows = len(self.values)
-        if self.times is not None:
-            end = (2 * self.times[-1] - self.times[-2]) * self.unit
-        elif self.period is not None:
-            end = self.first_time + rows * self.period
+def _take_headings(table: Table, header: list[str], neurons: Neurons, dt: float) -> None:
+    values, columns = table.values, []
+    for column, name in enumerate(header):
+        # Beside a neuron named t, "t (ms)" is still the time.
+        is_id = neurons.place_of(name) is not None and not has_time_unit(
+            re.split(r"[(\[]", name)[1:]
+        )
+        if len(header) > 1 and not is_id and counts_rows(name, values[:, column]):
+            continue
+        if is_id or (unit := seconds_per_unit(name, values[:, column])) is None:
+            columns.append(column)
+        elif table.starts is None:
+            table.set_times(values[:, column], unit, dt)
         else:
-            return rows
-        return max(0, math.floor(end / dt + 1e-3))
-
-    def rows(self, which: Any) -> np.ndarray:
-        block = np.asarray(self.values[which], np.float64)
-        block = block.reshape(len(block), -1)
-        return block if self.columns is None else block[:, self.columns]
-
-    def read(self, first: int, end: int, dt: float) -> np.ndarray:
-        """Each step takes the row that holds at its start."""
-        starts = (np.arange(first, end) + 1e-3) * dt  # a time printed with few digits still counts
-        if self.times is not None:
-            low, high = (_last_at(self.times, t / self.unit) for t in (starts[0], starts[-1]))
-            low = max(0, low)
-            found = (
-                low + np.searchsorted(self.times[low : high + 1], starts / self.unit, "right") - 1
-            )
-        elif self.period is not None:
-            found = np.floor((starts - self.first_time) / self.period).astype(np.int64)
-        else:
-            return self.rows(slice(first, end))
-        return self.rows(found.clip(0, len(self.values) - 1))
+            raise ValueError(f"the column {name!r} is a second column of times; keep one")
+    if not columns:
+        raise ValueError("it has no column of values beside its times or row numbers")
+    table.columns = columns
+    if header != ["", "0"]:  # pandas numbers a column that has no name
+        table.labels = [header[column] for column in columns]
 
 
-def _last_at(times: Any, time: float) -> int:
-    return bisect.bisect_right(times, time) - 1  # NumPy would copy the whole strided column
-
-
-def _from_text(path: Path, targets: Sequence[np.ndarray]) -> Table:
-    values, header = read_delimited(path, targets)
-    table = Table(values, list(range(values.shape[1])))
-    assert table.columns is not None
-    if header and not header[0] and (values[:, 0] == np.arange(len(values))).all():
-        table.columns.remove(0)  # the index that pandas writes
-    if timed := time_column(header):
-        table.columns.remove(timed[0])
-        times = table.times = values[:, timed[0]]
-        table.unit = timed[1]
-        if len(times) < 2:
-            raise ValueError("with a time column it needs two rows or more")
-        for row in np.flatnonzero(times[1:] <= times[:-1])[:1]:
-            raise ValueError(
-                f"its times must increase, but {times[row + 1]:g} follows {times[row]:g}"
-            )
+def _from_text(path: Path, neurons: Neurons, dt: float) -> Table:
+    values, header, empty_row = read_delimited(path, neurons)
+    table = Table(path.name, values)
     if header:
-        table.labels = [re.sub(r"\s*[(\[][^()\[\]]*[)\]]$", "", header[c]) for c in table.columns]
+        _take_headings(table, header, neurons, dt)
+    is_numbered = table.width < values.shape[1]  # by times or by row numbers
+    if empty_row and not is_numbered:
+        raise ValueError(
+            f"line {empty_row} is a row without values: fill it in, or remove it if it is no step"
+        )
+    table.warn_of_resampling(dt, may_be_export=True)
     return table
 
 
-def _from_hdf5(path: Path) -> Table:
+def _the_input(names: Collection[str]) -> str:
+    usual = [name for name in names if re.fullmatch(r"array|(.*/)?I|I/data", name)]
+    if len(usual or names) != 1:
+        found = ", ".join(list(names)[:6]) or "none"
+        raise ValueError(f"it must hold /array, the variable I, or one array alone; it has {found}")
+    return next(iter(usual or names))
+
+
+def _warn_of_unread_times(table: Table, others: Collection[str], dt: float) -> None:
+    for name in others:
+        leaf = name.rpartition("/")[2]
+        if names_time([leaf]) or leaf.lower() in ("dt", "fs", "timestamps"):
+            table.warn(f"{name} is not read, and each row is one step of {dt:g} s")
+
+
+def _from_matlab(path: Path, neurons: Neurons, dt: float) -> Table:
+    matrices = read_matrices(path)
+    name = _the_input([n for n, m in matrices.items() if m.size > 1 or n == "I"] or matrices)
+    values = matrices[name]
+    if values.ndim == 2 and len(values) == 1 and values.size not in neurons.widths:
+        values = values.T  # a row vector, which cannot be one step
+    table = Table(path.name, values)
+    _warn_of_unread_times(table, matrices.keys() - {name}, dt)
+    return table
+
+
+def _as_typed(time: float) -> float:
+    """float32's 0.0001 is a little less, and would drift from the steps."""
+    single = np.float32(time)
+    return float(str(single)) if float(single) == time else time
+
+
+def _from_hdf5(path: Path, dt: float) -> Table:
     recording = Recording(path)
     names = [name for name in recording if recording._entry(name).spec.kind == "array"]
-    inputs = [name for name in names if not name.endswith("/uids")]
-    usual = [name for name in inputs if re.fullmatch(r"array|(.*/)?I|I/data", name)]
-    if len(usual or inputs) != 1:
-        found = ", ".join(inputs[:6]) or "none"
-        raise ValueError(f"it must hold /array, the variable I, or one array alone; it has {found}")
-    (name,) = usual or inputs
+    name = _the_input([name for name in names if not name.endswith("/uids")])
     values, entry = recording[name], recording._entry(name)
-    table = Table(values)
-    if entry.labels:
+    table = Table(path.name, values)
+    is_ours = recording._contents.identity is not None
+    uids = f"{name.removesuffix('data')}uids"
+    if entry.labels and not entry.spec.details.get("reduce"):
         table.labels = [str(label) for label in values.ids]
-    elif name.endswith("/data") and f"{name[:-4]}uids" in recording:
-        table.labels = [str(label) for label in decoded(recording[f"{name[:-4]}uids"][:])]
+    elif name.endswith("/data") and uids in recording:
+        table.labels = [str(label) for label in decoded(np.ravel(recording[uids][...]))]
+    if table.labels is not None and len(table.labels) != table.width:
+        raise ValueError(f"it has {len(table.labels)} uids for {table.width} columns")
+    # gpulog numbers the neurons that were given no ids.
+    table.has_ids = not is_ours or table.labels != list(map(str, range(table.width)))
     if clock := entry.spec.clock:
-        table.period = clock.dt * clock.every
+        table.period = _as_typed(clock.dt) * clock.every / dt
         # gpulog stamps an input with the end of its step, and Neurodriver with the start.
-        is_ours = recording._contents.identity is not None
-        table.first_time = clock.time_of(clock.step_of(0)) - is_ours * clock.dt
+        table.first_start = (clock.time_of(clock.step_of(0)) - is_ours * clock.dt) / dt
+        table.warn_of_resampling(dt, may_be_export=not is_ours)
+    else:
+        _warn_of_unread_times(table, [other for other in recording if other != name], dt)
     return table
 
 
-def read_stimulus_file(path: Path, targets: Sequence[np.ndarray]) -> Table:
-    """`targets` are the sets of ids that its columns may stand for."""
+def read_stimulus_file(path: Path, neurons: Neurons, dt: float) -> Table:
     with path.open("rb") as file:
-        start = file.read(6)
+        start = file.read(128)
     try:
-        if start == b"\x93NUMPY":
-            table = Table(np.load(path, mmap_mode="r", allow_pickle=False))
+        if start.startswith(b"\x93NUMPY"):
+            table = Table(path.name, np.load(path, mmap_mode="r", allow_pickle=False))
         elif start.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
             raise ValueError("it is an archive or a workbook; save it as CSV, .npy or HDF5")
+        elif is_matlab(path, start):
+            table = _from_matlab(path, neurons, dt)
         else:
-            table = _from_hdf5(path) if h5py.is_hdf5(path) else _from_text(path, targets)
+            table = _from_hdf5(path, dt) if h5py.is_hdf5(path) else _from_text(path, neurons, dt)
         values = table.values
         if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or 0 in values.shape:
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from gpulog.run.text import open_text
+from gpulog.run.values import as_text
 
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 16 << 20, 5_000_000, 32
 _TAG = "tag:yaml.org,2002:"
@@ -74,8 +74,7 @@ def read_yaml(path: Path) -> Any:
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} is over the {MOST_BYTES >> 20} MiB that an experiment may have")
     try:
-        with open_text(path) as file:
-            text = file.read().replace("\N{NO-BREAK SPACE}", " ")
+        text = str(as_text(path.read_bytes())).replace("\N{NO-BREAK SPACE}", " ")
         _check_size(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
