@@ -5,11 +5,12 @@ PIP := $(BIN)/python -m pip install --quiet
 KERNELS := $(wildcard kernels/*.h kernels/*.cpp)
 TEST_OPTIONS ?=
 GPU_PYTHON ?= python3.12
+RESULTS ?= build/gpu-check
 
 # The tests start hundreds of processes, each of which would compile gpulog again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint faults bench wheels gpu-check pycuda-wheel
+.PHONY: demo test lint faults bench wheels gpu-check gpu-check-1 gpu-check-2 pycuda-wheel
 
 demo: $(VENV)/.gpulog
 	$(BIN)/gpulog run examples/odour_pulses.yaml --overwrite -o demo.h5
@@ -37,7 +38,11 @@ wheels:
 	$(GPU_PYTHON) tools/prepare_wheels.py wheels
 
 gpu-check:
-	PYTHON=$(PYTHON) tools/gpu_check.sh $(PARTS)
+	$(PYTHON) -m tools.gpu_check "$(RESULTS)" $(PARTS)
+
+# The two halves, each of which ends within 9 minutes.
+gpu-check-1 gpu-check-2: gpu-check-%:
+	$(PYTHON) -m tools.gpu_check "$(RESULTS)" $*
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,5 +1,7 @@
 import argparse
 import importlib
+import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,6 +20,8 @@ parser.add_argument("--folder", default=".", help="on the disk to measure; needs
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--small", action="store_true", help="only see that they work")
 parser.add_argument("--chart", type=Path, help="draw the speed-ups into this file")
+parser.add_argument("--json", type=Path, help="write the figures into this file")
+parser.add_argument("--require-targets", action="store_true", help="fail if one is missed")
 options = parser.parse_args()
 names = [name for name in CPU + GPU if name.startswith(tuple(options.names or CPU))]
 if not names:
@@ -28,5 +32,13 @@ with tempfile.TemporaryDirectory(dir=options.folder, prefix="bench-") as folder:
     for name in names:
         module, function = name.split(".")
         getattr(importlib.import_module(f"benchmarks.{module}"), function)(bench)
+        if options.json:
+            options.json.write_text(json.dumps({"costs": bench.costs, "ratios": bench.results}))
 if options.chart:
     importlib.import_module("benchmarks.chart").draw(bench.results, options.chart)
+if options.require_targets:
+    if options.small:
+        print("no target is judged at this size")
+        sys.exit(77)  # which by custom means skipped
+    if bench.missed:
+        sys.exit("; ".join(bench.missed))

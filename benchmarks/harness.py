@@ -26,6 +26,8 @@ class Bench:
     small: bool  # only to see that everything works
     peers: str | None = None
     results: list[dict[str, Any]] = field(default_factory=list)
+    costs: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    missed: list[str] = field(default_factory=list)
 
     def size(self, full: int, small: int) -> int:
         return small if self.small else full
@@ -52,6 +54,7 @@ class Bench:
         for _ in range(warm + (1 if self.small else rounds or self.rounds)):
             for name, contender in contenders.items():
                 costs[name].append(contender())
+        self.costs[f"{title} ({unit})"] = {name: own[warm:] for name, own in costs.items()}
         return {name: show(name, own[warm:], unit) for name, own in costs.items()}
 
     def verdict(self, what: str, ratio: float, least: float = 0, most: float = 0) -> None:
@@ -61,6 +64,8 @@ class Bench:
             f"  target {target}: {'met' if met else 'MISSED'}" if target and not self.small else ""
         )
         print(f"  => {what}: {ratio:.4g}{outcome}", flush=True)
+        if not met:
+            self.missed.append(f"MISSED {what}: {ratio:.4g}, for a target of {target}")
         self.results.append({"what": what, "ratio": ratio, "least": least, "most": most})
 
 

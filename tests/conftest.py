@@ -17,6 +17,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["MPLBACKEND"] = "agg"
+# Open MPI refuses root, as which containers run, and more ranks than cores.
+os.environ |= {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 ORDERS = ("late", "others_first")
 
 
@@ -59,6 +66,14 @@ def pytest_generate_tests(metafunc):
     for name, choices in (("backend", ["cpu", *cuda]), ("cuda", cuda)):
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, choices, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        backend = item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
+        if {"cuda", "cuda_context"} & set(item.fixturenames) or backend.startswith("cuda"):
+            item.add_marker("gpu")
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,14 @@
-"""Logging from CuPy, Torch and Numba, which run only on a real GPU. `make gpu-check` runs this.
+"""Logging from CuPy, Torch, JAX and Numba on a real GPU. `make gpu-check` runs this.
 
 Each step is kept busy for long enough that a snapshot on the wrong stream would come too early.
 """
 
+import gc
+import importlib
+
 import numpy as np
 import pytest
-from support import counts_of, logger, read
+from support import DT, counts_of, logger, read
 
 import gpulog
 
@@ -14,9 +17,44 @@ EXPECTED = np.repeat(np.arange(1.0, STEPS + 1)[:, None], SIZE, axis=1)
 equal = np.testing.assert_array_equal
 
 
+def library(name, use_gpu):
+    """One that cannot use the GPU even without gpulog is the host's matter."""
+    try:
+        use_gpu(module := importlib.import_module(name))
+    except Exception as error:
+        pytest.skip(f"{name} cannot use a GPU here: {error!r:.200}")
+    return module
+
+
+@pytest.fixture
+def cupy():
+    return library("cupy", lambda cupy: (cupy.ones(1) + 1).get())
+
+
+@pytest.fixture
+def torch():
+    return library("torch", lambda torch: torch.ones(1, device="cuda").cpu())
+
+
+@pytest.fixture
+def jax():
+    return library("jax", lambda jax: jax.devices("gpu"))
+
+
+@pytest.fixture
+def numba():
+    return library("numba.cuda", lambda cuda: cuda.to_device(np.ones(1)).copy_to_host())
+
+
+def voltages_after(stimulus, then=lambda: None):
+    cells = gpulog.HodgkinHuxley(SIZE, DT, device="cuda")
+    cells.run(1000, stimulus)
+    then()
+    return cells["V"]
+
+
 @pytest.mark.parametrize("named", [True, False])
-def test_cupy(path, named):
-    cupy = pytest.importorskip("cupy")
+def test_cupy(cupy, path, named):
     with logger(path) as log, cupy.cuda.Stream(non_blocking=True) as stream:
         v, odd = log.create_array("V", SIZE), log.create_array("odd", SIZE // 2)
         row, ballast = cupy.zeros(SIZE), cupy.ones(1 << 26)
@@ -29,9 +67,22 @@ def test_cupy(path, named):
     equal(read(path, "odd"), EXPECTED[:, 1::2])
 
 
+def test_cupy_rows_that_are_dropped_while_another_stream_is_busy(cupy, path):
+    busy, ballast = cupy.cuda.Stream(non_blocking=True), cupy.ones(1 << 26)
+    with logger(path, buffer_bytes=64 << 20) as log:
+        v = log.create_array("V", SIZE)
+        for step in range(1, STEPS + 1):
+            row = cupy.full(SIZE, float(step))
+            busy.wait_event(cupy.cuda.get_current_stream().record())
+            with busy:
+                ballast *= 1.0001
+            v.append(row, busy)
+            del row
+    equal(read(path, "V"), EXPECTED)
+
+
 @pytest.mark.parametrize("named", [True, False])
-def test_torch(path, named):
-    torch = pytest.importorskip("torch")
+def test_torch(torch, path, named):
     stream = torch.cuda.Stream()
     with logger(path) as log, torch.cuda.stream(stream):
         v, spikes = log.create_array("V", SIZE, "float32"), log.create_spikes("spikes", SIZE)
@@ -47,8 +98,41 @@ def test_torch(path, named):
         equal(counts_of(recording["spikes"]), EXPECTED % 50 == 0)
 
 
-def test_torch_graph_capture_is_refused_and_replays_are_logged(path):
-    torch = pytest.importorskip("torch")
+def test_torch_rows_that_are_dropped_while_another_stream_is_busy(torch, path):
+    busy, ballast = torch.cuda.Stream(), torch.ones(1 << 26, device="cuda")
+    with logger(path, buffer_bytes=64 << 20) as log:
+        v, conjugate = log.create_array("V", SIZE), log.create_array("conj", SIZE, "complex128")
+        for step in range(1, STEPS + 1):
+            row = torch.full([SIZE], step, dtype=torch.float64, device="cuda")
+            imaginary = 1j * row
+            busy.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(busy):
+                ballast *= 1.0001
+            v.append(row, busy)
+            conjugate.append(imaginary.conj(), busy)
+            del row
+        log.write("negated", imaginary.conj().imag)
+    equal(read(path, "V"), EXPECTED)
+    equal(read(path, "conj"), -1j * EXPECTED)
+    equal(read(path, "negated"), -EXPECTED[-1])
+
+
+def test_torch_graph_capture_survives_a_close_and_a_finalizer(torch, path):
+    row, graph = torch.zeros(SIZE, dtype=torch.float64, device="cuda"), torch.cuda.CUDAGraph()
+    cells = gpulog.HodgkinHuxley(SIZE, DT, device="cuda")
+    with logger(path) as log:
+        log.create_array("V", SIZE).append(row + 1)
+        with torch.cuda.graph(graph):
+            row += 7
+            log.close()
+            del cells
+            gc.collect()
+    graph.replay()
+    equal(row.cpu(), np.full(SIZE, 7))
+    equal(read(path, "V"), EXPECTED[:1])
+
+
+def test_torch_graph_capture_is_refused_and_replays_are_logged(torch, path):
     row, graph = torch.zeros(SIZE, dtype=torch.float64, device="cuda"), torch.cuda.CUDAGraph()
     with logger(path) as log:
         v = log.create_array("V", SIZE)
@@ -62,8 +146,51 @@ def test_torch_graph_capture_is_refused_and_replays_are_logged(path):
     equal(read(path, "V"), EXPECTED)
 
 
-def test_numba(path):
-    numba = pytest.importorskip("numba.cuda")
+@pytest.mark.parametrize("donated", [(), (0,)], ids=["kept", "donated"])
+def test_jax(jax, path, donated):
+    def slow_step(row, ballast):
+        ballast = jax.numpy.tanh(ballast @ ballast)
+        return row + 1 + (ballast[0, 0] > 2), ballast
+
+    step, ballast = jax.jit(slow_step, donate_argnums=donated), jax.numpy.ones((2048, 2048))
+    row = jax.numpy.zeros(SIZE, "float32")
+    with logger(path) as log:
+        v, spikes = log.create_array("V", SIZE, "float32"), log.create_spikes("spikes", SIZE)
+        for _ in range(STEPS):
+            row, ballast = step(row, ballast)
+            v.append(row)
+            spikes.append(row.astype("int32") % 50 == 0)
+        log.write("next", step(row, ballast)[0])
+    equal(read(path, "V"), EXPECTED)
+    equal(read(path, "next"), EXPECTED[-1] + 1)
+    with gpulog.open(path) as recording:
+        equal(counts_of(recording["spikes"]), EXPECTED % 50 == 0)
+
+
+def test_jax_stimulus_that_is_donated_at_once(jax):
+    with jax.enable_x64(True):
+        clear, currents = jax.jit(lambda x: 0 * x, donate_argnums=0), jax.numpy.full(SIZE, 10.0)
+        steps = jax.numpy.tile(currents, (1000, 1))
+        equal(voltages_after(steps, then=lambda: clear(steps)), voltages_after(10.0))
+
+
+def test_jax_tracer_and_the_callback_that_its_error_names(jax, path):
+    io_callback = importlib.import_module("jax.experimental").io_callback
+    with logger(path) as log:
+        v = log.create_array("V", SIZE, "float32")
+
+        def step(row, _):
+            with pytest.raises(TypeError, match="io_callback"):
+                v.append(row)
+            io_callback(v.append, None, row + 1, ordered=True)
+            return row + 1, None
+
+        jax.lax.scan(step, jax.numpy.zeros(SIZE, "float32"), length=STEPS)
+        jax.effects_barrier()
+    equal(read(path, "V"), EXPECTED)
+
+
+def test_numba(numba, path):
     stream = numba.stream()
     row = numba.device_array(SIZE, stream=stream)
     with logger(path) as log:

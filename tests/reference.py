@@ -110,6 +110,26 @@ def cascade_after(seconds, odour, parameters):
     return dict(zip(STATES, end, strict=True)) | _currents(end, p)
 
 
+def drive_at(times, odours, seconds_each):
+    """I_drive under a staircase of odours."""
+    p, state, drive = SimpleNamespace(**CASCADE), _START, []
+    for stair, odour in enumerate(odours):
+        own = times[len(drive) :] - stair * seconds_each
+        if not len(own := own[own <= seconds_each + 1e-9]):
+            break
+        part = solve_ivp(
+            lambda _, y, level: _cascade_slopes(y, level, p, _currents(y, p)),
+            (0, seconds_each),
+            state,
+            args=[odour],
+            dense_output=True,
+            **_ACCURATE,
+        )
+        state = part.y[:, -1]
+        drive += [_currents(y, p)["I_drive"] for y in part.sol(own).T.tolist()]
+    return np.array(drive)
+
+
 @functools.cache
 def receptor(odour):
     """For a pulse from 0.2 s to 1.2 s, in 2 s: I_drive as a function of time, and the spikes."""

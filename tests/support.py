@@ -120,9 +120,22 @@ def wait_until(condition, seconds=60):
     return result
 
 
+def _process_status(pid):
+    """Its state and its parent. From /proc, since a container may have no ps."""
+    try:
+        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+    except OSError:
+        return "X", 0
+    return state, int(parent)
+
+
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
+    return _process_status(pid)[0] not in "XZ"
+
+
+def children(pid):
+    pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return sorted(child for child in pids if _process_status(child)[1] == pid)
 
 
 def python(code, *arguments, **options):

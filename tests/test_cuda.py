@@ -436,3 +436,24 @@ def test_the_driver_calls_and_constants_are_those_of_cuda_h(cuda_context, tmp_pa
     ]
     sizes = [list(map(ctypes.sizeof, types)) for types in calls.SIGNATURES.values()]
     assert answers == [[value] for value in constants.values()] + sizes
+
+
+def test_the_standin_shuffles_threads_and_faults_on_foreign_or_freed_memory(driver, cuda_context):
+    from pycuda import driver as pycuda
+    from pycuda.compiler import SourceModule
+
+    source = (
+        "__global__ void turns(int* order) { order[++order[0]] = blockIdx.x * 8 + threadIdx.x; }"
+    )
+    kernel, orders = SourceModule(source).get_function("turns"), set()
+    for _ in range(5):
+        kernel(order := gpu.array(np.zeros(33, "i4")), block=(8, 1, 1), grid=(4, 1))
+        orders.add(tuple(gpu.get(order)[1:]))
+    assert len(orders) == 5 and all(sorted(order) == list(range(32)) for order in orders)
+    other = pycuda.Device(1).make_context()
+    elsewhere = gpu.array(np.zeros(2, "i4"))
+    other.pop()
+    kernel(elsewhere, block=(1, 1, 1))
+    assert driver.take_fault() == 700
+    kernel(gpu.array(np.zeros(2, "i4")), block=(1, 1, 1))
+    assert driver.take_fault() == 700

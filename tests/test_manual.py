@@ -67,7 +67,7 @@ def test_the_mpi_driver():
         np.testing.assert_array_equal(counts_of(recording["cortex/spikes"]), expected > 0.9995)
 
 
-@pytest.mark.parametrize("part", ["host.chunks", "gpu"])
+@pytest.mark.parametrize("part", ["host.chunks", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_the_benchmarks_work_at_a_small_size(request, tmp_path, part):
     if part == "gpu":
         request.getfixturevalue("cuda_context")
@@ -81,7 +81,12 @@ def snippets(page):
     return re.findall(r"^```(python|yaml|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
+def with_its_mark(page):
+    uses_gpu = any("pycuda" in text for _, text in snippets(page))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.gpu] * uses_gpu)
+
+
+@pytest.mark.parametrize("page", [with_its_mark(page) for page in PAGES if snippets(page)])
 def test_a_pages_snippets_run_in_order(request, page):
     program = ["import pathlib, subprocess, sys"]
     for language, text in snippets(page):
@@ -92,7 +97,7 @@ def test_a_pages_snippets_run_in_order(request, page):
         else:
             for words in map(shlex.split, text.splitlines()):
                 program.append(f"subprocess.run([sys.executable, '-m', *{words}], check=True)")
-    if "pycuda" in "".join(program):
+    if request.node.get_closest_marker("gpu"):
         request.getfixturevalue("cuda_context")
     done = python("\n".join(program))
     assert (done.returncode, done.stderr) == (0, "")

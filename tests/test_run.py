@@ -15,6 +15,7 @@ from support import (
     DT,
     GPULOG,
     SHARED,
+    children,
     cli,
     contents,
     is_running,
@@ -165,11 +166,6 @@ def test_a_mistake_leaves_the_old_output_alone(experiment):
 def has_checkpoints(path, count):
     with contextlib.suppress(OSError, KeyError), gpulog.open(path) as recording:
         return len(recording["_gpulog/checkpoints"]) >= count
-
-
-def children(pid):
-    found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout
-    return list(map(int, found.split()))
 
 
 def steps_in(path):

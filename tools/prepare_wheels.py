@@ -17,7 +17,7 @@ MOST_BYTES = 60_000_000
 def requirements() -> list[str]:
     project = tomllib.loads((TOOLS.parent / "pyproject.toml").read_text())
     wanted = project["build-system"]["requires"] + project["project"]["dependencies"]
-    wanted += (TOOLS / "gpu_check.txt").read_text().split()
+    wanted += (TOOLS / "gpu_check/requirements.txt").read_text().split()
     return [name for name in wanted if not name.startswith(("scipy", "matplotlib"))]
 
 

@@ -13,4 +13,10 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: make test TEST_OPTIONS=--require-gpu
-      - run: make gpu-check
+      - run: make gpu-check RESULTS=gpu-check
+        if: ${{ !cancelled() }}
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: gpu-check
+          path: gpu-check

@@ -1,0 +1,107 @@
+"""`make gpu-check` must be able to fail, and must survive a part that hangs."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+from support import ROOT, is_running, python, wait_until
+
+from tools.gpu_check.steps import CANNOT_RUN, FIGURES, JUNIT, Check, Step
+
+
+def script(name, code, seconds=60):
+    return Step(name, seconds, [sys.executable, "-c", code])
+
+
+def run(folder, *steps, seconds=120):
+    (work := folder / "work").mkdir(exist_ok=True)
+    check = Check(folder, work, os.environ | {"PYTHONFAULTHANDLER": "1"})
+    check.run(steps, time.monotonic() + seconds)
+    return check.conclude(), json.loads((folder / "figures.json").read_text())
+
+
+def statuses(figures):
+    return {name: outcome["status"] for name, outcome in figures.items()}
+
+
+def test_a_part_that_hangs_or_fails_costs_no_other(tmp_path, capsys):
+    hang = "import subprocess as s; p = s.Popen(['sleep', '99']); print(p.pid, flush=1); p.wait()"
+    passed, figures = run(
+        tmp_path,
+        script("install", ""),
+        script("a:hangs", hang, seconds=3),
+        script("a:fails", "exit('MISSED speed: 3.2')"),
+        script("unfit", f"print('no such tool'); exit({CANNOT_RUN})"),
+        script("last", f"open({FIGURES!r}, 'w').write('[7]')"),
+    )
+    assert not passed
+    assert list(statuses(figures).values()) == ["passed", "FAILED", "FAILED", "not run", "passed"]
+    assert figures["last"]["figures"] == [7] and "stopped after 3 s" in figures["a:hangs"]["why"]
+    said, log = capsys.readouterr().out, (tmp_path / "a.log").read_text()
+    assert "MISSED speed: 3.2" in said and said.endswith("a:hangs, a:fails; not run: unfit\n")
+    assert "in wait" in log and "MISSED" in log
+    wait_until(lambda: not is_running(int(log.splitlines()[1])))
+
+
+@pytest.mark.parametrize(("first", "seconds"), [("exit(1)", 60), ("", 0)])
+def test_a_part_that_is_not_reached_keeps_no_earlier_pass(tmp_path, first, seconds):
+    assert run(tmp_path, script("install", ""), script("a", ""), script("other half", ""))[0]
+    passed, figures = run(tmp_path, script("install", first), script("a", ""), seconds=seconds)
+    assert not passed
+    assert statuses(figures) == {"install": "FAILED", "a": "FAILED", "other half": "passed"}
+
+
+def test_tests_that_skip_are_not_run(tmp_path):
+    (file := tmp_path / "test_it.py").write_text(
+        "import pytest\ndef test_a(): pytest.skip('no CuPy')\ndef test_b(): pass\n"
+    )
+    command = [sys.executable, "-m", "pytest", JUNIT, file]
+    _, figures = run(tmp_path, Step("both", 60, command), Step("a", 60, [*command, "-k", "test_a"]))
+    assert statuses(figures) == {"both": "passed", "a": "not run"}
+    assert figures["both"]["tests"]["not_run"] == {"no CuPy": ["test_a"]}
+
+
+@pytest.mark.parametrize(("ratio", "status"), [(9.5, 1), (10, 0)])
+def test_a_missed_target_fails_with_its_figure(tmp_path, ratio, status):
+    code = f"""
+        import runpy, benchmarks.host
+        benchmarks.host.rows = lambda bench: bench.verdict("speed", {ratio}, 10)
+        runpy.run_module("benchmarks")
+    """
+    options = ["--require-targets", "--json", tmp_path / "f.json", "--folder", tmp_path]
+    done = python(code, "host.rows", *options, cwd=ROOT)
+    assert done.returncode == status
+    assert done.stderr == "MISSED speed: 9.5, for a target of at least 10\n" * status
+    assert json.loads((tmp_path / "f.json").read_text())["ratios"][0]["ratio"] == ratio
+
+
+def test_it_fails_without_a_gpu(monkeypatch):
+    from tools.gpu_check import install
+
+    monkeypatch.setattr(install, "PYTHON", sys.executable)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(SystemExit, match="no GPU can be used"):
+        install.require_gpu()
+
+
+def tool(folder, name, *arguments):
+    command = [sys.executable, "-m", f"tools.gpu_check.{name}", "f.json", *arguments]
+    paths = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": paths}, check=True)
+    return json.loads((folder / "f.json").read_text())
+
+
+def test_the_main_job_past_its_first_stair(tmp_path):
+    figures = tool(tmp_path, "main_job", "--device", "cpu", "--seconds", "3")
+    assert 0 < figures["I_drive_error"] < 1e-3 and figures["spikes"] > 355 * 3 * 68
+
+
+def test_the_standin_gives_the_answers_that_gpulog_needs_and_else_the_harsher(driver, tmp_path):
+    answers = tool(tmp_path, "assumptions")
+    assert answers["cuMemFree waits for queued work"] == "no"
+    assert answers["cuMemFree breaks another stream's capture"] == "yes"
+    assert answers["a misaligned load is a fault that stays"] == "yes"
+    assert answers["an upload from pageable memory has read it when the call returns"] == "no"

@@ -1,0 +1,102 @@
+"""All that needs a real GPU, run from an installed wheel. See docs/gpu-check.md."""
+
+import argparse
+import os
+import re
+import resource
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tools.gpu_check.install import PYTHON, ROOT
+from tools.gpu_check.steps import FIGURES, JUNIT, Check, Step
+
+HALVES = {
+    "1": ["main_job", "libraries", "assumptions", "benchmarks"],
+    "2": ["examples", "tests", "sanitizer"],
+}
+HALF_SECONDS = 525  # which leaves time to clean up within 9 minutes
+IS_REHEARSAL = "GPULOG_STANDIN" in os.environ
+# Not the package itself, so that only the installed one can be imported.
+COPIED = ["benchmarks", "docs", "examples", "kernels", "tests", "tools"]
+ENVIRONMENT = {
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONFAULTHANDLER": "1",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or JAX takes three quarters of the card
+}
+
+
+def tool(name: str, *arguments: object) -> list[object]:
+    return [PYTHON, "-m", f"tools.gpu_check.{name}", *arguments]
+
+
+def pytest(*arguments: object) -> list[object]:
+    required = "--require-cuda" if IS_REHEARSAL else "--require-gpu"
+    return [PYTHON, "-m", "pytest", required, JUNIT, "--tb=short", "-v", *arguments]
+
+
+def cuda_test_files() -> list[str]:
+    """The others import readers of formats that the host need not have."""
+    uses_cuda = re.compile(r"def test_\w+\([^)]*\b(backend|cuda|cuda_context)\b")
+    files = sorted((ROOT / "tests").glob("test_*.py"))
+    return [f"tests/{file.name}" for file in files if uses_cuda.search(file.read_text())]
+
+
+def plan() -> dict[str, list[Step]]:
+    workers = ["-m", "gpu", "-n", min(8, os.cpu_count() or 1), "--dist", "worksteal"]
+    manual = "tests/test_manual.py"
+    tests = [file for file in cuda_test_files() if file != manual]
+    kernels = [f"tests/test_{name}.py" for name in ("options", "neurons", "neurokernel")]
+    kernels += ["-m", "gpu", "-k", "not scipy and not reference"]
+    bench = [PYTHON, "-m", "benchmarks", "--rounds", 3, "--require-targets", "--json", FIGURES]
+    bench += ["--small"] if IS_REHEARSAL else []
+    benchmarks = {"transfer": 30, "own_kernel": 75, "slow_step": 90, "million": 100}
+    main_job = tool("main_job", FIGURES, "--seconds", 1 if IS_REHEARSAL else 25)
+    return {
+        "main_job": [Step("main_job", 150, main_job)],
+        "libraries": [
+            Step(f"libraries:{name}", 60, pytest("tests/other_libraries.py", "-k", f"test_{name}"))
+            for name in ("cupy", "torch", "jax", "numba")
+        ],
+        "assumptions": [Step("assumptions", 75, tool("assumptions", FIGURES), is_shown=True)],
+        "benchmarks": [
+            Step(f"benchmarks:{name}", seconds, [*bench, f"gpu.{name}"], is_shown=True)
+            for name, seconds in benchmarks.items()
+        ],
+        "examples": [Step("examples", 90, pytest(manual, *workers))],
+        "tests": [Step("tests", 300, pytest(*tests, *workers))],
+        "sanitizer": [Step("sanitizer", 180, tool("sanitizer", *pytest(*kernels)))],
+    }
+
+
+def main() -> None:
+    steps = plan()
+    parser = argparse.ArgumentParser(prog="make gpu-check", description=__doc__)
+    parser.add_argument("results", type=Path, help="the folder for the logs and the figures")
+    parser.add_argument("parts", nargs="*", help=f"1, 2, or some of {', '.join(steps)}")
+    options = parser.parse_args()
+    parts = [part for name in options.parts or HALVES for part in HALVES.get(name, [name])]
+    if unknown := set(parts) - set(steps):
+        parser.error(f"there is no part {unknown.pop()}; choose from 1, 2, {', '.join(steps)}")
+    halves = [name for name, own in HALVES.items() if set(own) & set(parts)]
+    deadline = time.monotonic() + HALF_SECONDS * len(halves)
+    if IS_REHEARSAL:
+        print("A rehearsal on the stand-in driver: it shows nothing about a GPU.")
+    options.results.mkdir(parents=True, exist_ok=True)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a step that hangs is aborted
+    with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as folder:
+        for name in COPIED:
+            shutil.copytree(ROOT / name, Path(folder, name))
+        for name in ("README.md", "pyproject.toml"):
+            shutil.copy(ROOT / name, folder)
+        environment = os.environ | ENVIRONMENT | {"PYTHONPATH": f"{folder}/tests"}
+        check = Check(options.results.resolve(), Path(folder), environment)
+        command = [sys.executable, ROOT / "tools/gpu_check/install.py"]
+        install = Step(f"install-{''.join(halves)}", 420, command, is_shown=True)
+        check.run([install, *(step for part in parts for step in steps[part])], deadline)
+    sys.exit(not check.conclude())
+
+
+main()

@@ -1,0 +1,230 @@
+"""Asks the driver what only a real one can settle, and fails where gpulog needs another answer.
+
+Each question has a process of its own, since some leave the context unusable.
+"""
+
+import ctypes
+import json
+import mmap
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pycuda.autoprimaryctx
+from pycuda import driver, gpuarray
+from pycuda.compiler import SourceModule
+
+from gpulog.cuda import driver as calls
+from gpulog.logger.courier import PIN_BYTES
+
+cuda = ctypes.CDLL("libcuda.so.1")
+NON_BLOCKING = calls.STREAM_NON_BLOCKING
+KERNELS = """
+__global__ void spin(double* x, int rounds) {
+    double value = *x;
+    for (int i = 0; i < rounds; ++i) value = 0.999 * value + 1;
+    *x = value;
+}
+"""
+QUESTIONS: dict[str, tuple[Callable[[], bool], bool]] = {}
+
+
+def question(text: str, needed: bool = False) -> Callable[[Any], None]:
+    """Unless a yes is `needed`, gpulog is written for both answers."""
+    return lambda ask: QUESTIONS.update({text: (ask, needed)})
+
+
+def occupy(stream: Any) -> Any:
+    """Queues a fraction of a second's work. Keep the result until it is done."""
+    module, value = SourceModule(KERNELS), gpuarray.to_gpu(np.zeros(1))
+    module.get_function("spin")(value, np.int32(50_000_000), block=(1, 1, 1), stream=stream)
+    return module, value
+
+
+def event_after(stream: Any) -> int:
+    event = calls.new_event()
+    calls.call("cuEventRecord", event, stream.handle if stream else calls.LEGACY_STREAM)
+    return event
+
+
+def in_a_new_thread(work: Callable[[], Any]) -> Any:
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def capture_survives(work: Callable[[], object], flags: int = NON_BLOCKING) -> bool:
+    stream = driver.Stream(flags)
+    assert cuda.cuStreamBeginCapture_v2(c_void_p(stream.handle), 0) == 0
+    work()
+    return cuda.cuStreamEndCapture(c_void_p(stream.handle), byref(c_void_p())) == 0
+
+
+def copies_into_a_pinned_memfd(start: int) -> bool:
+    os.ftruncate(file := os.memfd_create("ring"), 2 * PIN_BYTES)
+    ring, source = np.frombuffer(mmap.mmap(file, 0), np.uint8), gpuarray.to_gpu(np.ones(64, "u1"))
+    for piece in ring.reshape(2, -1):
+        if cuda.cuMemHostRegister_v2(c_void_p(piece.ctypes.data), c_size_t(piece.size), 0):
+            return False
+    copy = c_void_p(ring.ctypes.data + start), c_uint64(source.ptr), c_size_t(64), None
+    failed = cuda.cuMemcpyDtoHAsync_v2(*copy) or cuda.cuCtxSynchronize()
+    return not failed and bool(ring[start : start + 64].all())
+
+
+@question("a memfd mapping can be pinned, and copied into")
+def _() -> bool:
+    return copies_into_a_pinned_memfd(0)
+
+
+@question("one copy may span two pinned pieces")
+def _() -> bool:
+    return copies_into_a_pinned_memfd(PIN_BYTES - 32)
+
+
+@question("a thread with no context can ask for an address's context and device", needed=True)
+def _() -> bool:
+    array, ask = gpuarray.to_gpu(np.ones(1)), "cuPointerGetAttribute"
+    context = in_a_new_thread(lambda: calls.query(ask, calls.POINTER_CONTEXT, array.ptr))
+    device = in_a_new_thread(
+        lambda: calls.query(ask, calls.POINTER_DEVICE_ORDINAL, array.ptr, kind=c_int)
+    )
+    return (context, device) == (calls.query("cuCtxGetCurrent"), 0)
+
+
+@question("memory from CUDA's own pool names no context")
+def _() -> bool:
+    address, context = c_uint64(), c_void_p()
+    assert cuda.cuMemAllocAsync(byref(address), c_size_t(8), None) == 0
+    cuda.cuPointerGetAttribute(byref(context), calls.POINTER_CONTEXT, address)
+    return not context.value
+
+
+@question("the per-thread streams of two threads have different ids", needed=True)
+def _() -> bool:
+    context = calls.query("cuCtxGetCurrent")
+
+    def own_id() -> int:
+        calls.call("cuCtxPushCurrent_v2", context)
+        try:
+            return calls.unique_id("cuStreamGetId", 2)
+        finally:
+            calls.query("cuCtxPopCurrent_v2")
+
+    return in_a_new_thread(own_id) != own_id()
+
+
+@question("a copy on a non-blocking stream overtakes work on the legacy stream", needed=True)
+def _() -> bool:
+    source, target = gpuarray.to_gpu(np.ones(1)), driver.pagelocked_empty(1, float)
+    stream, _work = driver.Stream(NON_BLOCKING), occupy(None)
+    end = event_after(None)
+    driver.memcpy_dtoh_async(target, source.ptr, stream)
+    stream.synchronize()
+    overtook = not calls.has_happened(end)
+    driver.Context.synchronize()
+    return overtook
+
+
+@question("waiting for an event leaves the processor idle")
+def _() -> bool:
+    _work, end = occupy(None), event_after(None)
+    wall, used = time.perf_counter(), time.thread_time()
+    calls.call("cuEventSynchronize", end)
+    return time.thread_time() - used < (time.perf_counter() - wall) / 2
+
+
+@question("cuMemFree waits for queued work")
+def _() -> bool:
+    stream, memory = driver.Stream(NON_BLOCKING), driver.mem_alloc(8 << 20)
+    _work, end = occupy(stream), event_after(stream)
+    memory.free()
+    waited = calls.has_happened(end)
+    stream.synchronize()
+    return waited
+
+
+@question("an upload from pageable memory has read it when the call returns")
+def _() -> bool:
+    source, target = np.ones(1000), gpuarray.to_gpu(np.zeros(1000))
+    _work = occupy(None)
+    calls.call("cuMemcpyHtoDAsync_v2", target.ptr, source.ctypes.data, source.nbytes, None)
+    source[:] = 2
+    return bool((target.get() == 1).all())
+
+
+@question("cuMemFree breaks another stream's capture")
+def _() -> bool:
+    address = calls.query("cuMemAlloc_v2", 8 << 20, kind=c_uint64)
+    return not capture_survives(lambda: cuda.cuMemFree_v2(c_uint64(address)))
+
+
+@question("a capture survives allocating, waiting and freeing in the relaxed mode", needed=True)
+def _() -> bool:
+    stream, host = driver.Stream(NON_BLOCKING), np.zeros(1 << 20)
+
+    def work() -> None:
+        before = calls.exchange_capture_mode(calls.CAPTURE_MODE_RELAXED)
+        calls.call("cuMemFree_v2", calls.query("cuMemAlloc_v2", 8 << 20, kind=c_uint64))
+        calls.call("cuMemFreeHost", calls.query("cuMemHostAlloc", 1 << 20, 0))
+        if not cuda.cuMemHostRegister_v2(c_void_p(host.ctypes.data), c_size_t(host.nbytes), 0):
+            calls.call("cuMemHostUnregister", host.ctypes.data)
+        SourceModule(KERNELS).get_function("spin")
+        calls.call("cuEventSynchronize", event_after(stream))
+        stream.synchronize()
+        calls.exchange_capture_mode(before)
+
+    return capture_survives(work)
+
+
+@question("the legacy stream harmlessly tells of a blocking stream's capture", needed=True)
+def _() -> bool:
+    codes: list[int] = []
+    whole = capture_survives(
+        lambda: codes.append(cuda.cuStreamIsCapturing(c_void_p(1), byref(c_int()))), flags=0
+    )
+    return whole and codes == [calls.ERROR_CAPTURE_IMPLICIT]
+
+
+@question("a misaligned load is a fault that stays")
+def _() -> bool:
+    module, memory = SourceModule(KERNELS), gpuarray.to_gpu(np.zeros(2))
+    module.get_function("spin")(np.uintp(memory.ptr + 1), np.int32(1), block=(1, 1, 1))
+    return all(cuda.cuCtxSynchronize() for _ in range(2))
+
+
+def answer_to(text: str) -> str:
+    command = [sys.executable, "-m", __spec__.name, "--ask", text]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=20)
+    except subprocess.TimeoutExpired:
+        return "no answer in 20 s"
+    if done.returncode:
+        return "no answer: " + done.stderr.strip().rpartition("\n")[2]
+    return done.stdout.split()[-1]
+
+
+def main(figures: Path) -> None:
+    answers, wrong = {}, []
+    print(f"Of {pycuda.autoprimaryctx.device.name()}:")
+    for text, (_, needed) in QUESTIONS.items():
+        answer = answers[text] = answer_to(text)
+        allowed = ["yes"] if needed else ["yes", "no"]
+        print(f"  {text}: {answer}" + ("" if answer in allowed else "  WRONG"), flush=True)
+        wrong += [text] * (answer not in allowed)
+        figures.write_text(json.dumps(answers))
+    if wrong:
+        sys.exit(f"not confirmed: {'; '.join(wrong)}")
+    print(f"{len(answers)} questions answered, all as gpulog needs")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--ask":
+        print("yes" if QUESTIONS[sys.argv[2]][0]() else "no", flush=True)
+        os._exit(0)  # PyCUDA would abort at exit after a fault
+    main(Path(sys.argv[1]))
