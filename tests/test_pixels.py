@@ -30,7 +30,7 @@ def inside(axes, dpi=100):
     picture = image.imread(io.BytesIO(file.getvalue()))[::-1, :, :3]
     scale, frame = dpi / axes.figure.dpi, 1 + dpi / 130
     left, bottom = np.ceil(axes.bbox.p0 * scale + frame).astype(int)
-    right, top = np.floor(axes.bbox.p1 * scale - frame + 1).astype(int)
+    right, top = np.floor(axes.bbox.p1 * scale - frame).astype(int)
 
     def place_of(times, values):
         return axes.transData.transform(np.c_[times, values]) * scale - [left, bottom]

@@ -94,7 +94,9 @@ class HeatMap(AxesImage):
     def _paint(self, values: np.ndarray, marks: dict[str, np.ndarray]) -> np.ndarray:
         """A cell's value and its marks, of which there are three kinds, get a quarter at least."""
         layers = [(~np.isnan(values), self.to_rgba(values, bytes=True))]
-        layers += [(has, np.uint8(255 * to_rgba_array(colour))) for colour, has in marks.items()]
+        layers += [
+            (has, (255 * to_rgba_array(colour)).astype(np.uint8)) for colour, has in marks.items()
+        ]
         layers.sort(key=lambda layer: -layer[0].sum())  # the rarest gets what is left
         picture = np.zeros((2 * values.shape[0], 2 * values.shape[1], 4), np.uint8)
         for quarter, (row, column) in enumerate(np.ndindex(2, 2)):

@@ -62,7 +62,7 @@ def draw(
         series.insert(0, rebuilt)
     series = choose(lpu.name or "the recording", series, ids, start, stop)
     axes = list(np.ravel(_new_axes(_panel_count(series)) if axes is None else axes))
-    if rebuilt is not None and len(axes) == _panel_count(series[1:]) > 0:
+    if rebuilt and series[0].name == rebuilt.name and len(axes) == _panel_count(series[1:]) > 0:
         warnings.warn("the plot leaves out the stimulus, which needs one more axes", stacklevel=1)
         del series[0]
     if len(axes) < (count := _panel_count(series)):

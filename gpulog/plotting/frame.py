@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-_MARGIN_POINTS = 4
+_MARGIN_POINTS = 5
 
 
 def literal(text: object) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
+from matplotlib.transforms import Bbox, TransformedBbox
 
 from gpulog.plotting.artists import HeatMap
 from gpulog.plotting.frame import add_heat_map, bin_counts, label_neurons, literal, note
@@ -49,8 +50,8 @@ def _mark_times(axes: Any, trace: Trace, thin: Envelope, view: Span, on_frame: b
             scaley=False,
             zorder=3,
         )
-        if on_frame:
-            lines[-1].set(clip_box=None, clip_path=None, in_layout=False)
+        room = TransformedBbox(Bbox([[0, 0], [1, 2]]), axes.transAxes)  # also above the frame
+        lines[-1].set(clip_box=room, in_layout=False)
     return lines
 
 
@@ -93,7 +94,9 @@ def _draw_lines(axes: Any, trace: Trace, thin: Envelope, view: Span) -> None:
     if len(first) == len(trace.rows):
         lines = axes.plot(first, thin.low, linewidth=0.9)
     else:
-        values = np.stack([thin.low, thin.high], axis=1).reshape(-1, trace.width)
+        pairs = np.stack([thin.low, thin.high], axis=1)
+        is_falling = np.gradient(thin.low + thin.high, axis=0)[:, None] < 0
+        values = np.where(is_falling, pairs[:, ::-1], pairs).reshape(-1, trace.width)
         lines = axes.plot(np.stack([first, last], axis=1).reshape(-1), values, linewidth=0.8)
     for line in lines:
         _dot_loose_ends(line, is_brief=last[-1] - first[0] < 0.01 * (view[1] - view[0]))

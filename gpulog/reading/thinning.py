@@ -1,6 +1,6 @@
 """Shrinks traces and spikes to what a picture can show, block by block."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,11 @@ import numpy as np
 from gpulog.progress import Progress
 from gpulog.reading.spikes import Spikes
 
-NOT_FINITE = {"nan": np.isnan, "+inf": np.isposinf, "-inf": np.isneginf}
+NOT_FINITE: dict[str, Callable[..., np.ndarray]] = {
+    "nan": np.isnan,
+    "+inf": np.isposinf,
+    "-inf": np.isneginf,
+}
 
 
 def magnitudes(values: np.ndarray) -> np.ndarray:
