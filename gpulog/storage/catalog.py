@@ -1,6 +1,7 @@
 """All that is known of a recording, whether it came from the closed file or the journal."""
 
 import os
+import time
 from array import array
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,6 +38,7 @@ class Node:
 class Catalog:
     dt: float
     identity: str = field(default_factory=lambda: os.urandom(16).hex())  # the same for life
+    started: float | None = field(default_factory=time.time)  # Unix time; None if not known
     nodes: dict[str, Node] = field(default_factory=dict)
     attrs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by node; the root is ""
     foreign: list[str] = field(default_factory=list)  # datasets that other tools added or rewrote

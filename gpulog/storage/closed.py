@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from gpulog.storage.catalog import UNKNOWN, Catalog, Node
-from gpulog.storage.layout import CATALOG, is_reserved_attr
+from gpulog.storage.layout import CATALOG, MARKER, is_reserved_attr
 from gpulog.storage.spec import PRIVATE, Spec, check_version
 
 _FILTERS = {None: [3], "zlib": [2, 1, 3], "lz4": [32001, 3], "zstd": [32001, 3]}
@@ -22,8 +22,10 @@ def plain_attrs(item: h5py.HLObject) -> dict[str, Any]:
             continue
         try:
             value = np.asarray(item.attrs[key])
-        except (OSError, TypeError):
+        except (OSError, TypeError, ValueError):
             continue  # a type that NumPy has no name for
+        if value.dtype.kind == "O" and all(isinstance(text, str) for text in value.flat):
+            value = value.astype(str)
         if value.dtype.kind == "S":
             value = np.char.decode(value, "utf-8", "replace")
         if value.dtype.kind in "biufU" and value.dtype != np.longdouble:
@@ -76,6 +78,11 @@ def _load_node(entry: dict[str, Any], item: Any) -> Node | None:
     return node
 
 
+def _marker_time(file: h5py.File) -> float | None:
+    """PyTables stamps each dataset, and the marker is the first thing made in a file."""
+    return (MARKER in file and h5py.h5o.get_info(file[MARKER].id).ctime) or None
+
+
 def read_catalog(file: BinaryIO) -> Catalog | None:
     """None for an HDF5 file that gpulog did not write."""
     # Through the file object, HDF5 takes no lock and shares nothing with other open handles.
@@ -85,6 +92,7 @@ def read_catalog(file: BinaryIO) -> Catalog | None:
         stored = json.loads(opened[CATALOG][...].tobytes())
         check_version(stored["version"], file.name)
         catalog = Catalog(stored["dt"], stored["identity"], attrs=stored["attrs"])
+        catalog.started = stored["started"] if "started" in stored else _marker_time(opened)
         owners = {"": opened}
         for entry in stored["nodes"]:
             name = entry["spec"]["name"]

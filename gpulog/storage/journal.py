@@ -50,6 +50,7 @@ class Journal:
             "token": self._token.decode(),
             "dt": catalog.dt,
             "identity": catalog.identity,
+            "started": catalog.started,
             "foreign": catalog.foreign,
             "attrs": [[n, *pair] for n, attrs in catalog.attrs.items() for pair in attrs.items()],
         }
@@ -169,6 +170,7 @@ def replay(path: Path) -> Replay:
                 if result is None:
                     check_version(header["version"], path)
                     catalog = Catalog(header["dt"], header["identity"], foreign=header["foreign"])
+                    catalog.started = header.get("started")
                     result = Replay(catalog, header["token"].encode(), damaged=False)
                 _apply(result.catalog, tails, header, data)
         except ValueError:

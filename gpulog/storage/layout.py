@@ -80,6 +80,7 @@ def catalog_text(catalog: Catalog) -> np.ndarray:
         "version": FORMAT_VERSION,
         "dt": catalog.dt,
         "identity": catalog.identity,
+        "started": catalog.started,
         "attrs": catalog.attrs,
         "nodes": nodes,
     }

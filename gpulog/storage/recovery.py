@@ -77,7 +77,7 @@ def _rebuild(
     damage: list[DamageError] = []
     total = sum(node.rows * node.spec.row_bytes for node in catalog.nodes.values())
     with building(draft, catalog.dt, target) as store, Progress("Recovering", total, show) as bar:
-        store.catalog.identity = catalog.identity
+        store.catalog.identity, store.catalog.started = catalog.identity, catalog.started
         nodes = catalog.nodes.values()
         store.publish([_copy_node(store, file, n, bar, damage if salvage else None) for n in nodes])
         store.set_attrs(catalog.attrs)
