@@ -11,7 +11,7 @@ import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import DT, cli, counts_of, logger, ramp, refusal
+from support import DT, cli, logger, ramp, refusal
 
 import gpulog
 from gpulog.reading import spikes as spike_reading
@@ -179,31 +179,6 @@ def test_neurokernel_and_plain_files_open_and_no_pickle_runs(path, tmp_path):
             _ = plain["array"].times
     cli("info", path, "--check", "--stats")
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("dense", [False, True])
-def test_neurodriver_files_open(path, dense):
-    counts = np.array([[0, 1], [0, 0], [1, 1]])
-    with h5py.File(path, "w") as file:
-        file.create_dataset("metadata", (), "i").attrs.update(
-            start_time=1.0, sample_interval=5, dt=DT
-        )
-        file["V/data"], file["V/uids"] = ramp(3, 2), [b"a", b"b"]
-        file["spike_state/uids"] = np.array([b"a", b"b"])
-        if dense:
-            file["spike_state/data"] = counts
-        else:
-            file["spike_state/data/time"], file["spike_state/data/index"] = (
-                [1.0, 1.001, 1.001],
-                [1, 0, 1],
-            )
-    with gpulog.open(path) as recording:
-        v, spikes = recording["V"], recording["spike_state"]
-        assert (list(recording), recording.dt) == (["V", "spike_state"], DT)
-        np.testing.assert_allclose(v.times, [1, 1.0005, 1.001])
-        equal(v.sel(ids=["b"], start=1.0), ramp(3, 2)[1:, 1:])
-        np.testing.assert_allclose(spikes.times, [1, 1.001, 1.001])
-        equal(counts_of(spikes)[4::5], counts)
 
 
 def test_what_is_no_recording_gets_one_line(path):

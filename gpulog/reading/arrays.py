@@ -212,7 +212,9 @@ class Ragged(Stored):
             )
         row = key % len(self)
         first, end = self._recording._take(f"{self._name}/offsets", [range(row, row + 2)])
-        return self._recording._take(f"{self._name}/values", [range(first, end)])
+        values = f"{self._name}/values"
+        element = self._recording._entry(values).spec.shape
+        return self._recording._take(values, [range(first, end), *map(range, element)])
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[row] for row in range(len(self)))

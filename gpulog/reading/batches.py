@@ -48,6 +48,7 @@ class Aligned:
                 before, last = clock.step_of(0) - every, clock.step_of(len(item) - 1)
             else:
                 before, last = item._span
+                before -= every - 1 if item._entry.silent_before and not before else 0
             firsts.append(math.ceil((before + every - at) / every))
             ends.append((last - at) // every + 1)
             self._grids[name] = clock, at, every

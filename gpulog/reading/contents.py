@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import h5py
 import numpy as np
 
+from gpulog.reading import neurodriver
+from gpulog.reading.datasets import dataset_entries
 from gpulog.reading.entry import Entry, decoded
-from gpulog.reading.foreign import dataset_entry, foreign_entries
+from gpulog.reading.foreign import foreign_entries, name_skipped, unread_attrs
 from gpulog.reading.joined import JoinedSource
 from gpulog.storage.blocks import Cache, NodeSource, Source
 from gpulog.storage.catalog import Catalog, Node
@@ -29,9 +31,11 @@ class Contents:
         self._path, self._cache, self._open_part = path, cache, open_part
         self._parts: dict[str, Recording] = {}
         self.identity: str | None = None
+        self.started: float | None = None  # in Unix time
         self.foreign: list[str] = []  # what other tools have added to a gpulog file
         self.attrs: dict[str, Any] = {}
         self.entries: dict[str, Entry] = {}
+        skipped: dict[str, str] = {}
         with contextlib.ExitStack() as handles:
             self._handles = handles
             self.file = handles.enter_context(open(str(path), "rb", buffering=0))
@@ -39,10 +43,12 @@ class Contents:
             self.closed, self._opening, self.damaged = loaded.closed, loaded.opening, loaded.damaged
             if loaded.catalog is None:
                 opened = handles.enter_context(h5py.File(path, "r"))
-                self.dt, self.entries = foreign_entries(opened, dt, cache)
-                self.attrs = plain_attrs(opened)
+                self.dt, self.entries = foreign_entries(opened, dt, cache, skipped)
+                self.attrs, self.started = plain_attrs(opened), neurodriver.started(opened)
+                skipped |= unread_attrs(opened, self.entries)
             else:
-                self._read_catalog(loaded.catalog, dt)
+                self._read_catalog(loaded.catalog, dt, skipped)
+            name_skipped(path, skipped)
             self._handles = handles.pop_all()
 
     def close(self) -> None:
@@ -55,7 +61,7 @@ class Contents:
             return False
         return now != self._opening if strictly else now[0] != self._opening[0]
 
-    def _read_catalog(self, catalog: Catalog, dt: float | None) -> None:
+    def _read_catalog(self, catalog: Catalog, dt: float | None, skipped: dict[str, str]) -> None:
         if dt is not None and not math.isclose(dt, catalog.dt):
             raise ValueError(f"{self._path} stores dt = {catalog.dt:g} s, not the {dt:g} s given")
         self.dt, self.identity, self.attrs = catalog.dt, catalog.identity, catalog.attrs.get("", {})
@@ -66,12 +72,10 @@ class Contents:
                 node.spec, self._source(node), node.steps, attrs, labels, node.stored_bytes
             )
             self.entries[name] = entry
-        self.foreign = catalog.foreign
+        self.foreign, self.started = catalog.foreign, catalog.started
         if catalog.foreign and self.closed:
             opened = self._handles.enter_context(h5py.File(self.file, "r"))
-            for name in catalog.foreign:
-                if opened[name].shape is not None:
-                    self.entries[name] = dataset_entry(name, opened[name], None, self._cache)
+            self.entries |= dataset_entries(opened, catalog.foreign, None, self._cache, skipped)
 
     def _labels(self, name: str) -> np.ndarray:
         if name not in self.entries:

@@ -18,6 +18,7 @@ class Entry:
     attrs: dict[str, Any] = field(default_factory=dict)
     labels: Callable[[], np.ndarray] | None = None  # None: 0, 1, 2, ...
     stored_bytes: int = 0
+    silent_before: bool = False  # spikes: the simulation began with their first step
 
     @property
     def width(self) -> int:
@@ -35,7 +36,8 @@ class Entry:
 
 def decoded(text: np.ndarray) -> np.ndarray:
     if text.dtype.kind == "O":
-        return np.array([v.decode("utf-8", "replace") if isinstance(v, bytes) else v for v in text])
+        texts = [v.decode("utf-8", "replace") if isinstance(v, bytes) else v for v in text.flat]
+        return np.array(texts).reshape(text.shape)
     if text.dtype.kind != "S":
         return text
     return np.asarray(np.char.decode(text, "utf-8", "replace"), f"U{text.itemsize}")

@@ -22,9 +22,9 @@ def find_lpus(recording: Recording) -> dict[str, Lpu]:
     for name in recording:
         group, _, leaf = name.rpartition("/")
         spec = recording._entry(name).spec
-        if spec.kind == "spikes":
+        if spec.kind == "spikes" and spec.details["columns"]:
             lpus.setdefault(group, Lpu(group)).spikes[leaf] = recording[name]
-        elif spec.kind == "array" and spec.dtype.kind in "biufc":
+        elif spec.kind == "array" and spec.dtype.kind in "biufc" and spec.row_bytes:
             lpus.setdefault(group, Lpu(group)).traces[leaf] = recording[name]
     for group, lpu in lpus.items():
         stored = f"{STIMULI}/{group}"

@@ -1,0 +1,79 @@
+"""Teaches h5py to read the codecs that PyTables has built in: Blosc, Blosc2 and bzip2."""
+
+import bz2
+import contextlib
+import ctypes
+import functools
+from collections.abc import Callable
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
+
+import h5py
+
+_Filter = ctypes.CFUNCTYPE(
+    c_size_t, c_uint, c_size_t, c_void_p, c_size_t, POINTER(c_size_t), POINTER(c_void_p)
+)
+_realloc = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t)(("realloc", ctypes.CDLL(None)))
+
+
+class _FilterClass(ctypes.Structure):
+    """HDF5's H5Z_class2_t."""
+
+    _fields_ = (
+        ("version", c_int),
+        ("id", c_int),
+        ("encoder_present", c_uint),
+        ("decoder_present", c_uint),
+        ("name", c_char_p),
+        ("can_apply", c_void_p),
+        ("set_local", c_void_p),
+        ("filter", _Filter),
+    )
+
+
+def _blosc(packed: bytes) -> bytes:
+    import blosc
+
+    return bytes(blosc.decompress(packed))
+
+
+def _blosc2(packed: bytes) -> bytes:
+    import blosc2
+
+    return bytes(blosc2.from_cframe(packed)[:])
+
+
+_DECODERS: dict[int, Callable[[bytes], bytes]] = {
+    307: bz2.decompress,
+    32001: _blosc,
+    32026: _blosc2,
+}
+
+
+@functools.cache  # which also keeps the callback alive
+def _register(code: int) -> _FilterClass:
+    def decode(_flags, _count, _settings, size, capacity, buffer):  # type: ignore[no-untyped-def]
+        try:
+            raw = _DECODERS[code](ctypes.string_at(buffer[0], size))
+        except Exception:  # each codec has errors of its own
+            return 0
+        if not raw or not (grown := _realloc(buffer[0], len(raw))):
+            return 0
+        buffer[0], capacity[0] = ctypes.memmove(grown, raw, len(raw)), len(raw)
+        return len(raw)
+
+    description = _FilterClass(1, code, 0, 1, b"gpulog's decoder", None, None, _Filter(decode))
+    h5py.h5z.register_filter(ctypes.addressof(description))
+    return description
+
+
+def provide_filters(dataset: h5py.Dataset) -> bool:
+    """Whether h5py can now decompress the dataset."""
+    settings = dataset.id.get_create_plist()
+    codes = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+    if not all(map(h5py.h5z.filter_avail, codes)):
+        with contextlib.suppress(ImportError):  # first, because its filters can also write
+            import hdf5plugin  # noqa: F401
+    for code in codes:
+        if code in _DECODERS and not h5py.h5z.filter_avail(code):
+            _register(code)
+    return all(map(h5py.h5z.filter_avail, codes))

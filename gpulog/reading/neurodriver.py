@@ -1,0 +1,188 @@
+"""Neurodriver's output. Its first row is at `start_time`, and its spike times count from there."""
+
+import contextlib
+import functools
+import warnings
+from dataclasses import replace
+from datetime import datetime
+
+import h5py
+import numpy as np
+
+from gpulog.errors import DamageError, finite_number, positive_number, whole_number
+from gpulog.reading.datasets import DatasetSource, dataset_entry, obstacle, read_dataset
+from gpulog.reading.entry import Entry, decoded
+from gpulog.storage.blocks import BlockSource, Cache
+from gpulog.storage.clock import Clock
+from gpulog.storage.closed import dataset_names
+from gpulog.storage.spec import Spec
+
+_EVENT = np.dtype([("step", np.int64), ("column", np.int64), ("time", np.float64)])
+
+
+class _Events(BlockSource):
+    """Spikes, which Neurodriver writes in the order of time. `clock` numbers their steps."""
+
+    def __init__(self, group: h5py.Group, count: int, clock: Clock, cache: Cache) -> None:
+        super().__init__(cache)
+        self._group, self._clock = group, clock
+        self.shape, self.dtype, self.chunk = (count,), _EVENT, (1 << 20,)
+
+    def _read(self, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        """The time and the column of each of these events."""
+        raise NotImplementedError
+
+    def load(self, numbers: tuple[int, ...]) -> np.ndarray:
+        first = numbers[0] * self.chunk[0]
+        times, columns = self._read(first, min(self.shape[0], first + self.chunk[0]))
+        has_uid = (columns >= 0) & (columns < self._group["uids"].size)
+        if len(times) != len(columns) or not (has_uid & np.isfinite(times)).all():
+            where = f"{self._group.file.filename}: {self._group.name[1:]}"
+            raise DamageError(f"{where} has a spike without a time or without a uid")
+        events = np.empty(len(times), _EVENT)
+        events["time"], events["column"] = times, columns
+        events["step"] = np.rint((times - self._clock.t0) / self._clock.dt)
+        return events[np.lexsort((columns, times))]
+
+
+class _ListedEvents(_Events):
+    def __init__(self, group: h5py.Group, origin: float, clock: Clock, cache: Cache) -> None:
+        super().__init__(group, len(group["data/time"]), clock, cache)
+        self._origin = origin
+
+    def _read(self, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        times, columns = (
+            read_dataset(self._group[f"data/{name}"], slice(first, end)).reshape(-1)
+            for name in ("time", "index")
+        )
+        return self._origin + times.astype(np.float64), columns
+
+
+class _CountedEvents(_Events):
+    """From a matrix of counts with the traces' rows, as written before November 2019."""
+
+    def __init__(self, group: h5py.Group, sampling: Clock, clock: Clock, cache: Cache) -> None:
+        self._matrix, self._sampling = DatasetSource(group["data"], cache), sampling
+        totals = [int(np.rint(band).clip(0).sum()) for band in self._matrix.bands()]
+        self._before = np.cumsum([0, *totals])
+        super().__init__(group, int(self._before[-1]), clock, cache)
+
+    def _read(self, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        height, times, columns = self._matrix.chunk[0], [], []
+        start = int(np.searchsorted(self._before, first, "right")) - 1
+        for band in range(start, int(np.searchsorted(self._before, end))):
+            rows = range(band * height, (band + 1) * height)
+            counts = np.rint(self._matrix.rows(rows.start, rows.stop)).clip(0).astype(int)
+            row, column = (np.repeat(axis, counts[counts > 0]) for axis in np.nonzero(counts))
+            times.append(self._sampling.times(rows)[row])
+            columns.append(column)
+        wanted = slice(first - self._before[start], end - self._before[start])
+        return np.concatenate(times)[wanted], np.concatenate(columns)[wanted]
+
+
+def _spike_origin(group: h5py.Group, start: float, traces: list[Entry]) -> float:
+    """The time that spike times count from. gpulog's first exports counted from 0.
+
+    Those lack today's attributes, and cannot be resized as Neurodriver's own datasets can. A
+    script's file may look the same, but for the units that only gpulog puts on a trace.
+    """
+    is_stamped = "DateCreated" in group.file["metadata"].attrs
+    if not start or "steps" in group.attrs or group["data/time"].chunks or not is_stamped:
+        return start
+    if any(trace.spec.units for trace in traces):
+        return 0.0
+    warnings.warn(
+        f"{group.file.filename}: spike times are counted from start_time, as Neurodriver does; if "
+        f"an earlier gpulog exported this file, they are {start:.12g} s late: export it again",
+        stacklevel=2,
+    )
+    return start
+
+
+def _spike_entry(group: h5py.Group, sampling: Clock, traces: list[Entry], cache: Cache) -> Entry:
+    """Spikes are looked for in every step from `start_time` on, or as gpulog's export says."""
+    start, attrs = float(_about(group.file, "start_time", 0)), group.attrs
+    clock = Clock(sampling.dt, start - sampling.dt)
+    steps = max((trace.steps for trace in traces), default=0)
+    if is_export := {"dt", "t0", "first_step", "steps"} <= set(attrs):
+        clock = Clock(float(attrs["dt"]), float(attrs["t0"]), start=int(attrs["first_step"]) - 1)
+        steps = int(attrs["steps"])
+    events: _Events
+    if isinstance(group["data"], h5py.Dataset):
+        events = _CountedEvents(group, sampling, clock, cache)
+        steps = max(steps, len(group["data"]) * sampling.every)
+    else:
+        origin = _spike_origin(group, start, traces)
+        events = _ListedEvents(group, origin, clock, cache)
+        early = 1 - int(events.rows(0, 1)["step"].min(initial=1))
+        if origin != start:  # gpulog's first row ends an interval, where Neurodriver's starts one
+            early, steps = max(early, sampling.every - 1), max(0, steps - sampling.every + 1)
+        if early:  # spikes before start_time
+            clock, steps = replace(clock, t0=clock.time_of(-early)), steps + early
+            events = _ListedEvents(group, origin, clock, cache)
+    last = events.rows(max(0, events.shape[0] - 1), events.shape[0])["step"].max(initial=steps)
+    details = {"columns": group["uids"].size}
+    spec = Spec(group.name[1:], "spikes", _EVENT, clock=clock, details=details)
+    return Entry(spec, events, int(last), silent_before=not is_export)
+
+
+def _labels(uids: h5py.Dataset, columns: int) -> np.ndarray:
+    if uids.size != columns:
+        where = f"{uids.file.filename}: {uids.name[1:]}"
+        raise ValueError(f"{where} has {uids.size} entries for {columns} columns")
+    return decoded(read_dataset(uids).reshape(-1))
+
+
+def _about(file: h5py.File, key: str, default: object = None) -> float:
+    return np.ravel(file["metadata"].attrs.get(key, default)).tolist()[0]
+
+
+def _sampling(file: h5py.File) -> Clock:
+    where, every = f"{file.filename}: metadata's", _about(file, "sample_interval", 1)
+    dt = positive_number(f"{where} dt", _about(file, "dt"))
+    start = finite_number(f"{where} start_time", _about(file, "start_time", 0))
+    is_whole = isinstance(every, float) and every.is_integer()
+    every = whole_number(f"{where} sample_interval", int(every) if is_whole else every, 1)
+    return Clock(dt, start - every * dt, every)
+
+
+def _parts(group: object) -> list[str]:
+    """The datasets that make up a variable, or none if this is no readable variable."""
+    if not isinstance(group, h5py.Group):
+        return []
+    is_listed = isinstance(group.get("data"), h5py.Group)
+    parts = ["uids", *(["data/time", "data/index"] if is_listed else ["data"])]
+    found = [group.get(part) for part in parts]
+    is_whole = all(isinstance(d, h5py.Dataset) and not obstacle(d) and d.shape for d in found)
+    return parts if is_whole else []
+
+
+def is_neurodriver(file: h5py.File) -> bool:
+    return "metadata" in file and "dt" in file["metadata"].attrs
+
+
+def started(file: h5py.File) -> float | None:
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        return datetime.fromisoformat(file["metadata"].attrs["DateCreated"]).timestamp()
+    return None
+
+
+def neurodriver_entries(file: h5py.File, cache: Cache) -> tuple[float, dict[str, Entry], list[str]]:
+    """The file's dt, its variables, and the names of its other datasets."""
+    sampling, entries, used = _sampling(file), dict[str, Entry](), {"metadata"}
+    variables = {name: parts for name in file if (parts := _parts(file.get(name)))}
+    spiking = [name for name in variables if name == "spike_state" or "data" not in variables[name]]
+    for name in sorted(variables, key=spiking.__contains__):
+        group = file[name]
+        if name in spiking:
+            traces = [entry for entry in entries.values() if entry.spec.kind != "spikes"]
+            entry = _spike_entry(group, sampling, traces, cache)
+        else:
+            entry = dataset_entry(name, group["data"], sampling.dt, cache)
+            entry.spec = replace(entry.spec, clock=sampling)
+            entry.steps *= sampling.every
+        entry.labels = functools.partial(_labels, group["uids"], entry.width or 1)
+        entries[name] = entry
+        used |= {f"{name}/{part}" for part in variables[name]}
+    others = [name for name in dataset_names(file) if name not in used or not entries]
+    return sampling.dt, entries, others
