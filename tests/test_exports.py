@@ -1,5 +1,10 @@
 """Each export, as its real consumer reads it."""
 
+import os
+import shutil
+import time
+import warnings
+
 import h5py
 import libsonata
 import numpy as np
@@ -8,7 +13,7 @@ import pandas
 import pynwb
 import pytest
 import tables
-from support import DT, cli, logger, python, refusal
+from support import DT, ROOT, cli, copy_as_crashed, logger, python, refusal
 
 import gpulog
 from gpulog.export.job import FORMATS, export
@@ -35,9 +40,16 @@ def write(path, lpus=("antenna",), ids=IDS):
     return path
 
 
+def exported_saying(path, name, output, **options):
+    """The files, and the warnings as one text."""
+    with gpulog.open(path) as recording, warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        outputs = export(recording, name, path.parent / output, **options)
+    return outputs, "\n".join(str(w.message) for w in said if w.category is UserWarning)
+
+
 def exported(path, name, output, **options):
-    with gpulog.open(path) as recording:
-        return export(recording, name, path.parent / output, **options)
+    return exported_saying(path, name, output, **options)[0]
 
 
 def test_nwb(path):
@@ -73,7 +85,7 @@ def test_sonata(path, ids, nodes):
         frame = report.get([node])
         equal(frame.data[:, 0], V[1::2, column].astype("f4"))
         close(frame.times, 1e3 * TIMES[1::2])
-        close([time for _, time in spikes.get([node])], 1e3 * TRAINS[column])
+        close([at for _, at in spikes.get([node])], 1e3 * TRAINS[column])
     equal(
         libsonata.SomaReportReader(output)["antenna_I"].get([nodes[0]]).data[:, 0],
         ODOUR[:, 0].astype("f4"),
@@ -142,7 +154,8 @@ def test_neurodriver(path):
             == file["spike_state/uids"][:].tolist()
             == [b"71", b"9", b"300"]
         )
-        close(file["spike_state/data/time"][:][file["spike_state/data/index"][:] == 2], TRAINS[2])
+        times = about["start_time"] + file["spike_state/data/time"][:]
+        close(times[file["spike_state/data/index"][:] == 2], TRAINS[2])
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -181,3 +194,99 @@ def test_what_a_format_has_no_place_for_is_named(path, name, arrays, subject, me
             log.create_array(array, 3).extend(V)
     with pytest.raises(ValueError, match=message):
         exported(path, name, "out.h5")
+
+
+def nwb_start(path):
+    (output,) = exported(path, "nwb", f"{path.stem}.nwb")
+    with pynwb.NWBHDF5IO(output) as io:
+        return io.read().session_start_time.timestamp()
+
+
+def test_nwb_starts_when_the_run_did_through_continuing_recovery_and_merging(path):
+    before = time.time()
+    with logger(path) as log:
+        after = time.time()
+        log.create_array("V", 3).extend(V)
+        log.flush()
+        crashed = copy_as_crashed(path, path.with_stem("crashed"))
+    logger(path, mode="a").close()
+    recovered = gpulog.recover(crashed, path.with_stem("recovered"))
+    merged = gpulog.merge([write(path.with_stem("later")), path], path.with_stem("merged"))
+    for file in (path, crashed, recovered, merged):
+        os.utime(file, (after + 3600, after + 3600))
+        assert before <= nwb_start(file) <= after
+
+
+def test_nwb_finds_the_start_of_a_file_that_does_not_state_it(path):
+    shutil.copy(ROOT / "tests/format_1/closed.h5", path)
+    with tables.open_file(path) as file:
+        made = file.get_node("/_gpulog/marker")._get_obj_timestamps().ctime
+    assert nwb_start(path) == made
+
+
+@pytest.mark.parametrize("subject", [{}, {"species": "Drosophila melanogaster"}])
+def test_nwb_is_compressed_and_says_whether_dandi_lacks_a_species(path, subject):
+    wide = np.arange(300 * 1100 * 2).reshape(300, 1100, 2) % 7  # chunks are cut on two axes
+    with logger(path) as log:
+        log.attrs["subject"] = subject
+        log.create_array("wide", (1100, 2), int).extend(wide)
+        log.create_array("on", 3, bool).extend(V > 0)
+        log.create_spikes("spikes", 3).extend(COUNTS)
+    (output,), said = exported_saying(path, "nwb", "out.nwb")
+    assert output.stat().st_size < wide.nbytes / 10
+    with pynwb.NWBHDF5IO(output) as io:
+        nwb = io.read()
+        equal(nwb.acquisition["wide"].data[:], wide)
+        equal(nwb.acquisition["on"].data[:], V > 0)
+        assert nwb.units.spike_times.data.compression == "gzip"
+    dandi = nwbinspector.inspect_nwbfile(
+        output, config=nwbinspector.load_config("dandi"), importance_threshold="CRITICAL"
+    )
+    lacks = any("species" in message.message for message in dandi)
+    assert lacks == ("DANDI needs a species" in said) == (not subject)
+
+
+def test_nwb_groups_spikes_that_come_in_many_blocks(path, monkeypatch):
+    monkeypatch.setattr("gpulog.reading.spikes._EVENTS_AT_ONCE", 4)
+    (output,) = exported(write(path), "nwb", "out.nwb")
+    with pynwb.NWBHDF5IO(output) as io:
+        for found, expected in zip(io.read().units["spike_times"][:], TRAINS, strict=True):
+            close(found, expected)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_what_an_export_leaves_out_is_named(path, name):
+    with logger(path) as log:
+        cells = gpulog.OlfactoryReceptor(3, DT, device="cpu")
+        cells.record(log, "lpu", ["I", "V"])
+        cells.run(4, 1.0)
+        log.create_table("trials", [("n", int)]).append((1,))
+        log.create_ragged("fired", int).append([1])
+        log.write("gain", 2)
+    with h5py.File(path, "r+") as file:
+        file["lpu/added"] = np.ones(2)
+    said = exported_saying(path, name, "out")[1]
+    named = said.partition("has no place for ")[2].split(", ")
+    expected = {"gain", "trials", "fired", "lpu/added"}
+    held = {"csv": {"trials", "fired"}, "neurokernel": {"lpu/added"}}.get(name, set())
+    assert set(named) == expected - held
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("csv", "antenna/spikes has no line for the neurons that never spiked: 9"),
+        ("returnn", "of antenna/I only 20 samples are exported"),
+        ("neurokernel", "start at 0.5002 s and are 0.0002 s apart, and that its columns are 71, 9"),
+    ],
+)
+def test_times_and_ids_that_a_format_loses_are_named(path, name, words):
+    assert words in exported_saying(write(path), name, "out")[1]
+
+
+@pytest.mark.parametrize("name", ["sonata", "returnn"])
+def test_a_value_beyond_float32_is_named(path, name):
+    with logger(path) as log:
+        log.create_array("I", 1).append(np.ones(1))
+        log.create_array("V", 1).append(np.full(1, 1e39))
+    assert "V has values too large for float32" in exported_saying(path, name, "out")[1]

@@ -1,15 +1,18 @@
 """A CSV file for each array, with the time in its first column."""
 
 import csv
+import math
 from collections.abc import Iterator
 from typing import Any
 
+import h5py
 import numpy as np
 
-from gpulog.export.job import Job, flat_ids
+from gpulog.export.job import Job, flat_ids, listed
 from gpulog.reading.arrays import Array, Ragged
 from gpulog.reading.entry import decoded
 from gpulog.reading.spikes import Spikes
+from gpulog.storage.spec import Spec
 
 _CELLS_AT_ONCE = 1 << 16
 
@@ -32,63 +35,86 @@ def _times(times: np.ndarray) -> list[str]:
     return [f"{time:.15g}" for time in times]
 
 
+def _subscripts(index: tuple[int, ...]) -> str:
+    return "".join(f"[{i}]" for i in index)
+
+
 def _fields(records: np.ndarray, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
     for name in records.dtype.names or ():
         field = records[name]
         for index in np.ndindex(field.shape[1:]):
-            label, column = prefix + name + "".join(f"[{i}]" for i in index), field[(..., *index)]
+            label, column = prefix + name + _subscripts(index), field[(..., *index)]
             yield from _fields(column, f"{label}.") if column.dtype.names else [(label, column)]
 
 
 def _array_rows(job: Job, array: Array) -> Iterator[list[Any]]:
     unit = f" ({array.units})" if array.units else ""
     if array.dtype.names:
-        labels = [label for label, _ in _fields(array[:0].reshape(-1))]
+        labels = [label for label, _ in _fields(array[:0])]
     else:
         labels = flat_ids(array).tolist() if array.ndim > 1 else [array._name.rpartition("/")[2]]
-    is_number = array.ndim == 2 and not unit and array.ids.dtype.kind == "i"
+    is_number = array.ndim == 2 and not unit and all(isinstance(label, int) for label in labels)
     yield ["time (s)", *(label if is_number else _guarded(f"{label}{unit}") for label in labels)]
     height = max(1, _CELLS_AT_ONCE // len(labels))
-    for rows, block in job.matrices(array):
+    for rows, block in job.placed(array):
         for first in range(0, len(block), height):
             part = block[first : first + height]
             times = array._clock.times(range(rows.start + first, rows.start + first + len(part)))
             if array.dtype.names:
-                cells: Any = zip(
-                    *(_cells(column) for _, column in _fields(part[:, 0])), strict=True
-                )
+                cells: Any = zip(*(_cells(column) for _, column in _fields(part)), strict=True)
             else:
-                cells = _cells(part)
+                cells = _cells(part.reshape(len(part), -1))
             yield from ([time, *row] for time, row in zip(_times(times), cells, strict=True))
 
 
 def _spike_rows(job: Job, spikes: Spikes) -> Iterator[Any]:
     yield ["time (s)", "id"]
-    labels = np.array(_cells(spikes.ids), object)
+    labels, silent = np.array(_cells(spikes.ids), object), np.ones(spikes._width, bool)
     for events in job.blocks(spikes):
+        silent[events["column"]] = False
         yield from zip(_times(spikes._times_of(events)), labels[events["column"]], strict=True)
+    if silent.any():
+        who = listed(spikes.ids[silent])
+        job.notes.append(f"{spikes._name} has no line for the neurons that never spiked: {who}")
 
 
 def _ragged_rows(job: Job, ragged: Ragged) -> Iterator[Any]:
-    yield ["time (s)", "value"]
+    job.used.add(ragged._name)
+    element = job.recording._entry(f"{ragged._name}/values").spec.shape
+    yield ["time (s)", *(f"value{_subscripts(index)}" for index in np.ndindex(element))]
     for row, vector in enumerate(ragged):
         (time,) = _times(ragged._clock.times(range(row, row + 1)))
-        yield from ([time, value] for value in _cells(vector))
+        yield from ([time, *row] for row in _cells(vector.reshape(-1, math.prod(element))))
+
+
+def _is_printable(dtype: np.dtype) -> bool:
+    if dtype.names:
+        return all(_is_printable(dtype[name].base) and dtype[name].itemsize for name in dtype.names)
+    return dtype.kind in "biufcSUMm" or h5py.check_string_dtype(dtype) is not None
+
+
+def _has_cells(spec: Spec) -> bool:
+    if spec.kind == "ragged" and spec.dtype.names:
+        return False
+    return spec.kind != "fixed" and spec.row_bytes > 0 and _is_printable(spec.dtype)
 
 
 def write(job: Job) -> None:
-    recording = job.recording
-    names = [name for name in recording if recording._entry(name).spec.kind != "fixed"]
+    recording, output = job.recording, job.outputs.path
+    names = [n for n in recording if _has_cells(recording._entry(n).spec) and job.can_place(n)]
     if not names:
         raise ValueError(f"{recording._path} holds nothing that has times")
     for name in names:
-        if job.output.suffix.lower() == ".csv":
-            path = job.beside(name if len(names) > 1 else "")
+        if output.suffix.lower() == ".csv":
+            path = job.outputs.beside(name if len(names) > 1 else "")
         elif ".." in name.split("/"):
             raise ValueError(f"{name} cannot be the name of a file")
         else:
-            path = job.output / f"{name}.csv"
+            path = output / f"{name}.csv"
         item = recording[name]
         rows: Any = {Array: _array_rows, Spikes: _spike_rows, Ragged: _ragged_rows}[type(item)]
-        with job.draft(path).open("w", encoding="utf-8", newline="") as file:
+        with (
+            job.outputs.draft(path) as draft,
+            draft.open("w", encoding="utf-8", newline="") as file,
+        ):
             csv.writer(file).writerows(rows(job, item))

@@ -1,8 +1,10 @@
-"""What every export shares: its LPUs, its progress, and outputs that appear only when whole."""
+"""What every export shares: its LPUs, its progress, and its warnings."""
 
-import contextlib
+import functools
 import importlib
 import math
+import re
+import warnings
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,16 +13,13 @@ from typing import Any
 import numpy as np
 
 from gpulog.errors import unknown
+from gpulog.export.outputs import Outputs
 from gpulog.progress import Progress
 from gpulog.reading.arrays import Array
 from gpulog.reading.groups import Lpu, find_lpus
 from gpulog.reading.recording import Recording
 
 FORMATS = ("nwb", "sonata", "neurodriver", "neurokernel", "returnn", "csv")
-
-
-def flat_name(*parts: str) -> str:
-    return "_".join(part.replace("/", "_") for part in parts if part)
 
 
 def flat_ids(array: Array) -> np.ndarray:
@@ -46,57 +45,81 @@ def require_real(array: Array, format_name: str) -> None:
         raise ValueError(f"{array._name} is complex, which {format_name} cannot hold")
 
 
+def listed(labels: np.ndarray) -> str:
+    more = f" and {len(labels) - 20} more" if len(labels) > 20 else ""
+    return ", ".join(map(str, labels[:20])) + more
+
+
 @dataclass
 class Job:
     recording: Recording
-    output: Path
     progress: Progress
     window: float | None
-    drafts: dict[Path, Path] = field(default_factory=dict)
+    outputs: Outputs
+    needs_times: bool = True
+    used: set[str] = field(default_factory=set)  # the names that have been exported
+    notes: list[str] = field(default_factory=list)  # warnings, given once all is written
 
-    @property
+    def can_place(self, name: str) -> bool:
+        """False for what another tool added to a gpulog file, which has no times."""
+        has_clock = self.recording._entry(name).spec.clock is not None
+        return has_clock or self.recording.dt is None or not self.needs_times
+
+    @functools.cached_property
     def lpus(self) -> list[Lpu]:
-        return list(find_lpus(self.recording).values())
-
-    def beside(self, *parts: str, suffix: str | None = None) -> Path:
-        """The output's name, with these parts added to its stem."""
-        name = flat_name(self.output.stem, *parts)
-        return self.output.with_name(name + (self.output.suffix if suffix is None else suffix))
+        lpus = list(find_lpus(self.recording).values())
+        for lpu in lpus:
+            lpu.traces = {k: v for k, v in lpu.traces.items() if self.can_place(v._name)}
+        if not (lpus := [lpu for lpu in lpus if lpu.traces or lpu.spikes]):
+            raise ValueError(f"{self.recording._path} holds nothing that has times")
+        return lpus
 
     def for_lpu(self, lpu: Lpu, *parts: str, suffix: str | None = None) -> Path:
         """For a format that has no place for several LPUs."""
-        return self.beside(lpu.name if len(self.lpus) > 1 else "", *parts, suffix=suffix)
+        return self.outputs.beside(lpu.name if len(self.lpus) > 1 else "", *parts, suffix=suffix)
 
-    def draft(self, path: Path) -> Path:
-        """Where to write what will become `path`."""
-        if path in self.drafts:
-            raise ValueError(f"two arrays would both be exported to {path}")
-        if path.exists():
-            raise ValueError(f"{path} exists, and an export replaces nothing")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self.drafts[path] = path.with_name(f".draft-{path.name}")
-        return self.drafts[path]
-
-    def discard_drafts(self) -> None:
-        for draft in self.drafts.values():
-            draft.unlink(missing_ok=True)
+    def advance(self, amount: float) -> None:
+        """Called between writes, which is where an export can stop."""
+        self.outputs.check()
+        self.progress.advance(amount)
 
     def blocks(self, item: Any) -> Iterator[np.ndarray]:
-        return self.progress.track(item._blocks(), lambda block: block.nbytes)
+        self.used.add(item._name)
+        for block in item._blocks():
+            yield block
+            self.advance(block.nbytes)
 
-    def matrices(self, array: Array) -> Iterator[tuple[slice, np.ndarray]]:
-        """Blocks of flattened rows, each with its place."""
+    def placed(self, item: Any) -> Iterator[tuple[slice, np.ndarray]]:
+        """Blocks of rows or of events, each with its place."""
         first = 0
-        for block in self.blocks(array):
-            yield slice(first, first + len(block)), block.reshape(len(block), -1)
+        for block in self.blocks(item):
+            yield slice(first, first + len(block)), block
             first += len(block)
+
+    def as_matrix(self, name: str, block: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        def overflowed(*_: object) -> None:
+            self.notes.append(f"{name} has values too large for {dtype}, exported as infinite")
+
+        with np.errstate(over="call", call=overflowed):
+            return block.reshape(len(block), -1).astype(dtype, copy=False)
 
     def copy_matrix(self, array: Array, group: Any, name: str, dtype: Any = None) -> Any:
         shape = (len(array), math.prod(array.shape[1:]))
         dataset = group.create_dataset(name, shape, dtype or array.dtype)
-        for rows, block in self.matrices(array):
-            dataset[rows] = block.astype(dataset.dtype, copy=False)
+        for rows, block in self.placed(array):
+            dataset[rows] = self.as_matrix(array._name, block, dataset.dtype)
         return dataset
+
+
+def _left_out(job: Job) -> list[str]:
+    """All but a population's parameters, which every run has and no format takes."""
+    parameter = re.compile(r"(.*/)?(binding_rate|parameters/[^/]*)")
+    return [
+        name
+        for name in job.recording
+        if name not in job.used
+        and not (job.recording._entry(name).spec.kind == "fixed" and parameter.fullmatch(name))
+    ]
 
 
 def export(
@@ -110,10 +133,12 @@ def export(
         raise ValueError(f"{output} is a folder; the output must be a file")
     entries = map(recording._entry, recording)
     total = sum(e.source.shape[0] * e.spec.row_bytes for e in entries if e.spec.kind != "fixed")
-    with Progress("Exporting", total, show) as progress, contextlib.ExitStack() as cleanup:
-        job = Job(recording, output, progress, window)
-        cleanup.callback(job.discard_drafts)
+    with Progress("Exporting", total, show) as progress, Outputs(output) as outputs:
+        job = Job(recording, progress, window, outputs, needs_times=name != "neurokernel")
         importlib.import_module(f"gpulog.export.{name}").write(job)
-        for path, draft in job.drafts.items():
-            draft.replace(path)
-    return list(job.drafts)
+        outputs.publish()
+    if left_out := _left_out(job):
+        job.notes.append(f"the {name} export has no place for {', '.join(left_out)}")
+    for note in dict.fromkeys(job.notes):
+        warnings.warn(note, stacklevel=2)
+    return list(outputs.drafts)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpulog.export.job import Job, flat_ids, new_group
 from gpulog.reading.arrays import Array
+from gpulog.reading.groups import Lpu
 from gpulog.reading.spikes import Spikes
 from gpulog.storage.clock import Clock
 
@@ -29,31 +30,44 @@ def _write_trace(job: Job, group: h5py.Group, array: Array) -> None:
     group["uids"] = _uids(flat_ids(array))
     if array.units:
         data.attrs["units"] = array.units
+    if group.name == "/spike_state":
+        job.notes.append(f"{array._name} is a matrix, which Neurodriver read only until 2019")
 
 
 def _write_spikes(job: Job, group: h5py.Group, spikes: Spikes) -> None:
     group["uids"] = _uids(spikes.ids)
+    clock, (before, last) = spikes._clock, spikes._span
+    # The metadata are the traces'. These tell gpulog in which steps spikes were looked for.
+    group.attrs.update(dt=clock.dt, t0=clock.t0, first_step=before + 1, steps=last)
+    start = group.file["metadata"].attrs["start_time"]  # which Neurodriver's reader adds
     times = group.create_dataset("data/time", len(spikes), np.float64)
     index = group.create_dataset("data/index", len(spikes), np.int32)
-    first = 0
-    for events in job.blocks(spikes):
-        rows = slice(first, first + len(events))
-        times[rows], index[rows], first = spikes._times_of(events), events["column"], rows.stop
+    for rows, events in job.placed(spikes):
+        times[rows], index[rows] = spikes._times_of(events) - start, events["column"]
+
+
+def _files(lpu: Lpu) -> list[dict[str, Array | Spikes]]:
+    """What goes into each file. Neurodriver's reader takes only one set of spikes from a file."""
+    by_sampling: dict[tuple[float, int, float], dict[str, Array | Spikes]] = {}
+    for name, array in lpu.traces.items():
+        clock = array._clock
+        sampling = (clock.dt, clock.every, clock.time_of(clock.step_of(0)))
+        by_sampling.setdefault(sampling, {})[name] = array
+    files = list(by_sampling.values()) or [{}]
+    for number, spikes in enumerate(lpu.spikes.values()):
+        if number or "spike_state" in files[0]:
+            files.append({"spike_state": spikes})
+        else:
+            files[0]["spike_state"] = spikes
+    return files
 
 
 def write(job: Job) -> None:
     for lpu in job.lpus:
-        files: dict[tuple[float, int, float], dict[str, Array | Spikes]] = {}
-        for name, array in lpu.traces.items():
-            clock = array._clock
-            sampling = (clock.dt, clock.every, clock.time_of(clock.step_of(0)))
-            files.setdefault(sampling, {})[name] = array
-        shares = list(files.values()) or [{}]
-        for number, (name, spikes) in enumerate(lpu.spikes.items()):
-            shares[0][name if number else "spike_state"] = spikes
-        for number, items in enumerate(shares):
-            name, leader = next(iter(items.items()))
-            with h5py.File(job.draft(job.for_lpu(lpu, name if number else "")), "w") as file:
+        for number, items in enumerate(_files(lpu)):
+            leader = next(iter(items.values()))
+            path = job.for_lpu(lpu, leader._name.rpartition("/")[2] if number else "")
+            with job.outputs.hdf5(path) as file:
                 _write_metadata(file, leader._clock)
                 for name, item in items.items():
                     if isinstance(item, Spikes):

@@ -1,5 +1,6 @@
 """NWB: a TimeSeries for each trace, and one Units table for the spikes of all LPUs."""
 
+import itertools
 import json
 import re
 import tempfile
@@ -11,9 +12,12 @@ import h5py
 import numpy as np
 
 from gpulog.errors import import_extra
-from gpulog.export.job import Job, flat_name, require_free, require_real
+from gpulog.export.job import Job, require_free, require_real
+from gpulog.export.outputs import flat_name
 from gpulog.reading.arrays import Array
 from gpulog.reading.spikes import Spikes
+from gpulog.storage.encoders import encoded
+from gpulog.storage.spec import Spec, choose_chunk
 
 pynwb = import_extra("pynwb", "nwb")
 common = import_extra("hdmf.common", "nwb")
@@ -30,9 +34,26 @@ _SI = {
 
 def _unwritten(shape: tuple[int, ...], dtype: Any) -> Any:
     """A dataset that pynwb only creates, to be filled block by block afterwards."""
-    return (
-        pynwb.H5DataIO(shape=shape, dtype=np.dtype(dtype)) if shape[0] else np.empty(shape, dtype)
-    )
+    if not shape[0]:
+        return np.empty(shape, dtype)
+    chunks = choose_chunk(shape[1:], np.dtype(dtype).itemsize, most_rows=min(shape[0], 1 << 17))
+    filters = {"shuffle": True, "compression": "gzip", "compression_opts": 1, "fletcher32": True}
+    return pynwb.H5DataIO(shape=shape, dtype=np.dtype(dtype), chunks=chunks, **filters)
+
+
+def _write_trace(job: Job, data: h5py.Dataset, array: Array) -> None:
+    """With gpulog's own encoder of those filters, which is many times faster than HDF5's."""
+    job.used.add(array._name)
+    if not len(array):
+        return
+    spec = Spec(array._name, "array", data.dtype, data.shape[1:], data.chunks, "zlib")
+    starts = range(0, len(array), spec.height)
+    bands = (array[first : first + spec.height] for first in starts)
+    tiles = (band[(slice(None), *tile)] for band in bands for tile in spec.tiles)
+    places = itertools.product(starts, spec.tiles)
+    for (first, tile), (height, chunk) in zip(places, encoded(spec, tiles), strict=True):
+        data.id.write_direct_chunk((first, *(part.start for part in tile)), chunk)
+        job.advance(height * spec.row_bytes / len(spec.tiles))
 
 
 def _series(name: str, array: Array) -> Any:
@@ -93,17 +114,21 @@ def _write_trains(
 ) -> None:
     """NWB wants the spikes grouped by neuron. A counting sort on disk does that at any size."""
     places = np.cumsum(counts) - counts
-    with tempfile.TemporaryFile(dir=job.output.parent) as spill:
-        grouped = np.memmap(spill, np.float64, "w+", shape=int(counts.sum()))
+    # Not mapped into memory, where a full disk would be a SIGBUS.
+    with tempfile.TemporaryFile(dir=job.outputs.path.parent) as spill:
         for events in job.blocks(spikes):
             events = events[np.argsort(events["column"], kind="stable")]
-            columns = events["column"]
-            rank = np.arange(len(events)) - np.searchsorted(columns, columns)
-            grouped[places[columns] + rank] = spikes._times_of(events)
-            places += np.bincount(columns, minlength=len(counts))
-        for first in range(0, len(grouped), 1 << 21):
-            part = grouped[first : first + (1 << 21)]
-            target[at + first : at + first + len(part)] = part
+            columns, firsts = np.unique(events["column"], return_index=True)
+            trains = np.split(spikes._times_of(events), firsts[1:])
+            for column, times in zip(columns, trains, strict=True):
+                spill.seek(8 * places[column])
+                spill.write(times.tobytes())
+                places[column] += len(times)
+        spill.seek(0)
+        while len(part := np.frombuffer(spill.read(16 << 20), np.float64)):
+            target[at : at + len(part)] = part
+            at += len(part)
+            job.advance(0)
 
 
 def _subject(given: Any) -> Any:
@@ -121,17 +146,26 @@ def _subject(given: Any) -> Any:
 
 def _new_file(job: Job) -> Any:
     path, attrs = job.recording._path, job.recording.attrs
+    subject, started = _subject(attrs.get("subject")), job.recording._contents.started
+    if not subject.species:
+        job.notes.append(
+            "DANDI needs a species: give the recording an attribute subject, such as "
+            '{"species": "Drosophila melanogaster"}'
+        )
+    if started is None:
+        started = path.stat().st_mtime
+        job.notes.append(f"{path.name} has no start time, so NWB's is that of its last change")
     return pynwb.NWBFile(
         session_description=f"A simulation, exported from {path.name}.",
         identifier=str(uuid.uuid4()),
-        session_start_time=datetime.fromtimestamp(path.stat().st_mtime).astimezone(),
-        subject=_subject(attrs.get("subject")),
+        session_start_time=datetime.fromtimestamp(started).astimezone(),
+        subject=subject,
         notes=json.dumps(attrs) if attrs else None,
     )
 
 
 def write(job: Job) -> None:
-    draft, nwb = job.draft(job.output), _new_file(job)
+    nwb = _new_file(job)
     traces: dict[str, Array] = {}
     for lpu in job.lpus:
         for leaf, array in lpu.traces.items():
@@ -153,14 +187,11 @@ def write(job: Job) -> None:
     counts = [_spike_counts(spikes) for _, spikes in trains]
     if trains:
         nwb.units = _units(trains, counts)
-    with h5py.File(draft, "w") as file, pynwb.NWBHDF5IO(file=file, mode="w") as io:
+    with job.outputs.hdf5(job.outputs.path) as file, pynwb.NWBHDF5IO(file=file, mode="w") as io:
         io.write(nwb)
         for name, array in traces.items():
-            data = file[f"acquisition/{name}/data"]
-            for rows, block in job.matrices(array):
-                data[rows] = block.reshape(-1, *array.shape[1:]).astype(data.dtype, copy=False)
+            _write_trace(job, file[f"acquisition/{name}/data"], array)
         at = 0
         for (_, spikes), own in zip(trains, counts, strict=True):
-            if own.any():
-                _write_trains(job, file["units/spike_times"], at, spikes, own)
+            _write_trains(job, file["units/spike_times"], at, spikes, own)
             at += int(own.sum())

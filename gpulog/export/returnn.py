@@ -5,9 +5,12 @@ import math
 import h5py
 import numpy as np
 
-from gpulog.export.job import Job, require_real
+from gpulog.export.job import Job, flat_ids, require_free, require_real
+from gpulog.reading.arrays import Array
 from gpulog.reading.batches import Aligned
 from gpulog.reading.groups import Lpu
+from gpulog.reading.spikes import Spikes
+from gpulog.storage.spec import STIMULI
 
 _WINDOW_ROWS = 1000
 
@@ -18,11 +21,30 @@ def _copy(job: Job, aligned: Aligned, name: str, group: h5py.Group, key: str) ->
     height = max(1, (1 << 21) // width)
     for first in range(0, aligned.rows, height):
         block = aligned.read(name, first, min(height, aligned.rows - first))
-        dataset[first : first + height] = block.reshape(len(block), -1).astype(np.float32)
-        job.progress.advance(block.nbytes)
+        dataset[first : first + height] = job.as_matrix(name, block, dataset.dtype)
+        job.advance(block.nbytes)
+    job.used.add(name)
     item = aligned.items[name]
     dataset.attrs["units"] = item._entry.spec.units
     return dataset
+
+
+def _write_labels(group: h5py.Group, key: str, item: Array | Spikes) -> None:
+    ids = flat_ids(item) if isinstance(item, Array) else item.ids
+    group.create_dataset(key, data=ids.astype(str).tolist(), dtype=h5py.string_dtype())
+
+
+def _note_dropped_rows(job: Job, aligned: Aligned) -> None:
+    def loses(item: Array | Spikes) -> bool:
+        if isinstance(item, Array):
+            return len(item) > aligned.rows
+        return item._span[1] - item._span[0] > aligned.rows * round(aligned.period / item._clock.dt)
+
+    if cut := [n for n, item in aligned.items.items() if loses(item) and not n.startswith(STIMULI)]:
+        job.notes.append(
+            f"RETURNN has one time axis, so of {', '.join(cut)} only {aligned.rows} samples are "
+            f"exported, from {aligned.start_time:.12g} s and {aligned.period:.12g} s apart"
+        )
 
 
 def _write_lpu(job: Job, lpu: Lpu) -> None:
@@ -39,8 +61,10 @@ def _write_lpu(job: Job, lpu: Lpu) -> None:
         raise ValueError(f"--window is shorter than the {aligned.period:g} s between samples")
     starts = np.arange(0, aligned.rows, length)
     lengths = np.minimum(length, aligned.rows - starts).astype(np.int32)
-    with h5py.File(job.draft(job.for_lpu(lpu)), "w") as file:
+    _note_dropped_rows(job, aligned)
+    with job.outputs.hdf5(job.for_lpu(lpu)) as file:
         inputs = _copy(job, aligned, lpu.stimulus._name, file, "inputs")
+        _write_labels(file, "inputLabels", lpu.stimulus)
         file.attrs.update(inputPattSize=inputs.shape[1], numSeqs=len(starts))
         file.attrs.update(numTimesteps=aligned.rows, period=aligned.period)
         tags = [f"{lpu.name}@{aligned.start_time + s * aligned.period:.12g}s" for s in starts]
@@ -49,10 +73,10 @@ def _write_lpu(job: Job, lpu: Lpu) -> None:
         data, size, labels = (file.create_group(f"targets/{g}") for g in ("data", "size", "labels"))
         for name, item in targets.items():
             key = "response" if name == "data" else name  # RETURNN calls the inputs "data"
+            require_free(data, key, item)
             width = _copy(job, aligned, item._name, data, key).shape[1]
             size.attrs[key] = (width, 2)
-            ids = item.ids if len(item.ids) == width else np.arange(width)
-            labels.create_dataset(key, data=ids.astype(str).tolist(), dtype=h5py.string_dtype())
+            _write_labels(labels, key, item)
 
 
 def write(job: Job) -> None:

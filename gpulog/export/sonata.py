@@ -1,62 +1,130 @@
 """SONATA reports and spikes, in one file. Uncompressed, since libsonata cannot inflate."""
 
+import math
+
 import h5py
 import numpy as np
 
-from gpulog.export.job import Job, flat_name, new_group, require_real
+from gpulog.export.job import Job, new_group, require_real
+from gpulog.export.outputs import flat_name
 from gpulog.reading.arrays import Array
+from gpulog.reading.groups import Lpu
 from gpulog.reading.spikes import Spikes
 
 _SORTING = h5py.enum_dtype({"none": 0, "by_id": 1, "by_time": 2}, np.uint8)
+_EPSILON = 1e-6  # ms; libsonata's, in comparing times
+
+# The node of each id, as text. None if the ids are nodes as they stand.
+Numbering = dict[str, int] | None
 
 
-def _node_ids(group: h5py.Group, ids: np.ndarray, known: dict[object, int]) -> np.ndarray:
-    """Ids that SONATA cannot hold are numbered, alike throughout an LPU, and kept as names."""
-    if ids.dtype.kind in "iu" and ids.min() >= 0 and not known:
+def _has_neurons(item: Array | Spikes) -> bool:
+    return len(item.ids) > 0 and "reduce" not in item._entry.spec.details
+
+
+def _numbering(job: Job, lpu: Lpu) -> Numbering:
+    """If SONATA cannot hold one id of an LPU, all are numbered in the order of appearance."""
+    items: list[Array | Spikes] = [*lpu.traces.values(), *lpu.spikes.values()]
+    labels = [item.ids for item in items if _has_neurons(item)]
+    integers = [ids for ids in labels if ids.dtype.kind in "iu"]
+    if len(integers) == len(labels) and all(ids.min() >= 0 for ids in integers):
+        return None
+    if integers:  # which could be mistaken for nodes
+        job.notes.append(
+            f"{lpu.name or 'the file'} has ids that SONATA cannot hold, so all its neurons are "
+            "numbered anew; node_names gives the id of each"
+        )
+    names = dict.fromkeys(str(label) for ids in labels for label in ids.tolist())
+    return {name: node for node, name in enumerate(names)}
+
+
+def _node_ids(group: h5py.Group, item: Array | Spikes, numbering: Numbering) -> np.ndarray:
+    ids = item.ids
+    if not len(ids):  # a scalar
+        return np.zeros(1, np.uint64)
+    if not _has_neurons(item):
+        numbering = {str(ids[0]): 0}
+    if numbering is None:
         return ids.astype(np.uint64)
-    nodes = np.array([known.setdefault(label, len(known)) for label in ids.tolist()], np.uint64)
-    group.create_dataset("node_names", data=list(map(str, known)), dtype=h5py.string_dtype())
-    return nodes
+    group.create_dataset("node_names", data=list(numbering), dtype=h5py.string_dtype())
+    return np.array([numbering[str(label)] for label in ids.tolist()], np.uint64)
 
 
-def _write_report(job: Job, group: h5py.Group, array: Array, known: dict[object, int]) -> None:
+def _added_up(start: float, period: float, count: int) -> float:
+    for done in range(0, count, 1 << 20):
+        start = float(np.cumsum(np.r_[start, np.full(min(1 << 20, count - done), period)])[-1])
+    return start
+
+
+def time_axis(start: float, period: float, rows: int) -> tuple[float, float, float]:
+    """The start, stop and period from which both libsonata and BMTK count exactly `rows`.
+
+    BMTK truncates (stop - start) / period. libsonata adds the period up until it nears the stop,
+    and its rounding errors grow. Where they matter, the times are rounded so that sums are exact.
+    """
+    stop = start + rows * period
+    while int((stop - start) / period) < rows:
+        stop = math.nextafter(stop, math.inf)
+    last = _added_up(start, period, rows - 1)
+    if not rows or last < stop - _EPSILON <= last + period:
+        return start, stop, period
+    grain = math.ulp(1.01 * (abs(start) + rows * period))
+    start, period = round(start / grain) * grain, max(1, round(period / grain)) * grain
+    return start, start + rows * period, period
+
+
+def _note_negative(job: Job, item: Array | Spikes, first: float) -> None:
+    if first < -_EPSILON:
+        job.notes.append(f"{item._name} has times below 0, which libsonata refuses to read")
+
+
+def _write_times(job: Job, mapping: h5py.Group, array: Array) -> None:
+    clock = array._clock
+    start, period = 1e3 * clock.time_of(clock.step_of(0)), 1e3 * (clock.every * clock.dt)
+    mapping["time"] = axis = time_axis(start, period, len(array))
+    mapping["time"].attrs["units"] = "ms"
+    if (drift := len(array) * abs(axis[2] - period)) > period / 10:
+        job.notes.append(f"{array._name} is so far from 0 s that its times drift by {drift:.2g} ms")
+    _note_negative(job, array, start)
+
+
+def _write_report(job: Job, group: h5py.Group, array: Array, numbering: Numbering) -> None:
     require_real(array, "SONATA")
     data = job.copy_matrix(array, group, "data", np.float32)
-    data.attrs["units"] = array.units
-    mapping, clock = group.create_group("mapping"), array._clock
-    nodes = _node_ids(mapping, array.ids if array.ndim > 1 else np.zeros(1, int), known)
+    data.attrs.update(units=array.units, variable=array._name.rpartition("/")[2])
+    mapping = group.create_group("mapping")
+    nodes = _node_ids(mapping, array, numbering)
     elements = data.shape[1] // len(nodes)
     mapping["node_ids"] = nodes
     mapping["node_ids"].attrs["sorted"] = np.uint8((nodes[1:] > nodes[:-1]).all())
     mapping["index_pointers"] = np.arange(len(nodes) + 1, dtype=np.uint64) * elements
+    mapping["index_pointer"] = mapping["index_pointers"]  # as BMTK spells it
     mapping["element_ids"] = np.tile(np.arange(elements, dtype=np.uint32), len(nodes))
-    edges = [clock.time_of(clock.step_of(row)) for row in (0, len(array))]
-    mapping["time"] = 1e3 * np.array([*edges, clock.every * clock.dt])
-    mapping["time"].attrs["units"] = "ms"
+    mapping["element_pos"] = np.zeros(data.shape[1], np.float32)
+    _write_times(job, mapping, array)
 
 
-def _write_spikes(job: Job, group: h5py.Group, spikes: Spikes, known: dict[object, int]) -> None:
+def _write_spikes(job: Job, group: h5py.Group, spikes: Spikes, numbering: Numbering) -> None:
     group.attrs.create("sorting", 2, dtype=_SORTING)
-    nodes = _node_ids(group, spikes.ids, known)
+    nodes = group["recorded_node_ids"] = _node_ids(group, spikes, numbering)  # silent ones too
     node_ids = group.create_dataset("node_ids", len(spikes), np.uint64)
     timestamps = group.create_dataset("timestamps", len(spikes), np.float64)
     timestamps.attrs["units"] = "ms"
-    first = 0
-    for events in job.blocks(spikes):
-        rows = slice(first, first + len(events))
-        node_ids[rows], timestamps[rows] = nodes[events["column"]], 1e3 * spikes._times_of(events)
-        first = rows.stop
+    for rows, events in job.placed(spikes):
+        times = 1e3 * spikes._times_of(events)
+        node_ids[rows], timestamps[rows] = nodes[events["column"]], times
+        _note_negative(job, spikes, times[0])
 
 
 def write(job: Job) -> None:
-    with h5py.File(job.draft(job.output), "w") as file:
+    with job.outputs.hdf5(job.outputs.path) as file:
         file.attrs.update(magic=np.uint32(0x0A7A), version=np.array([0, 1], np.uint32))
         for lpu in job.lpus:
-            known: dict[object, int] = {}
+            numbering = _numbering(job, lpu)
             for name, array in lpu.traces.items():
                 population = flat_name(lpu.name, name if name != "V" else "") or name
-                own = {} if "reduce" in array._entry.spec.details else known
-                _write_report(job, new_group(file, f"report/{population}", array), array, own)
+                _write_report(job, new_group(file, f"report/{population}", array), array, numbering)
             for name, spikes in lpu.spikes.items():
                 population = flat_name(lpu.name, name if len(lpu.spikes) > 1 else "") or name
-                _write_spikes(job, new_group(file, f"spikes/{population}", spikes), spikes, known)
+                group = new_group(file, f"spikes/{population}", spikes)
+                _write_spikes(job, group, spikes, numbering)
