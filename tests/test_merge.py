@@ -1,3 +1,5 @@
+import json
+
 import h5py
 import numpy as np
 import pytest
@@ -105,3 +107,47 @@ def test_runs_that_were_stored_otherwise_are_refused(tmp_path, option):
             log.create_array("V", 2, t0=run * DT, **{"reduce": [1, 2], **own}).append(np.ones(2))
     with pytest.raises(ValueError, match=r"tolerance is|weights"):
         gpulog.merge([tmp_path / "0.h5", tmp_path / "1.h5"], tmp_path / "all.h5")
+
+
+def stored_weights(path):
+    """By id, as the format's description leads to them."""
+    with h5py.File(path) as file:
+        nodes = json.loads(file["_gpulog/catalog"][:].tobytes())["nodes"]
+        (details,) = (node["spec"]["details"] for node in nodes if node["spec"]["name"] == "sum")
+        ids = file[details["reduced_ids"]] if details["reduced_ids"] else range(details["reduced"])
+        return dict(zip(ids, file[details["weights"]], strict=True))
+
+
+@both_ways
+@pytest.mark.parametrize("weights", [[0, 1, 2], [2, 0.5, -1]])
+@pytest.mark.parametrize(
+    "shares", [[(0, [0, 1, 2])], [(0, [0, 1, 2]), (4, [0, 1, 2])], [(0, [2]), (0, [1, 0])]]
+)
+def test_weights_are_kept(tmp_path, virtual, weights, shares):
+    parts = [tmp_path / f"{number}.h5" for number in range(len(shares))]
+    for path, (first, ids) in zip(parts, shares, strict=True):
+        with logger(path) as log:
+            own = {"ids": ids, "t0": first * DT, "reduce": np.take(weights, ids)}
+            log.create_array("sum", len(ids), **own).extend(ROWS[first : first + 4, ids])
+    joined = gpulog.merge(parts, tmp_path / "all.h5", virtual=virtual)
+    assert stored_weights(joined) == dict(enumerate(weights))
+    equal(read(joined, "sum")[:, 0], ROWS[: shares[-1][0] + 4, :3] @ weights)
+
+
+@both_ways
+def test_saved_states_and_the_attributes_of_groups_are_kept(tmp_path, virtual):
+    parts = [part(tmp_path / f"{lpu}.h5", lpu=lpu) for lpu in "ab"]
+    for number, path in enumerate(parts):
+        with logger(path, mode="a") as log:
+            for name in (f"state{number}", "state"):
+                gpulog.HodgkinHuxley(1, DT, device="cpu", V=number + 1).save(log, name)
+    with h5py.File(parts[0], "r+") as file:
+        file["a"].attrs["side"] = "left"
+    with pytest.warns(UserWarning, match="left out state: several files"):
+        joined = gpulog.merge(parts, tmp_path / "all.h5", virtual=virtual)
+    cells = gpulog.HodgkinHuxley(1, DT, device="cpu")
+    with gpulog.open(joined) as recording:
+        cells.restore(recording, "state1")
+        assert cells["V"] == 2 and "state" not in recording
+    with h5py.File(joined) as file:
+        assert file["a"].attrs["side"] == b"left"

@@ -38,6 +38,7 @@ class Join:
     # For a trace that need not be copied: the axis, and each piece's file, start and length.
     axis: int = 0
     pieces: list[tuple[int, int, int]] = field(default_factory=list)
+    weights: np.ndarray | None = None  # of a weighted sum, one for each of `ids`
 
 
 def misfit(name: str, files: list[Recording], reason: str) -> ValueError:
@@ -73,6 +74,11 @@ def _ids(file: Recording, name: str) -> np.ndarray:
         return entry.ids()
     stored = details.get("reduced_ids")
     return file[stored][:] if stored else np.arange(details["reduced"])
+
+
+def _weights(file: Recording, name: str) -> np.ndarray | None:
+    stored = file._entry(name).spec.details.get("weights")
+    return file[stored][:] if stored else None
 
 
 def _clock(file: Recording, name: str) -> Clock:
@@ -129,7 +135,8 @@ def in_time(name: str, files: list[Recording]) -> Join:
         return Join(spec, count, steps, ids, lambda: itertools.chain(*parts), files, len(files) > 1)
     pieces = [(number, 0, len(file[name])) for number, file in enumerate(files)]
     blocks = _traces(spec, files, kept, 0, pieces)
-    return Join(spec, kept, steps, ids, blocks, files, len(files) > 1, 0, pieces)
+    weights = _weights(files[0], name)
+    return Join(spec, kept, steps, ids, blocks, files, len(files) > 1, 0, pieces, weights)
 
 
 def _spikes_side_by_side(name: str, files: list[Recording], places: list[np.ndarray]) -> Any:
@@ -183,13 +190,17 @@ def side_by_side(name: str, files: list[Recording], hint: Hint) -> Join:
             raise misfit(name, [files[0], other], f"other ids at other times ({steps})")
     ids = ids if hint.ids is None else hint.ids
     details = spec.details | {"given_shape": [len(ids), *spec.shape[1:]]}
+    places = [locate(name, ids, labels) for labels in own]
     if "reduce" in details:
-        details |= {"reduced": len(ids), "weights": None}
+        details |= {"reduced": len(ids)}
         dtype = spec.dtype if hint.dtype is None else hint.dtype
         tolerance = hint.tolerance or spec.tolerance
         spec = replace(spec, details=details, dtype=dtype, tolerance=tolerance)
-        return Join(spec, rows, entry.steps, ids, lambda: _reduction(spec, files, rows), files)
-    places = [locate(name, ids, labels) for labels in own]
+        total = Join(spec, rows, entry.steps, ids, lambda: _reduction(spec, files, rows), files)
+        weights = [part for file in files if (part := _weights(file, name)) is not None]
+        if len(weights) == len(files):
+            total.weights = np.concatenate(weights)[np.argsort(np.concatenate(places))]
+        return total
     if spec.kind == "spikes":
         spec = replace(spec, dtype=event_dtype(len(ids)), details=details | {"columns": len(ids)})
         count = sum(len(file[name]) for file in files)

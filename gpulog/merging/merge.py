@@ -3,33 +3,44 @@
 import contextlib
 import math
 import os
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gpulog.logger.fixed import vector_item
 from gpulog.logger.names import Names
 from gpulog.merging import joins
+from gpulog.merging.attributes import merged_attrs
 from gpulog.merging.joins import Hint, Join
 from gpulog.merging.virtual import add_virtual_datasets
 from gpulog.progress import Progress
 from gpulog.reading.recording import Recording
-from gpulog.storage.building import building, draft_of, refuse_existing
+from gpulog.storage.building import building, draft_of, refuse_existing, write_error
 from gpulog.storage.catalog import Node
 from gpulog.storage.marker import sync_folder
 from gpulog.storage.spec import PRIVATE, STIMULI, choose_chunk
 from gpulog.storage.store import Store
 
 
-def _names(file: Recording) -> Iterator[str]:
-    """All but checkpoints, which only their own run can use, and gpulog's own nodes."""
-    entries = file._contents.entries
-    saved = [f"{n}/" for n, e in entries.items() if e.spec.kind == "dict" and e.spec.clock]
-    skipped = (f"{PRIVATE}/", *saved)
-    for name, entry in entries.items():
+def _clashing_states(files: list[Recording]) -> list[str]:
+    """The names under which several files hold a saved population, which cannot be joined."""
+    saved = Counter(
+        name
+        for file in files
+        for name, entry in file._contents.entries.items()
+        if entry.spec.kind == "dict" and entry.spec.clock and not name.startswith(f"{PRIVATE}/")
+    )
+    return [name for name, count in saved.items() if count > 1]
+
+
+def _names(file: Recording, left_out: list[str]) -> Iterator[str]:
+    """All but those, and gpulog's own nodes."""
+    skipped = tuple(f"{name}/" for name in (PRIVATE, *left_out))
+    for name, entry in file._contents.entries.items():
         is_part = entry.spec.kind in ("values", "offsets")
         if name.startswith(f"{STIMULI}/") or not (is_part or f"{name}/".startswith(skipped)):
             yield name
@@ -46,14 +57,19 @@ def _check_files(files: list[Recording], virtual: bool) -> float:
             raise ValueError(f"{file._path} is no closed gpulog file, as a virtual merge needs")
         if file._contents.identity and file._contents.foreign:
             raise ValueError(f"{file._path}: {file._contents.foreign[0]} was added by another tool")
+        for name, entry in file._contents.entries.items():
+            if entry.spec.dtype.hasobject:
+                raise ValueError(
+                    f"{file._path}: {name} has items of any size, and cannot be stored"
+                )
     assert dt is not None
     return dt
 
 
-def _plan(files: list[Recording], hints: Mapping[str, Hint]) -> list[Join]:
+def _plan(files: list[Recording], hints: Mapping[str, Hint], left_out: list[str]) -> list[Join]:
     holders: dict[str, list[Recording]] = {}
     for file in files:
-        for name in _names(file):
+        for name in _names(file, left_out):
             holders.setdefault(name, []).append(file)
     planned, later, taken = [], [], Names()
     for name in sorted(holders):
@@ -71,19 +87,8 @@ def _plan(files: list[Recording], hints: Mapping[str, Hint]) -> list[Join]:
     return planned + [join for name in later for join in joins.records(name, holders[name], runs)]
 
 
-def _merged_attrs(owners: list[tuple[Recording, dict[str, Any]]]) -> dict[str, Any]:
-    """An attribute on which the files differ becomes a dict by file name."""
-    merged = {}
-    for key in dict.fromkeys(key for _, attrs in owners for key in attrs):
-        found = [(file._path, attrs[key]) for file, attrs in owners if key in attrs]
-        distinct_names = len({path.name for path, _ in found}) == len(found)
-        by_file = {path.name if distinct_names else str(path): value for path, value in found}
-        merged[key] = found[0][1] if len({repr(value) for _, value in found}) == 1 else by_file
-    return merged
-
-
 def _store_vector(store: Store, values: np.ndarray | None) -> str | None:
-    if values is None or np.array_equal(values, np.arange(len(values))):
+    if values is None:
         return None
     node, rows = vector_item(values)
     if node.spec.name not in store.catalog.nodes and rows is not None:
@@ -100,11 +105,11 @@ def _is_virtual(join: Join) -> bool:
 
 def _write(store: Store, join: Join, folder: Path | None, progress: Progress) -> Node:
     """With a folder, a trace refers to its files from there."""
-    spec, labels = join.spec, _store_vector(store, join.ids)
+    is_default = join.ids is None or np.array_equal(join.ids, np.arange(len(join.ids)))
+    spec, labels = join.spec, None if is_default else _store_vector(store, join.ids)
     details = {key: value for key, value in spec.details.items() if key != "parts"}
     if "reduce" in details:
-        weights = details["weights"] and join.files[0][details["weights"]][:]
-        details |= {"reduced_ids": labels, "weights": _store_vector(store, weights)}
+        details |= {"reduced_ids": labels, "weights": _store_vector(store, join.weights)}
         labels = None
     node = Node(replace(spec, ids=labels, details=details), join.rows, join.steps)
     if folder is not None and _is_virtual(join):
@@ -139,11 +144,9 @@ def merge_files(
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(Recording(path)) for path in paths]
         dt = _check_files(files, virtual)
-        planned = _plan(files, hints or {})
-        attrs = {"": _merged_attrs([(file, file.attrs) for file in files])}
-        for name in (join.spec.name for join in planned):
-            owners = (file for file in files if name in file._contents.entries)
-            attrs[name] = _merged_attrs([(file, file._entry(name).attrs) for file in owners])
+        left_out = _clashing_states(files)
+        planned = _plan(files, hints or {}, left_out)
+        attrs = merged_attrs(files, {join.spec.name for join in planned})
         copied = (join for join in planned if not (virtual and _is_virtual(join)))
         total = sum(join.rows * join.spec.row_bytes for join in copied)
         draft = stack.enter_context(draft_of(output))
@@ -152,10 +155,20 @@ def merge_files(
                 _write(store, j, output.parent if virtual else None, progress) for j in planned
             ]
             store.set_attrs(attrs)
-        if references := [node for node in nodes if "parts" in node.spec.details]:
-            add_virtual_datasets(draft, references, attrs)
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-        draft.replace(output)
-        sync_folder(output.parent)
+            starts = (file._contents.started for file in files)
+            store.catalog.started = min(filter(None, starts), default=None)
+        try:
+            if references := [node for node in nodes if "parts" in node.spec.details]:
+                add_virtual_datasets(draft, references, attrs)
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
+            draft.replace(output)
+            sync_folder(output.parent)
+        except OSError as error:
+            if not draft.exists():  # renamed, but perhaps not on disk
+                output.unlink(missing_ok=True)
+            raise write_error(output, error) from error
+    if left_out:
+        names = ", ".join(left_out)
+        warnings.warn(f"left out {names}: several files hold that saved state", stacklevel=2)
     return output

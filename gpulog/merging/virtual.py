@@ -7,6 +7,7 @@ import numpy as np
 
 from gpulog.storage.catalog import Node
 from gpulog.storage.layout import native_attr, own_attrs
+from gpulog.storage.shielded import shielded_hdf5
 
 
 def _literal(name: str) -> bytes:
@@ -14,7 +15,7 @@ def _literal(name: str) -> bytes:
 
 
 def add_virtual_datasets(path: Path, nodes: list[Node], attrs: dict[str, dict]) -> None:
-    with h5py.File(path, "r+") as file:
+    with shielded_hdf5(path, "r+") as (file, _):
         for node in nodes:
             spec, parts = node.spec, node.spec.details["parts"]
             shape, axis = (node.rows, *spec.shape), parts["axis"]
