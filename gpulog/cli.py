@@ -50,7 +50,7 @@ def run(
         Path, typer.Argument(help="A YAML experiment, a GEXF circuit, or a recording to repeat.")
     ],
     input: Annotated[
-        Path | None, _option("--input", "FILE", "The stimulus: HDF5, .npy or CSV.")
+        Path | None, _option("--input", "FILE", "The stimulus: HDF5, MATLAB, .npy or CSV.")
     ] = None,
     dt: Annotated[
         Time, _option("--dt", "S", "The step; 1e-4 unless the experiment has one.")

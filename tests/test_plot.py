@@ -133,6 +133,9 @@ def test_traces_named_i_and_stimulus_are_both_drawn(path):
         log.create_array("stimulus", 1).extend(np.full((2, 1), 4.0))
     with gpulog.open(path) as recording:
         assert [panel.lines[0].get_ydata()[0] for panel in gpulog.plot(recording).axes] == [3, 4]
+        with pytest.warns(match="needs one more axes"):
+            (panel,) = gpulog.plot(recording, axes=pyplot.subplots()[1]).axes
+    assert panel.lines[0].get_ydata()[0] == 3
 
 
 @pytest.fixture

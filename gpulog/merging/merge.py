@@ -107,7 +107,7 @@ def _write(store: Store, join: Join, folder: Path | None, progress: Progress) ->
     """With a folder, a trace refers to its files from there."""
     is_default = join.ids is None or np.array_equal(join.ids, np.arange(len(join.ids)))
     spec, labels = join.spec, None if is_default else _store_vector(store, join.ids)
-    details = {key: value for key, value in spec.details.items() if key != "parts"}
+    details = {k: v for k, v in spec.details.items() if k not in ("parts", "digest")}
     if "reduce" in details:
         details |= {"reduced_ids": labels, "weights": _store_vector(store, join.weights)}
         labels = None

@@ -62,9 +62,11 @@ def draw(
         series.insert(0, rebuilt)
     series = choose(lpu.name or "the recording", series, ids, start, stop)
     axes = list(np.ravel(_new_axes(_panel_count(series)) if axes is None else axes))
-    if rebuilt and series[0].name == rebuilt.name and len(axes) == _panel_count(series[1:]) > 0:
+    # A stimulus that is rebuilt, or that lies beside a trace I, gives way to the caller's axes.
+    named = [place for place, one in enumerate(series) if one.name == "stimulus"]
+    if (rebuilt or len(named) > 1) and named and len(axes) == _panel_count(series) - 1 > 0:
         warnings.warn("the plot leaves out the stimulus, which needs one more axes", stacklevel=1)
-        del series[0]
+        del series[named[-1]]
     if len(axes) < (count := _panel_count(series)):
         raise ValueError(f"this plot has {count} panels, so it needs as many axes, not {len(axes)}")
     _draw_panels(axes[:count], series, show)
