@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import subprocess
 import sys
 
@@ -24,6 +25,8 @@ os.environ |= {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+# A background job inherits an ignored SIGINT, and would pass that on to its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 ORDERS = ("late", "others_first")
 
 

@@ -153,6 +153,29 @@ def test_the_rows_that_are_kept_alive_fit_the_buffer_and_go_at_a_flush(cuda, pat
     equal(read(path, "V"), np.ones((40, 1)))
 
 
+def test_a_slice_counts_with_all_that_it_keeps_alive(cuda, path):
+    alive, most = weakref.WeakValueDictionary(), 0
+    wholes = [cuda.array(np.ones(1 << 15)) for _ in range(20)]  # each a quarter of the buffer
+    with logger(path, buffer_bytes=1 << 20, flush_interval=60) as log:
+        v = log.create_array("V", 2)
+        while wholes:
+            alive[len(wholes)] = wholes[-1]
+            v.append(wholes.pop()[:2])
+            most = max(most, len(alive))
+    assert most <= 6
+    equal(read(path, "V"), np.ones((20, 2)))
+
+
+def test_slices_of_one_large_array_do_not_wait_for_the_gpu(driver, path):
+    whole = gpu.array(ramp(1 << 16, 4))  # twice the buffer
+    with logger(path, buffer_bytes=1 << 20, flush_interval=60) as log:
+        v, waits = log.create_array("V", 4), driver.count("own_waits")
+        for step in range(10):
+            v.append(whole[step])
+        assert driver.count("own_waits") == waits
+    equal(read(path, "V"), ramp(10, 4))
+
+
 def test_new_arrays_on_each_step_do_not_wait_for_the_gpu(driver, path):
     library = Library()
     source = library.constant(ramp(100, 6))

@@ -61,6 +61,15 @@ class DeviceArray:
     def is_jax(self) -> bool:
         return hasattr(self.owner, "block_until_ready")
 
+    def storage(self) -> tuple[int, int]:
+        """An id of the memory that this keeps alive, and its size, which a slice's exceeds."""
+        whole = self.owner
+        if hasattr(whole, "untyped_storage"):
+            return whole.untyped_storage().data_ptr(), whole.untyped_storage().nbytes()
+        while hasattr(getattr(whole, "base", None), "nbytes"):
+            whole = whole.base
+        return id(whole), getattr(whole, "nbytes", self.nbytes)
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -97,7 +97,8 @@ class Staging:
         with self._changed:
             if is_new:
                 self._appender = threading.get_ident()
-                self._let_go(lane)
+                self._retire(lane, successor=rows)
+                self._earlier.drop_finished()
             while done < total:
                 block = self._open.get(lane) or self._new_block(lane)
                 count = min(total - done, block.capacity - block.rows)
@@ -112,15 +113,13 @@ class Staging:
                 if block.rows == block.capacity:
                     self._seal(lane)
 
-    def _let_go(self, *lanes: "Lane") -> None:
-        """Of the lanes' latest arrays, as soon as their snapshots are taken."""
-        self._retire(*lanes)
-        self._earlier.drop_finished()
-
-    def _retire(self, *lanes: "Lane") -> None:
+    def _retire(self, *lanes: "Lane", successor: DeviceArray | None = None) -> None:
+        """The lanes' latest arrays may go as soon as their snapshots are taken."""
         for lane in lanes:
             if latest := self._latest.pop(lane, None):
-                self._earlier.add(latest.end, latest.rows.nbytes, latest.rows)
+                storage, size = latest.rows.storage()
+                stays_anyway = successor is not None and successor.storage()[0] == storage
+                self._earlier.add(latest.end, 0 if stays_anyway else size, latest.rows)
 
     def _new_block(self, lane: "Lane") -> Block:
         capacity = lane.next_capacity()
@@ -150,7 +149,8 @@ class Staging:
                 self._changed.wait(0.05)
             self._ring.raise_failure()
             if self._appender == threading.get_ident():  # PyCUDA frees in no other thread
-                self._let_go(*self._latest)
+                self._retire(*self._latest)
+                self._earlier.drop_finished()
 
     def _next_block(self) -> Block | None:
         with self._changed:

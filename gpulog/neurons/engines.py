@@ -116,7 +116,7 @@ class CudaEngine:
         on_device = isinstance(source, DeviceArray)
         with source.borrowed(self._stream) if on_device else contextlib.nullcontext():
             yield
-        end, memory = self._in_flight.new_event(), source.nbytes if on_device else 0
+        end, memory = self._in_flight.new_event(), source.storage()[1] if on_device else 0
         call("cuEventRecord", end.handle, self._stream)
         self._in_flight.add(end, min(1, max(launches, memory / self.scratch_bytes)), source)
         self._in_flight.drop_finished()

@@ -166,7 +166,7 @@ def _() -> bool:
 
 @question("a capture survives allocating, waiting and freeing in the relaxed mode", needed=True)
 def _() -> bool:
-    stream, host = driver.Stream(NON_BLOCKING), np.zeros(1 << 20)
+    stream, host, modules = driver.Stream(NON_BLOCKING), np.zeros(1 << 20), []
 
     def work() -> None:
         before = calls.exchange_capture_mode(calls.CAPTURE_MODE_RELAXED)
@@ -174,7 +174,8 @@ def _() -> bool:
         calls.call("cuMemFreeHost", calls.query("cuMemHostAlloc", 1 << 20, 0))
         if not cuda.cuMemHostRegister_v2(c_void_p(host.ctypes.data), c_size_t(host.nbytes), 0):
             calls.call("cuMemHostUnregister", host.ctypes.data)
-        SourceModule(KERNELS).get_function("spin")
+        modules.append(SourceModule(KERNELS))  # gpulog unloads none
+        modules[0].get_function("spin")
         calls.call("cuEventSynchronize", event_after(stream))
         stream.synchronize()
         calls.exchange_capture_mode(before)
