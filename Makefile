@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
-KERNELS := $(wildcard kernels/*.h kernels/*.cpp)
+KERNELS := $(wildcard kernels/*/*.h kernels/*/*.cpp)
 TEST_OPTIONS ?=
 GPU_PYTHON ?= python3.12
 RESULTS ?= build/gpu-check
@@ -25,10 +25,11 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Kills the writer at every write call, and fails every one.
 faults: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 --dist worksteal --all-faults tests/test_faults.py
+	$(BIN)/python -m pytest -n 2 --dist worksteal --all-faults tests/writer/test_faults.py
 
 bench: $(VENV)/.gpulog .venv-peers/.peers
 	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(BENCH_OPTIONS)

@@ -40,12 +40,12 @@ setup(
     cmdclass={"build_ext": BuildSideBySide},
     packages=[*find_packages(include=["gpulog*"]), "gpulog.kernels"],
     package_dir={"gpulog": "gpulog", "gpulog.kernels": "kernels"},
-    package_data={"gpulog": ["py.typed"], "gpulog.kernels": ["*.h", "*.cu"]},
+    package_data={"gpulog": ["py.typed"], "gpulog.kernels": ["*/*.h", "*/*.cu"]},
     ext_modules=[
         Extension(
             f"gpulog._native_{name}",
-            ["kernels/codec.cpp", "kernels/neurons.cpp"],
-            depends=glob("kernels/*.h"),
+            ["kernels/host/codec.cpp", "kernels/models/neurons.cpp"],
+            depends=glob("kernels/*/*.h"),
             extra_compile_args=FLAGS + flags,
             extra_link_args=["-pthread"],
         )

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpulog.errors import WriteError
-    from gpulog.files import merge, recover
     from gpulog.logger.logger import Logger
+    from gpulog.merging.merge import merge
     from gpulog.neurons.hodgkin_huxley import HodgkinHuxley
     from gpulog.neurons.olfactory_receptor import OlfactoryReceptor
     from gpulog.plotting import plot
     from gpulog.reading.recording import open
+    from gpulog.writer.recovery import recover
 
 __all__ = [
     "HodgkinHuxley",
@@ -29,10 +30,10 @@ _HOMES = {
     "Logger": "logger.logger",
     "OlfactoryReceptor": "neurons.olfactory_receptor",
     "WriteError": "errors",
-    "merge": "files",
+    "merge": "merging.merge",
     "open": "reading.recording",
     "plot": "plotting",
-    "recover": "files",
+    "recover": "writer.recovery",
 }
 
 

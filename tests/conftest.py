@@ -7,7 +7,10 @@ import sys
 import pytest
 import standin
 from backends import Backend, CudaBackend
+from faults import Faults
 from hypothesis import HealthCheck, settings
+
+from gpulog.logger import lifetime
 
 settings.register_profile(
     "seeded",
@@ -127,3 +130,10 @@ def no_fault_on_the_standin(pytestconfig):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "run.h5"
+
+
+@pytest.fixture
+def faults(tmp_path, monkeypatch, pytestconfig):
+    lifetime._close_all()  # the next writer starts with the library preloaded
+    yield Faults(tmp_path, monkeypatch, pytestconfig)
+    lifetime._close_all()

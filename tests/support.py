@@ -20,6 +20,14 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 DT = 1e-4
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data are not here")
+MPIEXEC = shutil.which(
+    "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+)
+needs_mpi = pytest.mark.skipif(not MPIEXEC, reason="there is no mpiexec")
+
+
+def ranks(count):
+    return [MPIEXEC, "-n", str(count)] if count > 1 else []
 
 
 def logger(path, dt=DT, **options):

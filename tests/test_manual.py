@@ -10,11 +10,10 @@ import sys
 import numpy as np
 import pytest
 from matplotlib import image
-from support import ROOT, cli, counts_of, python, read, read_stock
-from test_run import needs_mpi, ranks
+from support import ROOT, cli, counts_of, needs_mpi, python, ranks, read, read_stock
 
 import gpulog
-from gpulog.run.models import MODELS
+from gpulog.experiment.models import MODELS
 
 EXAMPLES = ROOT / "examples"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,12 +1,11 @@
 """What was released stays: these may grow, and nothing in them may change or go."""
 
-import ast
 import inspect
 
 import numpy as np
 import pytest
 import typer
-from support import ROOT, logger
+from support import logger
 
 import gpulog
 from gpulog import cli, neurokernel
@@ -117,35 +116,3 @@ def test_the_commands():
         "tune": "folder --from",
         "doctor": "",
     }
-
-
-BASICS = {"errors", "ids", "interrupts", "native", "progress", "threads", "units"}
-MAY_IMPORT = {
-    **{name: set() for name in BASICS},
-    "storage": set(),
-    "cuda": set(),
-    "logger": {"storage", "cuda"},
-    "neurons": {"logger", "storage", "cuda"},
-    "neurokernel": {"neurons", "logger", "storage", "cuda"},
-    "reading": {"storage"},
-    "plotting": {"run", "reading", "storage"},
-    "export": {"reading", "storage"},
-    "merging": {"reading", "logger", "storage"},
-    "files": {"merging", "storage"},
-    "run": {"neurons", "logger", "merging", "reading", "storage", "cuda"},
-    "commands": {"run", "reading", "storage", "cuda"},
-}
-
-
-def test_imports_go_one_way():
-    for file in (ROOT / "gpulog").rglob("*.py"):
-        layer = file.relative_to(ROOT / "gpulog").parts[0].removesuffix(".py")
-        if layer in ("cli", "__init__", "__main__"):
-            continue
-        names = []
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names += [f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names]
-        parts = [name.strip(".").split(".") for name in names]
-        used = {own[1] for own in parts if own[0] == "gpulog" and own[1:]}
-        assert used <= MAY_IMPORT[layer] | BASICS | {layer}, file

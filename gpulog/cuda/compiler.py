@@ -44,7 +44,7 @@ def _cubin(file: str, definitions: dict[str, object], architecture: str) -> byte
     nvcc = find_nvcc()
     source = "".join(f"#define {name} {value}\n" for name, value in definitions.items())
     source += (KERNELS / file).read_text()
-    headers = [header.read_text() for header in sorted(KERNELS.glob("*.h"))]
+    headers = [header.read_text() for header in sorted(KERNELS.rglob("*.h"))]
     key = repr((source, headers, OPTIONS, architecture, nvcc_version(nvcc)))
     cached = _cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.cubin"
     with contextlib.suppress(OSError):
@@ -58,7 +58,7 @@ def _cubin(file: str, definitions: dict[str, object], architecture: str) -> byte
             no_extern_c=True,
             arch=architecture,
             cache_dir=False,
-            include_dirs=[str(KERNELS)],
+            include_dirs=[str((KERNELS / file).parent)],
         )
     except import_extra("pycuda.driver", "cuda").CompileError as error:
         raise CudaError(f"{file} did not compile: {error}") from None

@@ -9,10 +9,11 @@ import h5py
 import numpy as np
 
 from gpulog.export.job import Job, flat_ids, listed
+from gpulog.format.kinds import RaggedSpec
+from gpulog.format.spec import Spec
 from gpulog.reading.arrays import Array, Ragged
 from gpulog.reading.entry import decoded
 from gpulog.reading.spikes import Spikes
-from gpulog.storage.spec import Spec
 
 _CELLS_AT_ONCE = 1 << 16
 
@@ -94,9 +95,9 @@ def _is_printable(dtype: np.dtype) -> bool:
 
 
 def _has_cells(spec: Spec) -> bool:
-    if spec.kind == "ragged" and spec.dtype.names:
+    if isinstance(spec, RaggedSpec) and spec.dtype.names:
         return False
-    return spec.kind != "fixed" and spec.row_bytes > 0 and _is_printable(spec.dtype)
+    return spec.has_steps and spec.row_bytes > 0 and _is_printable(spec.dtype)
 
 
 def write(job: Job) -> None:

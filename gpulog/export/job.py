@@ -118,7 +118,7 @@ def _left_out(job: Job) -> list[str]:
         name
         for name in job.recording
         if name not in job.used
-        and not (job.recording._entry(name).spec.kind == "fixed" and parameter.fullmatch(name))
+        and (job.recording._entry(name).spec.has_steps or not parameter.fullmatch(name))
     ]
 
 
@@ -132,7 +132,7 @@ def export(
     if name != "csv" and output.is_dir():
         raise ValueError(f"{output} is a folder; the output must be a file")
     entries = map(recording._entry, recording)
-    total = sum(e.source.shape[0] * e.spec.row_bytes for e in entries if e.spec.kind != "fixed")
+    total = sum(e.source.shape[0] * e.spec.row_bytes for e in entries if e.spec.has_steps)
     with Progress("Exporting", total, show) as progress, Outputs(output) as outputs:
         job = Job(recording, progress, window, outputs, needs_times=name != "neurokernel")
         importlib.import_module(f"gpulog.export.{name}").write(job)

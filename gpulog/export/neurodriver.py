@@ -6,10 +6,10 @@ import h5py
 import numpy as np
 
 from gpulog.export.job import Job, flat_ids, new_group
+from gpulog.format.clock import Clock
 from gpulog.reading.arrays import Array
 from gpulog.reading.groups import Lpu
 from gpulog.reading.spikes import Spikes
-from gpulog.storage.clock import Clock
 
 
 def _uids(ids: np.ndarray) -> np.ndarray:

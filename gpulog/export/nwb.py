@@ -14,10 +14,11 @@ import numpy as np
 from gpulog.errors import import_extra
 from gpulog.export.job import Job, require_free, require_real
 from gpulog.export.outputs import flat_name
+from gpulog.format.kinds import TraceSpec
+from gpulog.format.spec import choose_chunk
 from gpulog.reading.arrays import Array
 from gpulog.reading.spikes import Spikes
-from gpulog.storage.encoders import encoded
-from gpulog.storage.spec import Spec, choose_chunk
+from gpulog.writer.encoders import encoded
 
 pynwb = import_extra("pynwb", "nwb")
 common = import_extra("hdmf.common", "nwb")
@@ -46,7 +47,7 @@ def _write_trace(job: Job, data: h5py.Dataset, array: Array) -> None:
     job.used.add(array._name)
     if not len(array):
         return
-    spec = Spec(array._name, "array", data.dtype, data.shape[1:], data.chunks, "zlib")
+    spec = TraceSpec(array._name, data.dtype, data.shape[1:], data.chunks, "zlib")
     starts = range(0, len(array), spec.height)
     bands = (array[first : first + spec.height] for first in starts)
     tiles = (band[(slice(None), *tile)] for band in bands for tile in spec.tiles)

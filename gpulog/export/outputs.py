@@ -9,7 +9,7 @@ from typing import Self
 import h5py
 
 from gpulog.errors import WriteError
-from gpulog.storage.shielded import shielded_hdf5
+from gpulog.format.shielded import shielded_hdf5
 
 
 def flat_name(*parts: str) -> str:

@@ -6,11 +6,11 @@ import h5py
 import numpy as np
 
 from gpulog.export.job import Job, flat_ids, require_free, require_real
+from gpulog.format.spec import STIMULI
 from gpulog.reading.arrays import Array
 from gpulog.reading.batches import Aligned
 from gpulog.reading.groups import Lpu
 from gpulog.reading.spikes import Spikes
-from gpulog.storage.spec import STIMULI
 
 _WINDOW_ROWS = 1000
 

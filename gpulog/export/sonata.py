@@ -7,6 +7,7 @@ import numpy as np
 
 from gpulog.export.job import Job, new_group, require_real
 from gpulog.export.outputs import flat_name
+from gpulog.format.kinds import reduction_of
 from gpulog.reading.arrays import Array
 from gpulog.reading.groups import Lpu
 from gpulog.reading.spikes import Spikes
@@ -19,7 +20,7 @@ Numbering = dict[str, int] | None
 
 
 def _has_neurons(item: Array | Spikes) -> bool:
-    return len(item.ids) > 0 and "reduce" not in item._entry.spec.details
+    return len(item.ids) > 0 and not reduction_of(item._entry.spec)
 
 
 def _numbering(job: Job, lpu: Lpu) -> Numbering:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpulog.logger.ring import Channel
-from gpulog.storage.protocol import COVERED
+from gpulog.writer.protocol import COVERED
 
 
 def event_dtype(columns: int) -> np.dtype:
@@ -12,7 +12,7 @@ def event_dtype(columns: int) -> np.dtype:
 
 def put_counts(channel: Channel, rows: int, places: np.ndarray, counts: np.ndarray | None) -> None:
     """Logs `rows` steps. `places` are their non-zero counts' flat indices, in ascending order."""
-    clock, width = channel.spec.clock, channel.spec.details["columns"]
+    clock, width = channel.spec.clock, channel.spec.width(0)
     assert clock is not None
     if counts is not None and counts.size and counts.max() > 1:
         places = np.repeat(places, counts.astype(np.intp))

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
 from gpulog.cuda.exporters import as_host_array
+from gpulog.format.catalog import Node
+from gpulog.format.kinds import FixedSpec, GroupSpec
+from gpulog.format.layout import fixed_node
+from gpulog.format.spec import PRIVATE
 from gpulog.logger.names import check_part, named
-from gpulog.storage.catalog import Node
-from gpulog.storage.layout import fixed_node
-from gpulog.storage.spec import PRIVATE, Spec
 
 # A node, and the rows that have yet to be written to it.
 Item = tuple[Node, np.ndarray | None]
@@ -56,8 +57,8 @@ def _array_item(name: str, given: Any, compression: str | None) -> Item:
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
     node = fixed_node(name, np.asarray(values), compression)
-    if is_text:
-        node.spec = replace(node.spec, details={**node.spec.details, "text": True})
+    if is_text and isinstance(node.spec, FixedSpec):
+        node.spec = replace(node.spec, text=True)
     return node, np.asarray(values).reshape(
         node.rows, *node.spec.shape
     ) if node.spec.chunk else None
@@ -69,7 +70,7 @@ def fixed_items(name: str, given: Any, compression: str | None) -> Iterator[Item
         return
     if name.count("/") >= 64:
         raise ValueError(f"{name[:80]}...: the dict is nested more than 64 deep")
-    yield Node(Spec(name, "dict")), None
+    yield Node(GroupSpec(name)), None
     for key, value in given.items():
         if not isinstance(key, str):
             raise TypeError(f"{name}: the keys of a dict must be strings, not {key!r}")

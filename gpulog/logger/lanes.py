@@ -1,4 +1,4 @@
-"""How each kind of array is packed into a device block and shipped. See kernels/gather.cu."""
+"""How each kind of array is packed into a device block, by kernels/device/gather.cu."""
 
 import math
 import struct
@@ -103,7 +103,9 @@ class Lane:
         if key not in self._kernels:
             family = {"gather": "GATHER", "pack_spikes": "SPIKES"}.get(name, "REDUCE")
             definitions = {family: 1, **self._types(given), **({"PACKED": 1} if is_packed else {})}
-            self._kernels[key] = Kernel(self.staging.context, "gather.cu", name, **definitions)
+            self._kernels[key] = Kernel(
+                self.staging.context, "device/gather.cu", name, **definitions
+            )
         return self._kernels[key]
 
     def _launch(

@@ -17,7 +17,7 @@ from multiprocessing.reduction import send_handle
 from typing import Any
 
 from gpulog.errors import WriteError
-from gpulog.storage.protocol import BELL
+from gpulog.writer.protocol import BELL
 
 
 class Link:
@@ -46,7 +46,7 @@ class Link:
                 sys.executable,
                 "-P",
                 "-m",
-                "gpulog.storage.writer",
+                "gpulog.writer.process",
                 *map(str, (os.getpid(), *handed)),
             ],
             stdin=subprocess.DEVNULL,

@@ -16,6 +16,17 @@ from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
 from gpulog.cuda.driver import refuse_capture
 from gpulog.errors import finite_number, positive_number, unknown, whole_number
+from gpulog.format.clock import Clock
+from gpulog.format.kinds import (
+    RaggedOffsetsSpec,
+    RaggedSpec,
+    RaggedValuesSpec,
+    Reduction,
+    SpikeSpec,
+    TableSpec,
+    TraceSpec,
+)
+from gpulog.format.spec import CODECS, Spec, choose_chunk
 from gpulog.logger import lifetime, settings
 from gpulog.logger.attributes import Attributes
 from gpulog.logger.events import event_dtype
@@ -27,8 +38,6 @@ from gpulog.logger.registry import Registry
 from gpulog.logger.ring import Ring
 from gpulog.logger.selection import Selection, choose, numeric_dtype
 from gpulog.logger.staging import Staging
-from gpulog.storage.clock import Clock
-from gpulog.storage.spec import CODECS, Spec, choose_chunk
 
 Ids = Sequence[int] | Sequence[str] | np.ndarray
 
@@ -156,24 +165,24 @@ class Logger:
         size = whole_number(f"{name}: size", size, 1)
         chosen = choose(name, (size,), np.dtype(bool), ids, select)
         clock = settings.make_clock(name, self._dt if dt is None else dt, t0, 1, start, stop)
-        details = {"given_shape": [size], "columns": chosen.width}
-        spec = Spec(name, "spikes", event_dtype(chosen.width), clock=clock, details=details)
+        dtype = event_dtype(chosen.width)
+        spec = SpikeSpec(name, dtype, clock=clock, given_shape=(size,), columns=chosen.width)
         return self._create(SpikeLog, spec, chosen)
 
     def create_table(self, name: str, dtype: DTypeLike) -> TableLog:
         """Takes one structured record for every step."""
         name, dtype = clean_name(name), np.dtype(dtype)
-        spec = Spec(name, "table", record_dtype(name, dtype), clock=Clock(self._dt))
+        spec = TableSpec(name, record_dtype(name, dtype), clock=Clock(self._dt))
         return self._create(TableLog, spec, Selection((), dtype))
 
     def create_ragged(self, name: str, dtype: DTypeLike) -> RaggedLog:
         """Takes one vector of any length for every step."""
         name = clean_name(name)
         dtype = numeric_dtype(f"{name}: dtype", dtype)
-        group = Spec(name, "ragged", dtype, clock=Clock(self._dt))
+        group = RaggedSpec(name, dtype, clock=Clock(self._dt))
         parts = [
-            Spec(f"{name}/values", "values", dtype),
-            Spec(f"{name}/offsets", "offsets", np.dtype(np.int64)),
+            RaggedValuesSpec(f"{name}/values", dtype),
+            RaggedOffsetsSpec(f"{name}/offsets", np.dtype(np.int64)),
         ]
         with self._lock:
             self._ring.check(name)
@@ -259,7 +268,7 @@ class Logger:
     def _complete(self, spec: Spec, given: np.dtype) -> Spec:
         """Fills in the compression and the chunks: the stored ones, or ones that fit the buffer."""
         stored = self._registry.resumable(spec.name)
-        most_rows = 4096 if spec.kind != "spikes" else max(4096, 16 * spec.details["columns"])
+        most_rows = max(4096, 16 * spec.columns if isinstance(spec, SpikeSpec) else 0)
         chunk = spec.chunk or (stored and stored.spec.chunk)
         chunk = chunk or choose_chunk(
             spec.shape, given.itemsize, self._ring.fair_band_bytes(), most_rows
@@ -274,10 +283,9 @@ class Logger:
                 vectors.append(vector_item(values))
             return None if values is None else vectors[-1][0].spec.name
 
-        if chosen.reduce:
-            reduction = {"reduce": chosen.reduce, "reduced": chosen.width}
-            sources = {"reduced_ids": named(chosen.ids), "weights": named(chosen.weights)}
-            spec = replace(spec, details=spec.details | reduction | sources)
+        if chosen.reduce and isinstance(spec, TraceSpec):
+            stored = named(chosen.ids), named(chosen.weights)
+            spec = replace(spec, reduction=Reduction(chosen.reduce, chosen.width, *stored))
         else:
             spec = replace(spec, ids=named(chosen.ids))
         in_ring = spec.dtype if kind is SpikeLog else chosen.kept_dtype

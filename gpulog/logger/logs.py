@@ -9,14 +9,14 @@ import numpy as np
 
 from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.exporters import as_array
+from gpulog.format.clock import Clock
 from gpulog.logger.events import put_counts
 from gpulog.logger.lanes import Lane, SpikeLane, array_lane
 from gpulog.logger.names import named
 from gpulog.logger.ring import Channel, Ring
 from gpulog.logger.selection import Selection
 from gpulog.logger.staging import Staging
-from gpulog.storage.clock import Clock
-from gpulog.storage.protocol import COVERED, ROWS, STEPS
+from gpulog.writer.protocol import COVERED, ROWS, STEPS
 
 Rows = np.ndarray | DeviceArray
 _VALUES_AT_ONCE = 1 << 20  # bounds the temporary arrays of a long `extend`

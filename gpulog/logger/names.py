@@ -2,7 +2,7 @@
 
 import re
 
-from gpulog.storage.spec import PRIVATE, Kind
+from gpulog.format.spec import PRIVATE
 
 _RESERVED = re.compile(r"_[cfgipv]_.*|__members__", re.DOTALL)
 
@@ -44,8 +44,8 @@ class Names:
         self._groups: set[str] = set()
         self._leaves: set[str] = set()
 
-    def add(self, name: str, kind: Kind) -> None:
-        (self._groups if kind == "dict" else self._leaves).add(name)
+    def add(self, name: str, is_group: bool = False) -> None:
+        (self._groups if is_group else self._leaves).add(name)
         self._groups.update(_parents(name))
 
     def require_free(self, name: str) -> None:

@@ -5,27 +5,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpulog.format.catalog import Catalog, Node
+from gpulog.format.kinds import GroupSpec
+from gpulog.format.spec import Spec
 from gpulog.logger.fixed import Item
 from gpulog.logger.names import Names
 from gpulog.logger.ring import Channel, Ring
 from gpulog.logger.settings import require_same
-from gpulog.storage.catalog import Catalog, Node
-from gpulog.storage.spec import Spec
 
 
 class Registry:
     def __init__(self, ring: Ring, catalog: Catalog) -> None:
         self._ring, self.catalog = ring, catalog
         self._resumable = {
-            name: node
-            for name, node in catalog.nodes.items()
-            if node.spec.kind not in ("fixed", "dict")
+            name: node for name, node in catalog.nodes.items() if node.spec.has_steps
         }
         self._names = Names()
         for node in catalog.nodes.values():
-            self._names.add(node.spec.name, node.spec.kind)
+            self._names.add(node.spec.name, isinstance(node.spec, GroupSpec))
         for name in catalog.foreign:
-            self._names.add(name, "fixed")
+            self._names.add(name)
 
     def resumable(self, name: str) -> Node | None:
         """A growing node of an earlier opening that has not been continued yet."""
@@ -82,5 +81,5 @@ class Registry:
         published = self._ring.post("publish")
         for node, _ in items:
             self.catalog.nodes[node.spec.name] = node
-            self._names.add(node.spec.name, node.spec.kind)
+            self._names.add(node.spec.name, isinstance(node.spec, GroupSpec))
         self._ring.wait_for(published)

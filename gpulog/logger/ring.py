@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from gpulog.errors import WriteError
+from gpulog.format.catalog import Catalog, Node
 from gpulog.logger.arena import ALIGNMENT, Arena, aligned
 from gpulog.logger.link import Link
-from gpulog.storage import protocol
-from gpulog.storage.catalog import Catalog, Node
-from gpulog.storage.protocol import COUNTER_BYTES, COVERED, FULL, RELEASED, ROWS, STEPS
+from gpulog.writer import protocol
+from gpulog.writer.protocol import COUNTER_BYTES, COVERED, FULL, RELEASED, ROWS, STEPS
 
 
 class Ring:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpulog.errors import finite_number, positive_number, whole_number
+from gpulog.format.clock import Clock, grid_step
+from gpulog.format.kinds import TraceSpec
+from gpulog.format.spec import Spec
 from gpulog.logger.selection import Selection, choose, numeric_dtype
-from gpulog.storage.clock import Clock, grid_step
-from gpulog.storage.spec import Spec
 
 
 def _row_shape(name: str, given: Any) -> tuple[int, ...]:
@@ -54,7 +55,7 @@ def _chunkshape(name: str, given: Any, chosen: Selection) -> tuple[int, ...]:
 
 def plan_array(
     name: str, shape: Any, dtype: Any, compression: str | None, **options: Any
-) -> tuple[Spec, Selection]:
+) -> tuple[TraceSpec, Selection]:
     """Checks `create_array`'s arguments, of which only `dt` is required, and touches no file."""
     shape, dtype = _row_shape(name, shape), numeric_dtype(f"{name}: dtype", dtype)
     get = ({"units": "", "t0": 0.0, "every": 1} | options).get
@@ -62,43 +63,23 @@ def plan_array(
         raise TypeError(f"{name}: units must be text, not {units!r}")
     chosen = choose(name, shape, dtype, *map(get, ("ids", "select", "reduce", "store_as")))
     tolerance, chunk = get("tolerance"), get("chunkshape")
-    spec = Spec(
+    spec = TraceSpec(
         name,
-        "array",
         chosen.kept_dtype,
         chosen.kept_shape,
         chunk=() if chunk is None else _chunkshape(name, chunk, chosen),
         tolerance=None if tolerance is None else _tolerance(name, tolerance, chosen, compression),
         clock=make_clock(name, *map(get, ("dt", "t0", "every", "start", "stop"))),
         units=str.__str__(units),
-        details={"given_shape": list(shape), "given_dtype": dtype.name},
+        given_shape=shape,
+        given_dtype=dtype.name,
     )
     return spec, chosen
 
 
-def _settings(spec: Spec) -> dict[str, Any]:
-    clock = spec.clock or Clock(0.0)
-    return {
-        "kind": spec.kind,
-        "shape": spec.details.get("given_shape"),
-        "dtype": spec.details.get("given_dtype", spec.dtype),
-        "units": spec.units,
-        **{option: getattr(clock, option) for option in ("dt", "t0", "every")},
-        "start (as a step)": clock.start,
-        "stop (as a step)": clock.stop,
-        "reduce": (spec.details.get("reduce"), spec.details.get("weights")),
-        "ids or select": (spec.shape, spec.details.get("columns"), spec.ids),
-        "select before reduce": (spec.details.get("reduced"), spec.details.get("reduced_ids")),
-        "store_as": spec.dtype,
-        "tolerance": spec.tolerance,
-        "compression": spec.compression,
-        "chunkshape": spec.chunk,
-    }
-
-
 def require_same(stored: Spec, asked: Spec) -> None:
-    had = _settings(stored)
-    for option, value in _settings(asked).items():
+    had = stored.settings()
+    for option, value in asked.settings().items():
         old = had[option]
         if isinstance(value, float) and isinstance(old, float):
             same = math.isclose(value, old, rel_tol=1e-12)

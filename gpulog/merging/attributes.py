@@ -6,8 +6,8 @@ from typing import Any
 
 import h5py
 
+from gpulog.format.closed import plain_attrs
 from gpulog.reading.recording import Recording
-from gpulog.storage.closed import plain_attrs
 
 Attrs = dict[str, Any]
 

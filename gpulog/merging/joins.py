@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from gpulog.format.clock import FOREVER, Clock, grid_step
+from gpulog.format.kinds import FixedSpec, SpikeSpec, TableSpec, TraceSpec, reduction_of
+from gpulog.format.spec import Spec, choose_chunk
 from gpulog.ids import locate
 from gpulog.logger.events import event_dtype
 from gpulog.reading.arrays import Array
 from gpulog.reading.joined import JoinedSource
 from gpulog.reading.recording import Recording
-from gpulog.storage.clock import FOREVER, Clock, grid_step
-from gpulog.storage.spec import Spec, choose_chunk
 
 
 @dataclass
@@ -50,13 +51,13 @@ def _require_alike(name: str, files: list[Recording]) -> None:
     def traits(spec: Spec) -> dict[str, Any]:
         return {
             "kind": spec.kind,
-            "dtype": None if spec.kind == "spikes" else spec.dtype,
+            "dtype": None if isinstance(spec, SpikeSpec) else spec.dtype,
             "units": spec.units,
             "shape": spec.shape[1:] if spec.shape else "scalar",
             "dt": spec.clock and float(f"{spec.clock.dt:.12g}"),
             "every": spec.clock and spec.clock.every,
             "tolerance": spec.tolerance,
-            "reduce": spec.details.get("reduce"),
+            "reduce": (reduction := reduction_of(spec)) and reduction.method,
         }
 
     first = traits(files[0]._entry(name).spec)
@@ -69,15 +70,18 @@ def _require_alike(name: str, files: list[Recording]) -> None:
 def _ids(file: Recording, name: str) -> np.ndarray:
     """Of the neurons that went into the node, also if they were reduced."""
     entry = file._entry(name)
-    details = entry.spec.details
-    if "reduce" not in details:
+    if not (reduction := reduction_of(entry.spec)):
         return entry.ids()
-    stored = details.get("reduced_ids")
-    return file[stored][:] if stored else np.arange(details["reduced"])
+    return file[reduction.ids][:] if reduction.ids else np.arange(reduction.count)
+
+
+def _weights_name(spec: Spec) -> str | None:
+    reduction = reduction_of(spec)
+    return reduction.weights if reduction else None
 
 
 def _weights(file: Recording, name: str) -> np.ndarray | None:
-    stored = file._entry(name).spec.details.get("weights")
+    stored = _weights_name(file._entry(name).spec)
     return file[stored][:] if stored else None
 
 
@@ -104,14 +108,14 @@ def _events(
 
 def in_time(name: str, files: list[Recording]) -> Join:
     """Each file must take up the sampling where the one before leaves it."""
-    is_spikes = files[0]._entry(name).spec.kind == "spikes"
+    is_spikes = isinstance(files[0]._entry(name).spec, SpikeSpec)
     files = sorted(files, key=lambda f: (c := _clock(f, name)).time_of(c.start))
     spec, clock = files[0]._entry(name).spec, _clock(files[0], name)
     shifts: list[int] = []
     kept = 0
     for before, file in zip([files[0], *files], files, strict=False):
         own = _clock(file, name)
-        if file._entry(name).spec.details.get("weights") != spec.details.get("weights"):
+        if _weights_name(file._entry(name).spec) != _weights_name(spec):
             raise misfit(name, [before, file], "the weights of their reductions differ")
         try:
             shift = grid_step("t0", own.t0, clock.dt, clock.t0)
@@ -154,13 +158,13 @@ def _spikes_side_by_side(name: str, files: list[Recording], places: list[np.ndar
 
 
 def _reduction(spec: Spec, files: list[Recording], rows: int) -> Iterator[np.ndarray]:
-    counts = [file._entry(spec.name).spec.details["reduced"] for file in files]
-    is_mean = spec.details["reduce"] == "mean"
+    parts = [own for file in files if (own := reduction_of(file._entry(spec.name).spec))]
+    counts, is_mean = [part.count for part in parts], parts[0].method == "mean"
     weights = np.divide(counts, sum(counts)) if is_mean else np.ones(len(files))
     height = max(1, (1 << 20) // math.prod(spec.shape))
     for first in range(0, rows, height):
-        parts = (file[spec.name][first : first + height] for file in files)
-        yield np.asarray(sum(map(np.multiply, parts, weights)), spec.dtype)
+        terms = (file[spec.name][first : first + height] for file in files)
+        yield np.asarray(sum(map(np.multiply, terms, weights)), spec.dtype)
 
 
 def _pieces(places: list[np.ndarray]) -> list[tuple[int, int, int]]:
@@ -189,26 +193,27 @@ def side_by_side(name: str, files: list[Recording], hint: Hint) -> Join:
             steps = f"{entry.steps} and {other._entry(name).steps} steps"
             raise misfit(name, [files[0], other], f"other ids at other times ({steps})")
     ids = ids if hint.ids is None else hint.ids
-    details = spec.details | {"given_shape": [len(ids), *spec.shape[1:]]}
+    assert isinstance(spec, TraceSpec | SpikeSpec)
+    spec = replace(spec, given_shape=(len(ids), *spec.shape[1:]))
     places = [locate(name, ids, labels) for labels in own]
-    if "reduce" in details:
-        details |= {"reduced": len(ids)}
+    if isinstance(spec, TraceSpec) and spec.reduction:
+        reduction = replace(spec.reduction, count=len(ids))
         dtype = spec.dtype if hint.dtype is None else hint.dtype
         tolerance = hint.tolerance or spec.tolerance
-        spec = replace(spec, details=details, dtype=dtype, tolerance=tolerance)
+        spec = replace(spec, reduction=reduction, dtype=dtype, tolerance=tolerance)
         total = Join(spec, rows, entry.steps, ids, lambda: _reduction(spec, files, rows), files)
         weights = [part for file in files if (part := _weights(file, name)) is not None]
         if len(weights) == len(files):
             total.weights = np.concatenate(weights)[np.argsort(np.concatenate(places))]
         return total
-    if spec.kind == "spikes":
-        spec = replace(spec, dtype=event_dtype(len(ids)), details=details | {"columns": len(ids)})
+    if isinstance(spec, SpikeSpec):
+        spec = replace(spec, dtype=event_dtype(len(ids)), columns=len(ids))
         count = sum(len(file[name]) for file in files)
         return Join(
             spec, count, entry.steps, ids, lambda: _spikes_side_by_side(name, files, places), files
         )
     spec, pieces = (
-        replace(spec, shape=(len(ids), *spec.shape[1:]), details=details),
+        replace(spec, shape=(len(ids), *spec.shape[1:])),
         _pieces(places),
     )
     blocks = _traces(spec, files, rows, 1, pieces)
@@ -224,7 +229,9 @@ def end_to_end(name: str, files: list[Recording], ids: np.ndarray | None = None)
 
 def _fixed(name: str, files: list[Recording], same_ids: bool) -> Join:
     entries = [file._entry(name) for file in files]
-    per_neuron = all(entry.spec.details.get("per_neuron") for entry in entries)
+    per_neuron = all(
+        isinstance(entry.spec, FixedSpec) and entry.spec.per_neuron for entry in entries
+    )
     if per_neuron and not same_ids:
         return end_to_end(name, files, _all_ids(name, files, [entry.ids() for entry in entries]))
     first = entries[0].source
@@ -243,7 +250,7 @@ def join(name: str, files: list[Recording], hint: Hint) -> Join:
     _require_alike(name, files)
     own = [_ids(file, name) for file in files]
     same_ids = all(np.array_equal(own[0], other) for other in own[1:])
-    if files[0]._entry(name).spec.kind == "fixed":
+    if isinstance(files[0]._entry(name).spec, FixedSpec):
         return _fixed(name, files, same_ids)
     if same_ids and hint.dtype is None:
         return in_time(name, files)
@@ -257,7 +264,7 @@ def records(name: str, files: list[Recording], runs: list[Recording]) -> list[Jo
         if not all(file in runs for file in files):
             raise misfit(name, files, "both have it, and no trace shows them to be consecutive")
         files = sorted(files, key=runs.index)
-    if files[0]._entry(name).spec.kind == "table":
+    if isinstance(files[0]._entry(name).spec, TableSpec):
         return [end_to_end(name, files)]
 
     def offsets() -> Iterator[np.ndarray]:

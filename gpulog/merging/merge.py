@@ -5,12 +5,16 @@ import math
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from gpulog.format.catalog import Node
+from gpulog.format.kinds import GroupSpec, Parts, RaggedSpec, SpikeSpec, TableSpec, TraceSpec
+from gpulog.format.marker import sync_folder
+from gpulog.format.spec import PRIVATE, STIMULI, choose_chunk
 from gpulog.logger.fixed import vector_item
 from gpulog.logger.names import Names
 from gpulog.merging import joins
@@ -19,11 +23,8 @@ from gpulog.merging.joins import Hint, Join
 from gpulog.merging.virtual import add_virtual_datasets
 from gpulog.progress import Progress
 from gpulog.reading.recording import Recording
-from gpulog.storage.building import building, draft_of, refuse_existing, write_error
-from gpulog.storage.catalog import Node
-from gpulog.storage.marker import sync_folder
-from gpulog.storage.spec import PRIVATE, STIMULI, choose_chunk
-from gpulog.storage.store import Store
+from gpulog.writer.building import building, draft_of, refuse_existing, write_error
+from gpulog.writer.store import Store
 
 
 def _clashing_states(files: list[Recording]) -> list[str]:
@@ -32,7 +33,9 @@ def _clashing_states(files: list[Recording]) -> list[str]:
         name
         for file in files
         for name, entry in file._contents.entries.items()
-        if entry.spec.kind == "dict" and entry.spec.clock and not name.startswith(f"{PRIVATE}/")
+        if isinstance(entry.spec, GroupSpec)
+        and entry.spec.clock
+        and not name.startswith(f"{PRIVATE}/")
     )
     return [name for name, count in saved.items() if count > 1]
 
@@ -41,7 +44,7 @@ def _names(file: Recording, left_out: list[str]) -> Iterator[str]:
     """All but those, and gpulog's own nodes."""
     skipped = tuple(f"{name}/" for name in (PRIVATE, *left_out))
     for name, entry in file._contents.entries.items():
-        is_part = entry.spec.kind in ("values", "offsets")
+        is_part = not (entry.spec.is_listed or entry.spec.is_group)
         if name.startswith(f"{STIMULI}/") or not (is_part or f"{name}/".startswith(skipped)):
             yield name
 
@@ -74,15 +77,15 @@ def _plan(files: list[Recording], hints: Mapping[str, Hint], left_out: list[str]
     planned, later, taken = [], [], Names()
     for name in sorted(holders):
         owners = holders[name]
-        kinds = {file._entry(name).spec.kind for file in owners}
-        if kinds == {"dict"}:
+        kinds = {type(file._entry(name).spec) for file in owners}
+        if kinds == {GroupSpec}:
             planned.append(joins.end_to_end(name, owners[:1]))
-        elif kinds & {"table", "ragged"}:
+        elif kinds & {TableSpec, RaggedSpec}:
             later.append(name)
         else:
             planned.append(joins.join(name, owners, hints.get(name, Hint())))
         taken.require_free(name)
-        taken.add(name, owners[0]._entry(name).spec.kind)
+        taken.add(name, kinds == {GroupSpec})
     runs = max((join.files for join in planned if join.in_time), key=len, default=[])
     return planned + [join for name in later for join in joins.records(name, holders[name], runs)]
 
@@ -103,23 +106,32 @@ def _is_virtual(join: Join) -> bool:
     return bool(join.pieces and join.rows and is_public) and join.spec.dtype.kind in "iuf"
 
 
+def _joined_trace(store: Store, spec: TraceSpec, join: Join, folder: Path | None) -> TraceSpec:
+    if spec.reduction:
+        weights = _store_vector(store, join.weights)
+        spec = replace(
+            spec, ids=None, reduction=replace(spec.reduction, ids=spec.ids, weights=weights)
+        )
+    if folder is None or not _is_virtual(join):
+        return replace(spec, parts=None)
+    files = [(os.path.relpath(f._path, folder), str(f._contents.identity)) for f in join.files]
+    return replace(spec, chunk=(), parts=Parts(join.axis, files, join.pieces))
+
+
 def _write(store: Store, join: Join, folder: Path | None, progress: Progress) -> Node:
     """With a folder, a trace refers to its files from there."""
     is_default = join.ids is None or np.array_equal(join.ids, np.arange(len(join.ids)))
     spec, labels = join.spec, None if is_default else _store_vector(store, join.ids)
-    details = {k: v for k, v in spec.details.items() if k not in ("parts", "digest")}
-    if "reduce" in details:
-        details |= {"reduced_ids": labels, "weights": _store_vector(store, join.weights)}
-        labels = None
-    node = Node(replace(spec, ids=labels, details=details), join.rows, join.steps)
-    if folder is not None and _is_virtual(join):
-        files = [[os.path.relpath(f._path, folder), f._contents.identity] for f in join.files]
-        details["parts"] = {"axis": join.axis, "files": files, "pieces": join.pieces}
-        node.spec = replace(node.spec, chunk=())
-    elif spec.kind == "fixed" and not spec.chunk:
+    node = Node(replace(spec, ids=labels), join.rows, join.steps)
+    if isinstance(node.spec, GroupSpec):
+        node.spec = replace(node.spec, digest=None)  # it stood for one file's share
+    elif isinstance(node.spec, TraceSpec):
+        node.spec = _joined_trace(store, node.spec, join, folder)
+    if not spec.has_steps and not spec.chunk and not spec.is_group:
         node.tail = join.files[0]._entry(spec.name).source.rows(0, join.rows)
-    elif not spec.is_group:
-        most = {"spikes": 1 << 16, "fixed": max(1, join.rows)}.get(spec.kind, 4096)
+    elif not (spec.is_group or node.spec.is_virtual):
+        most = 1 << 16 if isinstance(spec, SpikeSpec) else 4096
+        most = most if spec.has_steps else max(1, join.rows)
         chunk = choose_chunk(spec.shape, spec.dtype.itemsize, most_rows=most)
         node.spec = replace(node.spec, chunk=chunk)
     store.add(node)
@@ -158,7 +170,7 @@ def merge_files(
             starts = (file._contents.started for file in files)
             store.catalog.started = min(filter(None, starts), default=None)
         try:
-            if references := [node for node in nodes if "parts" in node.spec.details]:
+            if references := [node for node in nodes if node.spec.is_virtual]:
                 add_virtual_datasets(draft, references, attrs)
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
@@ -172,3 +184,18 @@ def merge_files(
         names = ", ".join(left_out)
         warnings.warn(f"left out {names}: several files hold that saved state", stacklevel=2)
     return output
+
+
+def merge(
+    paths: Iterable[str | os.PathLike[str]],
+    output: str | os.PathLike[str],
+    *,
+    virtual: bool = False,
+) -> Path:
+    """Joins the files of several LPUs, of ranks that share an LPU, or of consecutive runs.
+
+    With `virtual`, traces are not copied: the output refers to the files by relative paths.
+    """
+    if isinstance(paths, str | os.PathLike):
+        raise TypeError("merge takes a list of paths, not one path")
+    return merge_files([Path(path).resolve() for path in paths], Path(output).resolve(), virtual)

@@ -5,9 +5,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from gpulog.storage.catalog import Node
-from gpulog.storage.layout import native_attr, own_attrs
-from gpulog.storage.shielded import shielded_hdf5
+from gpulog.format.catalog import Node
+from gpulog.format.kinds import TraceSpec
+from gpulog.format.layout import native_attr, own_attrs
+from gpulog.format.shielded import shielded_hdf5
 
 
 def _literal(name: str) -> bytes:
@@ -17,13 +18,15 @@ def _literal(name: str) -> bytes:
 def add_virtual_datasets(path: Path, nodes: list[Node], attrs: dict[str, dict]) -> None:
     with shielded_hdf5(path, "r+") as (file, _):
         for node in nodes:
-            spec, parts = node.spec, node.spec.details["parts"]
-            shape, axis = (node.rows, *spec.shape), parts["axis"]
+            spec = node.spec
+            assert isinstance(spec, TraceSpec) and spec.parts
+            parts = spec.parts
+            shape, axis = (node.rows, *spec.shape), parts.axis
             settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             if spec.dtype.kind == "f":  # what a missing file reads as
                 settings.set_fill_value(np.array(np.nan, spec.dtype))
             whole, position = h5py.h5s.create_simple(shape), 0
-            for number, first, length in parts["pieces"]:
+            for number, first, length in parts.pieces:
                 if not length:
                     continue
                 count = tuple(length if at == axis else size for at, size in enumerate(shape))
@@ -31,7 +34,7 @@ def add_virtual_datasets(path: Path, nodes: list[Node], attrs: dict[str, dict]) 
                 source = h5py.h5s.create_simple(tuple(first * corner + count))
                 source.select_hyperslab(tuple(first * corner), count)
                 whole.select_hyperslab(tuple(position * corner), count)
-                relative = parts["files"][number][0]
+                relative = parts.files[number][0]
                 settings.set_virtual(whole, _literal(relative), _literal(f"/{spec.name}"), source)
                 position += length
             kind = h5py.h5t.py_create(spec.dtype)

@@ -102,7 +102,7 @@ class CudaEngine:
     def compile(self, model: Model, dtype: np.dtype, varying: int) -> Kernel:
         real = "double" if dtype == np.float64 else "float"
         definitions = {"MODEL": model.name, "REAL": real, "VARYING": f"{varying}ull"}
-        return Kernel(self.context, "neurons.cu", "advance_neurons", **definitions)
+        return Kernel(self.context, "models/neurons.cu", "advance_neurons", **definitions)
 
     def prepare(self, job: Job) -> None:
         self._kernel = self.compile(job.model, job.dtype, job.varying)

@@ -1,4 +1,4 @@
-"""The table of kernels/hodgkin_huxley.h."""
+"""The table of kernels/models/hodgkin_huxley.h."""
 
 from math import nan
 

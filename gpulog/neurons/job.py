@@ -1,4 +1,4 @@
-"""Packs the Job structure of kernels/advance.h."""
+"""Packs the Job structure of kernels/models/advance.h."""
 
 import struct
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""The table of kernels/olfactory_receptor.h."""
+"""The table of kernels/models/olfactory_receptor.h."""
 
 from dataclasses import replace
 from math import nan

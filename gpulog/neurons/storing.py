@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gpulog.format.catalog import Node
+from gpulog.format.clock import Clock
+from gpulog.format.kinds import FixedSpec, GroupSpec
 from gpulog.logger.fixed import Item, fixed_items, vector_item
 from gpulog.logger.logger import Logger
 from gpulog.neurons.model import Field
 from gpulog.neurons.state import State
-from gpulog.storage.catalog import Node
-from gpulog.storage.clock import Clock
-from gpulog.storage.spec import Spec
 
 
 def _parameter_items(
@@ -28,7 +28,8 @@ def _parameter_items(
         return [(node, rows)]
     labels = [] if ids is None else [vector_item(ids)]
     labelled = labels[0][0].spec.name if labels else None
-    node.spec = replace(node.spec, ids=labelled, details={"per_neuron": True})
+    assert isinstance(node.spec, FixedSpec)
+    node.spec = replace(node.spec, ids=labelled, per_neuron=True)
     return [*labels, (node, rows)]
 
 
@@ -43,7 +44,7 @@ def write_parameters(log: Logger, lpu: str, state: State, ids: np.ndarray | None
     """Stores them once for each LPU, and warns if it has others already."""
     group, digest = f"{lpu}/parameters", _parameter_digest(state)
     stored = log._registry.catalog.nodes.get(group)
-    if stored and stored.spec.details.get("digest", digest) != digest:
+    if stored and isinstance(stored.spec, GroupSpec) and stored.spec.digest not in (None, digest):
         warnings.warn(
             f"{lpu} holds other parameters already, so this population's are not stored: "
             "record it under a name of its own to keep them",
@@ -52,7 +53,7 @@ def write_parameters(log: Logger, lpu: str, state: State, ids: np.ndarray | None
     if stored:
         return
     write_binding_rate(log, f"{lpu}/binding_rate", state, ids)
-    items: list[Item] = [(Node(Spec(group, "dict", details={"digest": digest})), None)]
+    items: list[Item] = [(Node(GroupSpec(group, digest=digest)), None)]
     for field in state.model.parameters:
         if field.name != "binding_rate":
             items += _parameter_items(log, f"{group}/{field.name}", field, state, ids)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpulog.format.clock import Clock
+from gpulog.format.kinds import SpikeSpec, TraceSpec, reduction_of
 from gpulog.reading.arrays import Array, Stored
 from gpulog.reading.spikes import Spikes
-from gpulog.storage.clock import Clock
 
 Span = tuple[float, float]
 
@@ -74,9 +75,9 @@ class Raster:
 
 def _is_common(item: Stored) -> bool:
     """Whether it is a reduction, or a single value without an id."""
-    entry = item._entry
-    given = entry.spec.details.get("given_shape", [entry.width or 1])
-    return "reduce" in entry.spec.details or (math.prod(given[:1]) == 1 and not entry.labels)
+    entry, spec = item._entry, item._entry.spec
+    given = (isinstance(spec, TraceSpec | SpikeSpec) and spec.given_shape) or [entry.width or 1]
+    return bool(reduction_of(spec)) or (math.prod(given[:1]) == 1 and not entry.labels)
 
 
 def raster_of(name: str, spikes: Spikes) -> Raster:
@@ -87,7 +88,7 @@ def trace_of(name: str, array: Array) -> Trace:
     def read(rows: range, columns: np.ndarray | None) -> Iterator[np.ndarray]:
         return Array(array._recording, array._name, slice(rows.start, rows.stop), columns)._blocks()
 
-    if "reduce" in array._entry.spec.details and array.ids[0] not in name:
+    if reduction_of(array._entry.spec) and array.ids[0] not in name:
         name = f"{array.ids[0]} of {name}"
     name = f"|{name}|" if array.dtype.kind == "c" else name
     rows, shape = range(len(array)), array.shape[1:]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpulog.errors import describe
+from gpulog.format.clock import Clock
 from gpulog.plotting.series import Trace
 from gpulog.reading.groups import Lpu
 from gpulog.reading.recording import Recording
-from gpulog.storage.clock import Clock
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -27,7 +27,7 @@ def _experiments(recording: Recording, lpu: str) -> list[dict[str, Any]]:
 
 
 def _rebuild(experiment: dict[str, Any], name: str, steps: int) -> Trace:
-    from gpulog.run.lpu import parse_lpu  # only a wide stimulus needs the runner
+    from gpulog.experiment.lpu import parse_lpu  # only a wide stimulus needs the runner
 
     settings, dt = experiment["lpus"][name], experiment["dt"]
     if (file := settings["stimulus"].get("file")) and not Path(file).is_file():

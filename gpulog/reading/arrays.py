@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from gpulog.format.clock import FOREVER, Clock
+from gpulog.format.kinds import FixedSpec
+from gpulog.format.sources import Places
 from gpulog.ids import as_ids, locate
 from gpulog.reading.entry import Entry, decoded
 from gpulog.reading.indexing import index
-from gpulog.storage.blocks import Places
-from gpulog.storage.clock import FOREVER, Clock
 
 if TYPE_CHECKING:
     from gpulog.reading.recording import Recording
@@ -34,7 +35,7 @@ class Stored:
         spec = self._entry.spec
         if spec.clock is not None:
             return spec.clock
-        if spec.kind == "fixed":
+        if not spec.has_steps:
             raise ValueError(f"{self._name} is a fixed array, and has no times")
         raise ValueError(
             f"{self._name} has no times, because its file stores no dt: pass dt to open"
@@ -81,7 +82,7 @@ class Array(Stored, NDArrayOperatorsMixin):
     @property
     def shape(self) -> tuple[int, ...]:
         spec = self._entry.spec
-        if spec.details.get("scalar"):
+        if isinstance(spec, FixedSpec) and spec.scalar:
             return ()
         if self._columns is None:
             return (len(self._rows), *spec.shape)
@@ -94,7 +95,8 @@ class Array(Stored, NDArrayOperatorsMixin):
     @property
     def dtype(self) -> np.dtype:
         spec = self._entry.spec
-        return np.dtype(f"U{spec.dtype.itemsize}") if spec.details.get("text") else spec.dtype
+        is_text = isinstance(spec, FixedSpec) and spec.text
+        return np.dtype(f"U{spec.dtype.itemsize}") if is_text else spec.dtype
 
     @property
     def units(self) -> str:
@@ -139,7 +141,7 @@ class Array(Stored, NDArrayOperatorsMixin):
 
     def _read(self, places: Sequence[Places]) -> np.ndarray:
         values = self._recording._take(self._name, places)
-        return decoded(values) if self._entry.spec.details.get("text") else values
+        return decoded(values) if self.dtype.kind == "U" else values
 
     def __getitem__(self, key: Any) -> Any:
         names = [key] if isinstance(key, str) else key

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpulog.errors import whole_number
+from gpulog.format.clock import Clock
 from gpulog.reading.arrays import Array
 from gpulog.reading.spikes import Spikes
-from gpulog.storage.clock import Clock
 
 if TYPE_CHECKING:
     from gpulog.reading.recording import Recording
@@ -28,7 +28,7 @@ class Aligned:
             raise ValueError("no array was named")
         clocks = {}
         for name, item in self.items.items():
-            if not isinstance(item, Array | Spikes) or item._entry.spec.kind == "fixed":
+            if not isinstance(item, Array | Spikes) or not item._entry.spec.has_steps:
                 raise ValueError(f"{name} has no row of one shape for each step")
             clocks[name] = item._entry.spec.clock or Clock(recording.dt or 1.0)
         traces = [name for name, item in self.items.items() if isinstance(item, Array)]

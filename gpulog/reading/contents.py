@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 import h5py
 import numpy as np
 
+from gpulog.format.catalog import Catalog, Node
+from gpulog.format.closed import plain_attrs
+from gpulog.format.kinds import TraceSpec
+from gpulog.format.loading import current_opening, load
+from gpulog.format.sources import Cache, NodeSource, Source
 from gpulog.reading import neurodriver
 from gpulog.reading.datasets import dataset_entries
 from gpulog.reading.entry import Entry, decoded
 from gpulog.reading.foreign import foreign_entries, name_skipped, unread_attrs
 from gpulog.reading.joined import JoinedSource
-from gpulog.storage.blocks import Cache, NodeSource, Source
-from gpulog.storage.catalog import Catalog, Node
-from gpulog.storage.closed import plain_attrs
-from gpulog.storage.loading import current_opening, load
 
 if TYPE_CHECKING:
     from gpulog.reading.recording import Recording
@@ -84,12 +85,12 @@ class Contents:
         return decoded(source.rows(0, source.shape[0]))
 
     def _source(self, node: Node) -> Source:
-        parts = node.spec.details.get("parts")
+        parts = node.spec.parts if isinstance(node.spec, TraceSpec) else None
         if parts is None:
             return NodeSource(self.file, node, self._cache)
-        name, axis, shape = node.spec.name, parts["axis"], (node.rows, *node.spec.shape)
-        files = [self._part(*file) for file in parts["files"]]
-        pieces = [(files[file], first, length) for file, first, length in parts["pieces"]]
+        name, axis, shape = node.spec.name, parts.axis, (node.rows, *node.spec.shape)
+        files = [self._part(*file) for file in parts.files]
+        pieces = [(files[file], first, length) for file, first, length in parts.pieces]
         for part, first, length in pieces:
             needed = first + length if axis == 0 else node.rows
             if name not in part or part._entry(name).source.shape[0] < needed:

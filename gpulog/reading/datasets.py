@@ -9,13 +9,21 @@ import h5py
 import numpy as np
 
 from gpulog.errors import DamageError
+from gpulog.format.clock import Clock
+from gpulog.format.closed import plain_attrs
+from gpulog.format.kinds import (
+    FixedSpec,
+    RaggedOffsetsSpec,
+    RaggedSpec,
+    RaggedValuesSpec,
+    TableSpec,
+    TraceSpec,
+)
+from gpulog.format.sources import BlockSource, Cache
+from gpulog.format.spec import Spec, choose_chunk
 from gpulog.interrupts import noting_ctrl_c
 from gpulog.reading.entry import Entry, decoded
 from gpulog.reading.filters import provide_filters
-from gpulog.storage.blocks import BlockSource, Cache
-from gpulog.storage.clock import Clock
-from gpulog.storage.closed import plain_attrs
-from gpulog.storage.spec import Spec, choose_chunk
 
 _VECTORS_AT_ONCE = 256
 _TEXT_ATOMS = {b"vlstring": "utf-8", b"vlunicode": "utf-32-le"}  # PyTables' VLArrays of text
@@ -107,15 +115,12 @@ def dataset_entry(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cac
     source = (_TextSource if is_text else DatasetSource)(dataset, cache)
     is_fixed = dataset.shape == ()
     units = np.asarray(dataset.attrs.get("units", "")).reshape(-1)
-    spec = Spec(
-        name,
-        "fixed" if is_fixed else "table" if source.dtype.names else "array",
-        h5py.string_dtype() if is_text else source.dtype,
-        source.shape[1:],
-        clock=Clock(dt) if dt and not is_fixed else None,
-        units=str(decoded(units)[0]) if units.size == 1 else "",
-        details={"scalar": is_fixed and not dataset.dtype.shape},
-    )
+    common = name, h5py.string_dtype() if is_text else source.dtype, source.shape[1:]
+    unit = str(decoded(units)[0]) if units.size == 1 else ""
+    spec: Spec = FixedSpec(*common, units=unit, scalar=not dataset.dtype.shape)
+    if not is_fixed:
+        kind = TableSpec if source.dtype.names else TraceSpec
+        spec = kind(*common, clock=Clock(dt) if dt else None, units=unit)
     size = dataset.id.get_storage_size()
     return Entry(spec, source, source.shape[0], plain_attrs(dataset), stored_bytes=size)
 
@@ -128,12 +133,12 @@ def _entries(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cache) -
         return [entry]
     values = _VectorValues(dataset, element, cache)
     offsets = _VectorOffsets(values, len(dataset), cache)
-    group = Spec(name, "ragged", values.dtype, clock=entry.spec.clock, units=entry.spec.units)
-    values_spec = Spec(f"{name}/values", "values", values.dtype, element.shape)
+    group = RaggedSpec(name, values.dtype, clock=entry.spec.clock, units=entry.spec.units)
+    values_spec = RaggedValuesSpec(f"{name}/values", values.dtype, element.shape)
     return [
         Entry(group, entry.source, entry.steps, entry.attrs),
         Entry(values_spec, values, 0, stored_bytes=entry.stored_bytes),
-        Entry(Spec(f"{name}/offsets", "offsets", offsets.dtype), offsets, 0),
+        Entry(RaggedOffsetsSpec(f"{name}/offsets", offsets.dtype), offsets, 0),
     ]
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.storage.blocks import Source
-from gpulog.storage.spec import Spec
+from gpulog.format.kinds import reduction_of
+from gpulog.format.sources import Source
+from gpulog.format.spec import Spec
 
 
 @dataclass
@@ -22,15 +23,11 @@ class Entry:
 
     @property
     def width(self) -> int:
-        if self.spec.kind == "spikes":
-            return int(self.spec.details["columns"])
-        if self.spec.details.get("per_neuron"):
-            return self.source.shape[0]
-        return self.spec.shape[0] if self.spec.shape else 0
+        return self.spec.width(self.source.shape[0])
 
     def ids(self) -> np.ndarray:
-        if reduce := self.spec.details.get("reduce"):  # no neuron's id
-            return np.array(["weighted sum" if reduce == "weights" else reduce])
+        if reduction := reduction_of(self.spec):  # no neuron's id
+            return np.array(["weighted sum" if reduction.method == "weights" else reduction.method])
         return self.labels() if self.labels else np.arange(self.width)
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import h5py
 
+from gpulog.format.closed import dataset_names, plain_attrs
+from gpulog.format.layout import is_reserved_attr
+from gpulog.format.sources import Cache
 from gpulog.reading.datasets import dataset_entries
 from gpulog.reading.entry import Entry
 from gpulog.reading.neurodriver import is_neurodriver, neurodriver_entries
-from gpulog.storage.blocks import Cache
-from gpulog.storage.closed import dataset_names, plain_attrs
-from gpulog.storage.layout import is_reserved_attr
 
 
 def _outward_links(file: h5py.File) -> list[str]:

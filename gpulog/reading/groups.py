@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 from gpulog.errors import unknown
+from gpulog.format.kinds import SpikeSpec, TraceSpec
+from gpulog.format.spec import STIMULI
 from gpulog.reading.arrays import Array
 from gpulog.reading.recording import Recording
 from gpulog.reading.spikes import Spikes
-from gpulog.storage.spec import STIMULI
 
 
 @dataclass
@@ -22,9 +23,9 @@ def find_lpus(recording: Recording) -> dict[str, Lpu]:
     for name in recording:
         group, _, leaf = name.rpartition("/")
         spec = recording._entry(name).spec
-        if spec.kind == "spikes" and spec.details["columns"]:
+        if isinstance(spec, SpikeSpec) and spec.columns:
             lpus.setdefault(group, Lpu(group)).spikes[leaf] = recording[name]
-        elif spec.kind == "array" and spec.dtype.kind in "biufc" and spec.row_bytes:
+        elif isinstance(spec, TraceSpec) and spec.dtype.kind in "biufc" and spec.row_bytes:
             lpus.setdefault(group, Lpu(group)).traces[leaf] = recording[name]
     for group, lpu in lpus.items():
         stored = f"{STIMULI}/{group}"

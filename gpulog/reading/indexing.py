@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.storage.blocks import Places
+from gpulog.format.sources import Places
 
 Take = Callable[[Sequence[Places]], np.ndarray]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpulog.storage.blocks import Places, Source
+from gpulog.format.sources import Places, Source
 
 if TYPE_CHECKING:
     from gpulog.reading.recording import Recording

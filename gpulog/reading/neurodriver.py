@@ -10,12 +10,12 @@ import h5py
 import numpy as np
 
 from gpulog.errors import DamageError, finite_number, positive_number, whole_number
+from gpulog.format.clock import Clock
+from gpulog.format.closed import dataset_names
+from gpulog.format.kinds import SpikeSpec
+from gpulog.format.sources import BlockSource, Cache
 from gpulog.reading.datasets import DatasetSource, dataset_entry, obstacle, read_dataset
 from gpulog.reading.entry import Entry, decoded
-from gpulog.storage.blocks import BlockSource, Cache
-from gpulog.storage.clock import Clock
-from gpulog.storage.closed import dataset_names
-from gpulog.storage.spec import Spec
 
 _EVENT = np.dtype([("step", np.int64), ("column", np.int64), ("time", np.float64)])
 
@@ -121,8 +121,7 @@ def _spike_entry(group: h5py.Group, sampling: Clock, traces: list[Entry], cache:
             clock, steps = replace(clock, t0=clock.time_of(-early)), steps + early
             events = _ListedEvents(group, origin, clock, cache)
     last = events.rows(max(0, events.shape[0] - 1), events.shape[0])["step"].max(initial=steps)
-    details = {"columns": group["uids"].size}
-    spec = Spec(group.name[1:], "spikes", _EVENT, clock=clock, details=details)
+    spec = SpikeSpec(group.name[1:], _EVENT, clock=clock, columns=group["uids"].size)
     return Entry(spec, events, int(last), silent_before=not is_export)
 
 
@@ -175,7 +174,7 @@ def neurodriver_entries(file: h5py.File, cache: Cache) -> tuple[float, dict[str,
     for name in sorted(variables, key=spiking.__contains__):
         group = file[name]
         if name in spiking:
-            traces = [entry for entry in entries.values() if entry.spec.kind != "spikes"]
+            traces = [entry for entry in entries.values() if not isinstance(entry.spec, SpikeSpec)]
             entry = _spike_entry(group, sampling, traces, cache)
         else:
             entry = dataset_entry(name, group["data"], sampling.dt, cache)

@@ -8,13 +8,14 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from gpulog.errors import DamageError, import_extra, positive_number, unknown
+from gpulog.format.kinds import GroupSpec, RaggedSpec, SpikeSpec
+from gpulog.format.sources import Cache, Places
+from gpulog.format.spec import PRIVATE
 from gpulog.reading.arrays import Array, Ragged
 from gpulog.reading.batches import batches
 from gpulog.reading.contents import Contents
 from gpulog.reading.entry import Entry
 from gpulog.reading.spikes import Spikes
-from gpulog.storage.blocks import Cache, Places
-from gpulog.storage.spec import PRIVATE
 
 T = TypeVar("T")
 
@@ -86,8 +87,7 @@ class Recording:
 
     def __iter__(self) -> Iterator[str]:
         entries = self._contents.entries.items()
-        parts = ("dict", "values", "offsets")
-        shown = (name for name, entry in entries if entry.spec.kind not in parts)
+        shown = (name for name, entry in entries if entry.spec.is_listed)
         return iter([name for name in shown if not name.startswith(f"{PRIVATE}/")])
 
     def __contains__(self, name: object) -> bool:
@@ -101,8 +101,8 @@ class Recording:
             raise KeyError(f"{self._path.name}: {unknown('array', name, self)}")
         name = name.strip("/")
         entry = self._contents.entries.get(name)
-        kinds = {"dict": Group, "spikes": Spikes, "ragged": Ragged}
-        return kinds.get(entry.spec.kind if entry else "dict", Array)(self, name)
+        kinds = {GroupSpec: Group, SpikeSpec: Spikes, RaggedSpec: Ragged}
+        return kinds.get(type(entry.spec) if entry else GroupSpec, Array)(self, name)
 
     def __repr__(self) -> str:
         return f"<gpulog recording {self._path}>"

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpulog.format.clock import FOREVER
+from gpulog.format.sources import count_up_to
 from gpulog.reading.arrays import Stored
-from gpulog.storage.clock import FOREVER
-from gpulog.storage.trimming import count_up_to
 
 if TYPE_CHECKING:
     from gpulog.reading.recording import Recording

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpulog.errors import DamageError
+from gpulog.format.marker import has_writer
+from gpulog.format.spec import FORMAT_VERSION, PRIVATE
 from gpulog.progress import Progress
 from gpulog.reading.arrays import Array
 from gpulog.reading.recording import Recording
 from gpulog.reading.spikes import Spikes
 from gpulog.reading.thinning import NOT_FINITE, magnitudes
-from gpulog.storage.marker import has_writer
-from gpulog.storage.spec import FORMAT_VERSION, PRIVATE
 
 _BINS = 16
 
@@ -27,13 +27,12 @@ def _state(recording: Recording) -> str:
 def _describe(recording: Recording, name: str) -> dict[str, Any]:
     entry, item = recording._entry(name), recording[name]
     spec, clock = entry.spec, entry.spec.clock
-    parts = [f"{name}/values", f"{name}/offsets"] if spec.kind == "ragged" else [name]
     about: dict[str, Any] = {
         "kind": spec.kind,
         "shape": list(item.shape) if isinstance(item, Array) else [entry.steps],
         "dtype": str(item.dtype if isinstance(item, Array) else spec.dtype),
         "units": spec.units,
-        "bytes": sum(recording._entry(part).stored_bytes for part in parts),
+        "bytes": sum(recording._entry(part).stored_bytes for part in spec.holders),
         "compression": spec.compression,
         "tolerance": spec.tolerance,
         "attrs": entry.attrs,

@@ -40,15 +40,15 @@ def pytest(*arguments: object) -> list[object]:
 def cuda_test_files() -> list[str]:
     """The others import readers of formats that the host need not have."""
     uses_cuda = re.compile(r"def test_\w+\([^)]*\b(backend|cuda|cuda_context)\b")
-    files = sorted((ROOT / "tests").glob("test_*.py"))
-    return [f"tests/{file.name}" for file in files if uses_cuda.search(file.read_text())]
+    files = sorted((ROOT / "tests").rglob("test_*.py"))
+    return [str(file.relative_to(ROOT)) for file in files if uses_cuda.search(file.read_text())]
 
 
 def plan() -> dict[str, list[Step]]:
     workers = ["-m", "gpu", "-n", min(8, os.cpu_count() or 1), "--dist", "worksteal"]
     manual = "tests/test_manual.py"
     tests = [file for file in cuda_test_files() if file != manual]
-    kernels = [f"tests/test_{name}.py" for name in ("options", "neurons", "neurokernel")]
+    kernels = ["tests/logger/test_options.py", "tests/neurons", "tests/neurokernel"]
     kernels += ["-m", "gpu", "-k", "not scipy and not reference"]
     bench = [PYTHON, "-m", "benchmarks", "--rounds", 3, "--require-targets", "--json", FIGURES]
     bench += ["--small"] if IS_REHEARSAL else []

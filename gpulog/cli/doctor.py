@@ -1,0 +1,97 @@
+"""`gpulog doctor`: what was found, and what to install."""
+
+import importlib.metadata
+import platform
+import re
+import tempfile
+from collections.abc import Callable
+from ctypes import c_int
+from pathlib import Path
+
+import numpy as np
+
+import gpulog
+from gpulog import native
+from gpulog.cli.output import print_table, say
+from gpulog.cuda import compiler, driver
+from gpulog.errors import describe, import_extra
+from gpulog.threads import kernel_threads
+
+
+def _versions(*packages: str) -> str:
+    return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+
+
+def _extra(module: str, extra: str) -> str:
+    import_extra(module, extra)
+    return _versions(module.split(".")[0])
+
+
+def _gpus() -> str:
+    try:
+        count = driver.device_count()
+    except driver.NoGpuError as error:
+        raise driver.NoGpuError(
+            f"{error}; on a machine with a GPU, install NVIDIA's driver"
+        ) from None
+    major, minor = divmod(driver.query("cuDriverGetVersion", kind=c_int), 1000)
+    names = (f"cuda:{n} {driver.device_name(n)} ({driver.architecture(n)})" for n in range(count))
+    return f"{', '.join(names)}; driver for CUDA {major}.{minor // 10}"
+
+
+def _nvcc() -> str:
+    nvcc = compiler.find_nvcc()
+    release = re.search(r"release [\d.]+", compiler.nvcc_version(nvcc))
+    return f"{nvcc}, {release[0]}" if release else nvcc
+
+
+def _pycuda() -> str:
+    try:
+        version = _versions("pycuda")
+    except ImportError:
+        return _extra("pycuda", "cuda")
+    try:
+        driver.device_count()
+    except driver.CudaError:
+        return version  # without a driver it cannot be imported, through no fault of its own
+    return _extra("pycuda.driver", "cuda")
+
+
+def _trial(device: str) -> str:
+    """Runs a few neurons, logs them, and reads them back."""
+    cells = gpulog.HodgkinHuxley(4, 1e-4, device=device)
+    with tempfile.TemporaryDirectory() as folder:
+        with gpulog.Logger(Path(folder) / "trial.h5", 1e-4, buffer_bytes=1 << 20) as log:
+            cells.record(log, "trial", ["V", "spikes"])
+            cells.run(100, 10.0)
+        with gpulog.open(Path(folder) / "trial.h5") as recording:
+            same = np.array_equal(recording["trial/V"][-1], cells["V"])
+            if not same or len(recording["trial/spikes"]) != 4:
+                raise RuntimeError("a trial recording came out wrong")
+    return "a trial recording ran and read back"
+
+
+def examine() -> bool:
+    """Prints the findings. False if gpulog cannot record at all."""
+    checks: dict[str, Callable[[], str]] = {
+        "Python": lambda: f"{platform.python_version()}, {_versions('gpulog', 'numpy', 'tables')}",
+        "CPU kernels": lambda: f"{native.best_variant()} build, {kernel_threads()} threads",
+        "CPU": lambda: _trial("cpu"),
+        "GPU": _gpus,
+        "nvcc": _nvcc,
+        "PyCUDA": _pycuda,
+        "CUDA": lambda: _trial("cuda"),
+        "MPI": lambda: _extra("mpi4py", "mpi"),
+        "xarray": lambda: _extra("xarray", "xarray"),
+        "NWB": lambda: _extra("pynwb", "nwb"),
+    }
+    works, rows = {}, []
+    for name, check in checks.items():
+        try:
+            works[name], text = True, check()
+        except (ImportError, OSError, RuntimeError, ValueError) as error:
+            works[name], text = False, describe(error)
+        rows.append([name, "ok" if works[name] else "no", text])
+    print_table(["part", "", "found"], rows)
+    say(f'device="auto" runs on the {"GPU" if works["CUDA"] else "CPU"} here')
+    return works["CPU"]

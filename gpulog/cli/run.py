@@ -1,0 +1,60 @@
+"""`gpulog run` and its closing summary."""
+
+import signal
+import warnings
+
+from gpulog.cli.output import complain, say
+from gpulog.errors import describe
+from gpulog.experiment.ranks import Team
+from gpulog.experiment.runner import Outcome, Request, Run
+from gpulog.reading.recording import Recording
+from gpulog.reading.summary import summarise
+from gpulog.units import size_text
+
+
+def _print_summary(outcome: Outcome, ranks: int) -> None:
+    experiment = outcome.experiment
+    steps, neurons = (
+        outcome.last_step - outcome.first_step,
+        sum(len(u.ids) for u in experiment.lpus),
+    )
+    where = ", ".join(outcome.devices) + (f" in {ranks} ranks" if ranks > 1 else "")
+    resumed = f", from {outcome.first_step * experiment.dt:.9g} s" if outcome.first_step else ""
+    say(
+        f"simulated {steps * experiment.dt:.9g} s ({steps} steps{resumed}) of {neurons} neurons "
+        f"on {where}, in {outcome.seconds:.1f} s"
+    )
+    with Recording(outcome.files[0]) as recording:
+        arrays = summarise(recording)["arrays"]
+    for lpu in experiment.lpus:
+        spikes = arrays.get(f"{lpu.name}/spikes", {})
+        rate = (
+            f"; {spikes['events']} spikes, {spikes['rate']:.1f} Hz a neuron"
+            if spikes.get("rate")
+            else ""
+        )
+        say(f"{lpu.name}: {len(lpu.ids)} {lpu.model.__name__}, {', '.join(lpu.record)}{rate}")
+    for path in outcome.files:
+        say(f"wrote {path} ({size_text(path.stat().st_size)}{', joining the ranks' * (ranks > 1)})")
+
+
+def run(request: Request) -> int:
+    """Returns the exit status. Of several ranks, only the first speaks."""
+    team = Team()
+    if team.rank:
+        warnings.filterwarnings("ignore", category=UserWarning)
+    try:
+        outcome = Run(request, team).run()
+    except ValueError as error:
+        if team.rank == 0:
+            complain(describe(error))
+        team.together(lambda: None)  # the launcher may end the job as soon as one rank has left
+        return 2
+    if team.rank == 0:
+        _print_summary(outcome, team.size)
+        if outcome.signal:
+            reached = outcome.last_step * outcome.experiment.dt
+            name = signal.Signals(outcome.signal).name
+            complain(f"stopped by {name} at {reached:.9g} s; --resume goes on from there")
+    team.together(lambda: None)
+    return 128 + outcome.signal if outcome.signal else 0

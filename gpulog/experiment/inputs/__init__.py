@@ -1,0 +1,1 @@
+"""Readers of the files that people write: stimuli, circuits and YAML."""

@@ -1,0 +1,140 @@
+"""Stimuli in files: HDF5, MATLAB, .npy, CSV and TSV."""
+
+import csv
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from gpulog.experiment.inputs.delimited import read_delimited
+from gpulog.experiment.inputs.headings import (
+    counts_rows,
+    has_time_unit,
+    names_time,
+    seconds_per_unit,
+)
+from gpulog.experiment.inputs.matlab_file import is_matlab, read_matrices
+from gpulog.experiment.inputs.table import Table
+from gpulog.experiment.inputs.wiring import Neurons
+from gpulog.format.kinds import TraceSpec, reduction_of
+from gpulog.reading.entry import decoded
+from gpulog.reading.recording import Recording
+
+
+def _take_headings(table: Table, header: list[str], neurons: Neurons, dt: float) -> None:
+    values, columns = table.values, []
+    for column, name in enumerate(header):
+        # Beside a neuron named t, "t (ms)" is still the time.
+        is_id = neurons.place_of(name) is not None and not has_time_unit(
+            re.split(r"[(\[]", name)[1:]
+        )
+        if len(header) > 1 and not is_id and counts_rows(name, values[:, column]):
+            continue
+        if is_id or (unit := seconds_per_unit(name, values[:, column])) is None:
+            columns.append(column)
+        elif table.starts is None:
+            table.set_times(values[:, column], unit, dt)
+        else:
+            raise ValueError(f"the column {name!r} is a second column of times; keep one")
+    if not columns:
+        raise ValueError("it has no column of values beside its times or row numbers")
+    table.columns = columns
+    if header != ["", "0"]:  # pandas numbers a column that has no name
+        table.labels = [header[column] for column in columns]
+
+
+def _from_text(path: Path, neurons: Neurons, dt: float) -> Table:
+    values, header, empty_row = read_delimited(path, neurons)
+    table = Table(path.name, values)
+    if header:
+        _take_headings(table, header, neurons, dt)
+    is_numbered = table.width < values.shape[1]  # by times or by row numbers
+    if empty_row and not is_numbered:
+        raise ValueError(
+            f"line {empty_row} is a row without values: fill it in, or remove it if it is no step"
+        )
+    table.warn_of_resampling(dt, may_be_export=True)
+    return table
+
+
+def _the_input(names: Collection[str]) -> str:
+    usual = [name for name in names if re.fullmatch(r"array|(.*/)?I|I/data", name)]
+    if len(usual or names) != 1:
+        found = ", ".join(list(names)[:6]) or "none"
+        raise ValueError(f"it must hold /array, the variable I, or one array alone; it has {found}")
+    return next(iter(usual or names))
+
+
+def _warn_of_unread_times(table: Table, others: Collection[str], dt: float) -> None:
+    for name in others:
+        leaf = name.rpartition("/")[2]
+        if names_time([leaf]) or leaf.lower() in ("dt", "fs", "timestamps"):
+            table.warn(f"{name} is not read, and each row is one step of {dt:g} s")
+
+
+def _from_matlab(path: Path, neurons: Neurons, dt: float) -> Table:
+    matrices = read_matrices(path)
+    name = _the_input([n for n, m in matrices.items() if m.size > 1 or n == "I"] or matrices)
+    values = matrices[name]
+    if values.ndim == 2 and len(values) == 1 and values.size not in neurons.widths:
+        values = values.T  # a row vector, which cannot be one step
+    table = Table(path.name, values)
+    _warn_of_unread_times(table, matrices.keys() - {name}, dt)
+    return table
+
+
+def _as_typed(time: float) -> float:
+    """float32's 0.0001 is a little less, and would drift from the steps."""
+    single = np.float32(time)
+    return float(str(single)) if float(single) == time else time
+
+
+def _from_hdf5(path: Path, dt: float) -> Table:
+    recording = Recording(path)
+    names = [name for name in recording if isinstance(recording._entry(name).spec, TraceSpec)]
+    name = _the_input([name for name in names if not name.endswith("/uids")])
+    values, entry = recording[name], recording._entry(name)
+    table = Table(path.name, values)
+    is_ours = recording._contents.identity is not None
+    uids = f"{name.removesuffix('data')}uids"
+    if entry.labels and not reduction_of(entry.spec):
+        table.labels = [str(label) for label in values.ids]
+    elif name.endswith("/data") and uids in recording:
+        table.labels = [str(label) for label in decoded(np.ravel(recording[uids][...]))]
+    if table.labels is not None and len(table.labels) != table.width:
+        raise ValueError(f"it has {len(table.labels)} uids for {table.width} columns")
+    # gpulog numbers the neurons that were given no ids.
+    table.has_ids = not is_ours or table.labels != list(map(str, range(table.width)))
+    if clock := entry.spec.clock:
+        table.period = _as_typed(clock.dt) * clock.every / dt
+        # gpulog stamps an input with the end of its step, and Neurodriver with the start.
+        table.first_start = (clock.time_of(clock.step_of(0)) - is_ours * clock.dt) / dt
+        table.warn_of_resampling(dt, may_be_export=not is_ours)
+    else:
+        _warn_of_unread_times(table, [other for other in recording if other != name], dt)
+    return table
+
+
+def read_stimulus_file(path: Path, neurons: Neurons, dt: float) -> Table:
+    with path.open("rb") as file:
+        start = file.read(128)
+    try:
+        if start.startswith(b"\x93NUMPY"):
+            table = Table(path.name, np.load(path, mmap_mode="r", allow_pickle=False))
+        elif start.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
+            raise ValueError("it is an archive or a workbook; save it as CSV, .npy or HDF5")
+        elif is_matlab(path, start):
+            table = _from_matlab(path, neurons, dt)
+        else:
+            table = _from_hdf5(path, dt) if h5py.is_hdf5(path) else _from_text(path, neurons, dt)
+        values = table.values
+        if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or 0 in values.shape:
+            raise ValueError(
+                f"it must hold real numbers of shape (steps, columns), not {values.dtype} "
+                f"of shape {values.shape}"
+            )
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path.name}: {error}") from None
+    return table

@@ -1,0 +1,130 @@
+"""One LPU of an experiment, checked before anything runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulog.errors import unknown, whole_number
+from gpulog.experiment.inputs.values import find_file, mapping, numbers, seconds, whole
+from gpulog.experiment.models import model_named
+from gpulog.experiment.stimuli import Signal, parse_stimulus
+from gpulog.format.spec import Spec
+from gpulog.ids import distinct_ids, locate
+from gpulog.logger.names import clean_name
+from gpulog.logger.selection import Selection
+from gpulog.logger.settings import plan_array
+from gpulog.neurons.population import (
+    ARRAY_OPTIONS,
+    SPIKE_OPTIONS,
+    Population,
+    check_precision,
+    settable_field,
+)
+
+_KEYS = ("model", "size", "circuit", "ids", "extern", "dtype", "parameters", "stimulus", "record")
+
+
+@dataclass
+class Recorded:
+    options: dict[str, Any]
+    spec: Spec
+    chosen: Selection
+
+
+@dataclass
+class Lpu:
+    name: str
+    model: type[Population]
+    ids: np.ndarray
+    dtype: np.dtype
+    values: dict[str, np.ndarray]
+    stimulus: Signal
+    record: dict[str, Recorded]
+    resolved: dict[str, Any]
+
+
+def _with_circuit(given: dict[str, Any], folder: Path) -> dict[str, Any]:
+    from gpulog.experiment.circuit import read_circuit  # networkx is slow to import
+
+    for key in ("size", "ids", "extern"):
+        if key in given:
+            raise ValueError(f"{key} and circuit exclude each other")
+    circuit = mapping("circuit", read_circuit(find_file(folder, given.pop("circuit"))))
+    if model_named(given.get("model", circuit["model"])).__name__ != circuit["model"]:
+        raise ValueError(f"the circuit's model is {circuit['model']}, not {given['model']}")
+    parameters = circuit["parameters"] | mapping("parameters", given.get("parameters", {}))
+    return circuit | given | {"parameters": parameters}
+
+
+def _selected(given: Any, ids: np.ndarray) -> Any:
+    """A list of ids, or a slice of positions."""
+    if not isinstance(given, dict):
+        return given
+    bounds = mapping("select", given, ("first", "count", "stride"))
+    first = whole_number("select: first", whole(bounds.get("first", 0)), 0)
+    stride = whole_number("select: stride", whole(bounds.get("stride", 1)), 1)
+    chosen = ids[first::stride]
+    count = whole_number("select: count", whole(bounds.get("count", max(1, len(chosen)))), 1)
+    if count > len(chosen):
+        raise ValueError(f"select: only {len(chosen)} neurons are there to take, not {count}")
+    return chosen[:count]
+
+
+def _record_options(given: Any, default: tuple[str, ...]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for item in default if given is None else given if isinstance(given, list) else [given]:
+        for variable, own in (item if isinstance(item, dict) else {str(item): None}).items():
+            if variable in options:
+                raise ValueError(f"record: {variable} is listed twice")
+            keys = SPIKE_OPTIONS if variable == "spikes" else ARRAY_OPTIONS
+            options[variable] = mapping(f"record: {variable}", {} if own is None else own, keys)
+    for variable, own in options.items():
+        own |= {
+            key: seconds(f"{variable}: {key}", own[key]) for key in ("start", "stop") if key in own
+        }
+        own |= {
+            key: numbers(f"{variable}: {key}", own[key]) for key in ("tolerance",) if key in own
+        }
+        own |= {key: whole(own[key]) for key in ("every",) if key in own}
+    return options
+
+
+def parse_lpu(
+    name: str, given: Any, folder: Path, dt: float, compression: str | None, every: int | None
+) -> Lpu:
+    if "/" in name or clean_name(name) != name:
+        raise ValueError("an LPU's name cannot hold a slash")
+    given = mapping("its settings", given, _KEYS)
+    if "circuit" in given:
+        given = _with_circuit(given, folder)
+    if "model" not in given or not given.keys() & {"size", "ids"}:
+        raise ValueError("it needs a model and a size, or a circuit")
+    model = model_named(given["model"])
+    size = whole_number("size", whole(given["size"]), 1) if "size" in given else None
+    ids = distinct_ids("ids", given["ids"], size) if "ids" in given else np.arange(size or 0)
+    size = whole_number("the number of ids", len(ids), 1)
+    extern = distinct_ids("extern", given["extern"]) if "extern" in given else None
+    if extern is not None:
+        locate("extern: the LPU", ids, extern)
+    dtype, table = check_precision(given.get("dtype", "float64")), model._model
+    fields = {
+        k: settable_field(table, k) for k in mapping("parameters", given.get("parameters", {}))
+    }
+    parameters = {key: numbers(key, given["parameters"][key]) for key in fields}
+    values = {key: field.checked(parameters[key], size) for key, field in fields.items()}
+    stimulus = parse_stimulus(given.get("stimulus", 0), folder, dt, ids, extern)
+    record, written = {}, _record_options(given.get("record"), table.recorded)
+    for variable, own in written.items():
+        if variable not in table.outputs:
+            raise ValueError(f"record: {unknown('variable', variable, table.outputs)}")
+        if every is not None and variable != "spikes":
+            own["every"] = every
+        options = own | ({"select": _selected(own["select"], ids)} if "select" in own else {})
+        planned = plan_array(variable, size, dtype, compression, ids=ids, dt=dt, **options)
+        record[variable] = Recorded(options, *planned)
+    resolved = {key: given[key] for key in ("ids", "extern") if key in given}
+    resolved |= {"model": model.__name__, "size": size, "dtype": dtype.name, "record": written}
+    resolved |= {"parameters": parameters, "stimulus": stimulus.resolved}
+    return Lpu(name, model, ids, dtype, values, stimulus, record, resolved)

@@ -1,0 +1,53 @@
+"""Finds the checkpoints of an earlier run, and makes sure that it was this same run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from gpulog.format.spec import PRIVATE
+from gpulog.reading.recording import Recording
+
+_CHECKPOINTS = f"{PRIVATE}/checkpoints"
+
+
+def checkpoint_name(step: int, lpu: str) -> str:
+    return f"{_CHECKPOINTS}/{step}/{lpu}"
+
+
+def _difference(stored: Any, asked: Any, where: str = "") -> str | None:
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        keys = (key for key in {**stored, **asked} if (where, key) != ("", "duration"))
+        found = (_difference(stored.get(key), asked.get(key), f"{where}{key} ") for key in keys)
+        return next(filter(None, found), None)
+    return None if stored == asked else f"{where}{stored!r:.60}, not {asked!r:.60}"
+
+
+def require_own_debug_files(run: Recording, debug_files: list[Path]) -> None:
+    """They are named after the LPU alone, so another run may have replaced them."""
+    for file in debug_files:
+        with Recording(file) as recording:
+            if recording.attrs.get("run") != run._contents.identity:
+                raise ValueError(f"{run._path} cannot be resumed: another run has replaced {file}")
+
+
+def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] | None:
+    """The steps at which all of these LPUs have a checkpoint. None if any step will do."""
+    if not path.exists() or path.stat().st_size == 0:
+        return set()
+    with Recording(path) as recording:
+        if "experiment" not in recording.attrs:
+            if list(recording):
+                raise ValueError(f"{path} cannot be resumed: it was not made by gpulog run")
+            return set()
+        asked = json.loads(json.dumps(attrs))
+        for key in ("ranks", "debug", "experiment"):
+            label = "" if key == "experiment" else f"{key} "
+            if found := _difference(recording.attrs.get(key), asked[key], label):
+                raise ValueError(f"{path} cannot be resumed: it was run with {found}")
+        if not lpus:
+            return None
+        steps = map(int, recording[_CHECKPOINTS]) if _CHECKPOINTS in recording else []
+        entries = recording._contents.entries
+        return {
+            step for step in steps if all(checkpoint_name(step, lpu) in entries for lpu in lpus)
+        }

@@ -1,0 +1,179 @@
+"""The `stimulus` of an experiment's LPU."""
+
+import hashlib
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulog.experiment.inputs.stimulus_file import read_stimulus_file
+from gpulog.experiment.inputs.table import Table
+from gpulog.experiment.inputs.values import NUMBER, find_file, mapping, numbers, seconds
+from gpulog.experiment.inputs.wiring import Neurons, wire
+from gpulog.format.clock import FOREVER, grid_step
+
+_KINDS = ("constant", "pulses", "steps", "file")
+Reader = Callable[[int, int, Any], np.ndarray]
+
+
+@dataclass
+class Signal:
+    resolved: dict[str, Any]
+    read: Reader  # these columns of the steps first < n <= end
+    width: int
+    steps: int | None = None  # None if it has no end
+    table: Table | None = None
+    bound: float = 0  # on the size of its values, unless it has a table
+    column_of: np.ndarray | None = None  # for each neuron, or -1; None if all share one column
+    spans: dict[str, tuple[int, int]] = field(default_factory=dict)  # of each pulse or change
+
+    def rows(self, first: int, end: int, neurons: range) -> np.ndarray:
+        if self.column_of is None:
+            return self.read(first, end, slice(None))
+        columns = self.column_of[neurons.start : neurons.stop]
+        return np.where(columns >= 0, self.read(first, end, columns), 0.0)
+
+    def require(self, steps: int, dt: float, dtype: np.dtype) -> None:
+        """That it lasts, and is finite, for a run of this length."""
+        largest = np.finfo(dtype).max
+        if self.table is None or self.steps is None:
+            if self.bound > float(largest):
+                raise ValueError(f"the stimulus is too large for {dtype}")
+            return
+        name = Path(self.resolved["file"]).name
+        if self.steps < steps:
+            raise ValueError(
+                f"the stimulus {name} is too short: it lasts {self.steps * dt:.9g} s "
+                f"({self.steps} steps), and the run {steps * dt:.9g} s"
+            )
+        height = max(1, (1 << 20) // self.width)
+        for first in range(0, steps, height):
+            block = self.read(first, min(steps, first + height), slice(None))
+            for row, column in np.argwhere(~(np.abs(block) <= largest))[:1]:
+                raise ValueError(
+                    f"the stimulus {name} is not finite at step {first + row + 1}, "
+                    f"column {column}: {block[row, column]}"
+                )
+
+
+@dataclass
+class Window:
+    """A lazy array of what some neurons get, from a step on."""
+
+    signal: Signal
+    first: int
+    steps: int
+    neurons: range
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.steps, 1 if self.signal.column_of is None else len(self.neurons)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.signal.rows(self.first + rows.start, self.first + rows.stop, self.neurons)
+
+
+def _levels(resolved: dict[str, Any], spans: list[tuple[int, int, Any]]) -> Signal:
+    """Levels add up, each in its steps first < n <= last."""
+    widths = {len(level) for _, _, level in spans if isinstance(level, list)} - {1}
+    if len(widths) > 1:
+        raise ValueError(f"the stimulus has lists of different lengths: {sorted(widths)}")
+    width = widths.pop() if widths else 1
+    levels = [(first, last, np.broadcast_to(level, width)) for first, last, level in spans]
+
+    def read(first: int, end: int, columns: Any) -> np.ndarray:
+        rows = np.zeros((end - first, len(levels[0][2][columns])))
+        for start, stop, level in levels:
+            if start < end and stop > first:
+                rows[max(0, start - first) : stop - first] += level[columns]
+        return rows
+
+    bound = sum(float(np.abs(level).max(initial=0)) for _, _, level in levels)
+    return Signal(resolved, read, width, bound=bound)
+
+
+def _items(kind: str, given: Any, times: tuple[str, ...], level: str) -> list[dict[str, Any]]:
+    items = []
+    for item in given if isinstance(given, list) else [given]:
+        keys = (*times, level)
+        if isinstance(item, list) and len(item) == len(keys):
+            item = dict(zip(keys, item, strict=True))
+        item = mapping(f"each of the {kind}", item, keys)
+        for key in keys:
+            if key not in item:
+                raise ValueError(f"each of the {kind} needs {', '.join(keys)}; one has no {key}")
+        items.append(
+            {key: seconds(key, item[key]) for key in times} | {level: numbers(level, item[level])}
+        )
+    return items
+
+
+def _pulses(given: Any, baseline: Any, dt: float) -> Signal:
+    pulses = _items("pulses", given, ("start", "stop"), "amplitude")
+    spans, named = [(0, FOREVER, baseline)], {}
+    for pulse in pulses:
+        first, last = (grid_step(f"a pulse's {key}", pulse[key], dt) for key in ("start", "stop"))
+        if last <= first:
+            raise ValueError(f"a pulse must stop after it starts, not at {pulse['stop']:g} s")
+        spans.append((first, last, pulse["amplitude"]))
+        named[f"the pulse from {pulse['start']:.9g} to {pulse['stop']:.9g} s"] = first, last
+    return replace(_levels({"pulses": pulses, "baseline": baseline}, spans), spans=named)
+
+
+def _steps(given: Any, baseline: Any, dt: float) -> Signal:
+    changes = _items("steps", given, ("at",), "value")
+    edges = [grid_step("a step's time", change["at"], dt) for change in changes]
+    if edges != sorted(set(edges)):
+        raise ValueError("the times of the steps must increase")
+    levels = [baseline, *(change["value"] for change in changes)]
+    spans = list(zip([0, *edges], [*edges, FOREVER], levels, strict=True))
+    named = {f"the step at {first * dt:.9g} s": (first, last) for first, last, _ in spans[1:]}
+    return replace(_levels({"steps": changes, "baseline": baseline}, spans), spans=named)
+
+
+def _fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+
+
+def _file(path: Path, expected: str | None, neurons: Neurons, dt: float) -> Signal:
+    table, found = read_stimulus_file(path, neurons, dt), _fingerprint(path)
+    if expected not in (None, found):
+        raise ValueError(f"the stimulus {path} has changed since this experiment was stored")
+
+    def read(first: int, end: int, columns: Any) -> np.ndarray:
+        height = math.ceil((1 << 20) / table.width)
+        starts = range(first, end, height)
+        return np.concatenate([table.read(s, min(end, s + height))[:, columns] for s in starts])
+
+    resolved = {"file": str(path.resolve()), "fingerprint": found}
+    return Signal(resolved, read, table.width, table.steps, table)
+
+
+def parse_stimulus(
+    given: Any, folder: Path, dt: float, ids: np.ndarray, extern: np.ndarray | None
+) -> Signal:
+    if not isinstance(given, dict):
+        is_file = isinstance(given, str) and not re.fullmatch(rf"{NUMBER}(\s+\w+)?", given.strip())
+        given = {"file" if is_file else "constant": given}
+    given = mapping("stimulus", given, (*_KINDS, "baseline", "fingerprint"))
+    kinds = [kind for kind in _KINDS if kind in given]
+    if len(kinds) != 1:
+        raise ValueError(f"stimulus needs exactly one of {', '.join(_KINDS)}")
+    (kind,), neurons = kinds, Neurons(ids, extern)
+    if "baseline" in given and kind not in ("pulses", "steps"):
+        raise ValueError("stimulus: baseline goes with pulses or steps")
+    if kind == "file":
+        signal = _file(find_file(folder, given["file"]), given.get("fingerprint"), neurons, dt)
+    elif kind == "constant":
+        level = numbers("stimulus", given["constant"])
+        signal = _levels({"constant": level}, [(0, FOREVER, level)])
+    else:
+        baseline = numbers("baseline", given.get("baseline", 0))
+        signal = (_pulses if kind == "pulses" else _steps)(given[kind], baseline, dt)
+    signal.column_of = wire(neurons, signal.width, signal.table)
+    return signal

@@ -1,0 +1,1 @@
+"""What a file holds. The writer and the readers both build on it."""

@@ -1,0 +1,56 @@
+"""All that is known of a recording, whether it came from the closed file or the journal."""
+
+import os
+import time
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpulog.format.spec import Spec
+
+UNKNOWN = -1  # in place of a checksum that only the chunk itself holds
+
+
+@dataclass
+class Node:
+    spec: Spec
+    rows: int = 0
+    steps: int = 0
+    # Offset, size and checksum of each chunk, band after band.
+    chunks: array = field(default_factory=lambda: array("q"))
+    # The rows that follow the last band of chunks.
+    tail: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def chunked_rows(self) -> int:
+        if not self.chunks:
+            return 0
+        return len(self.chunks) // (3 * len(self.spec.tiles)) * self.spec.height
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(self.chunks[1::3]) + self.tail.nbytes
+
+
+@dataclass
+class Catalog:
+    dt: float
+    identity: str = field(default_factory=lambda: os.urandom(16).hex())  # the same for life
+    started: float | None = field(default_factory=time.time)  # Unix time; None if not known
+    nodes: dict[str, Node] = field(default_factory=dict)
+    attrs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by node; the root is ""
+    foreign: list[str] = field(default_factory=list)  # datasets that other tools added or rewrote
+
+    def drop(self, group: str) -> None:
+        """Removes a node and all that lies in it."""
+        for name in [name for name in self.nodes if f"{name}/".startswith(f"{group}/")]:
+            del self.nodes[name]
+
+    def set_attr(self, name: str, key: str, *value: Any) -> None:
+        """Sets an attribute or, without a value, removes it."""
+        if value:
+            self.attrs.setdefault(name, {})[key] = value[0]
+        else:
+            self.attrs.get(name, {}).pop(key, None)

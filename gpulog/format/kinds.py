@@ -1,0 +1,181 @@
+"""One class for each kind of node. A new kind is added here."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, BinaryIO, ClassVar
+
+import numpy as np
+
+from gpulog.format.catalog import Catalog, Node
+from gpulog.format.clock import Clock
+from gpulog.format.sources import NodeSource, count_up_to
+from gpulog.format.spec import Spec, dtype_from_json
+
+
+@dataclass(frozen=True)
+class Reduction:
+    method: str  # "mean", "sum" or "weights"
+    count: int  # of the columns that went into it
+    ids: str | None = None  # the names of the nodes that hold their ids, and the weights
+    weights: str | None = None
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Where the rows of a trace lie, if they lie in other recordings."""
+
+    axis: int  # along which the pieces are joined
+    files: list[tuple[str, str]]  # each one's relative path and identity
+    pieces: list[tuple[int, int, int]]  # each one's file, start and length
+
+
+@dataclass(frozen=True)
+class TraceSpec(Spec):
+    """A row of numbers for each step that is kept."""
+
+    kind: ClassVar[str] = "array"
+    given_shape: tuple[int, ...] | None = None  # of the rows that `append` takes
+    given_dtype: str | None = None
+    reduction: Reduction | None = None
+    parts: Parts | None = None
+
+    @property
+    def is_virtual(self) -> bool:
+        return self.parts is not None
+
+    def details(self) -> dict[str, Any]:
+        details = super().details()
+        if details.pop("reduction", None) and self.reduction:
+            details |= dict(zip(_REDUCTION_KEYS, asdict(self.reduction).values(), strict=True))
+        return details | ({"parts": asdict(self.parts)} if self.parts else {})
+
+    def settings(self) -> dict[str, Any]:
+        reduction = self.reduction or Reduction("", 0)
+        return super().settings() | {
+            "shape": self.given_shape and list(self.given_shape),
+            "dtype": self.given_dtype,
+            "reduce": (reduction.method, reduction.weights),
+            "select before reduce": (reduction.count, reduction.ids),
+        }
+
+
+@dataclass(frozen=True)
+class TableSpec(Spec):
+    """A record for each step."""
+
+    kind: ClassVar[str] = "table"
+
+
+@dataclass(frozen=True)
+class SpikeSpec(Spec):
+    """A record of step and column for each spike."""
+
+    kind: ClassVar[str] = "spikes"
+    given_shape: tuple[int, ...] | None = None
+    columns: int = 0
+
+    def width(self, rows: int) -> int:
+        return self.columns
+
+    def shown_attrs(self, steps: int) -> dict[str, Any]:
+        return super().shown_attrs(steps) | {"columns": self.columns}
+
+    def settings(self) -> dict[str, Any]:
+        shape = self.given_shape and list(self.given_shape)
+        return super().settings() | {"shape": shape, "ids or select": (self.columns, self.ids)}
+
+    def rewind(self, catalog: Catalog, steps: int) -> None:
+        catalog.nodes[self.name].steps = steps
+
+    def settle(self, catalog: Catalog, file: BinaryIO) -> None:
+        node = catalog.nodes[self.name]
+        node.rows = count_up_to(NodeSource(file, node), node.steps, "step")
+
+    def steps_left(self, node: Node, last_rows: np.ndarray) -> int:
+        """The last event's step may lack others."""
+        return int(last_rows["step"][-1]) - 1 if len(last_rows) else 0
+
+
+@dataclass(frozen=True)
+class RaggedSpec(Spec):
+    """A group, whose vector i is values[offsets[i]:offsets[i + 1]]."""
+
+    kind: ClassVar[str] = "ragged"
+    is_group: ClassVar[bool] = True
+
+    @property
+    def holders(self) -> list[str]:
+        return [f"{self.name}/values", f"{self.name}/offsets"]
+
+    def rewind(self, catalog: Catalog, steps: int) -> None:
+        offsets = catalog.nodes[self.holders[1]]
+        offsets.rows = min(offsets.rows, steps + 1)
+
+    def settle(self, catalog: Catalog, file: BinaryIO) -> None:
+        values, offsets = (catalog.nodes[name] for name in self.holders)
+        ends = NodeSource(file, offsets)
+        offsets.rows = offsets.steps = count_up_to(ends, values.rows)
+        values.rows = values.steps = int(ends.rows(max(offsets.rows - 1, 0), offsets.rows).sum())
+        catalog.nodes[self.name].steps = max(offsets.rows - 1, 0)
+
+
+@dataclass(frozen=True)
+class RaggedValuesSpec(Spec):
+    kind: ClassVar[str] = "values"
+    is_listed: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class RaggedOffsetsSpec(Spec):
+    kind: ClassVar[str] = "offsets"
+    is_listed: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class FixedSpec(Spec):
+    """An array that is written once."""
+
+    kind: ClassVar[str] = "fixed"
+    has_steps: ClassVar[bool] = False
+    scalar: bool = False  # then it is stored as one row
+    text: bool = False
+    per_neuron: bool = False  # then the ids label its rows
+
+    def width(self, rows: int) -> int:
+        return rows if self.per_neuron else super().width(rows)
+
+
+@dataclass(frozen=True)
+class GroupSpec(Spec):
+    """A written dict. With a clock it is a checkpoint, made after its node's `steps`."""
+
+    kind: ClassVar[str] = "dict"
+    is_group: ClassVar[bool] = True
+    is_listed: ClassVar[bool] = False
+    has_steps: ClassVar[bool] = False
+    digest: str | None = None  # of the parameters in it
+
+    def rewind(self, catalog: Catalog, steps: int) -> None:
+        catalog.drop(self.name)
+
+
+_REDUCTION_KEYS = ("reduce", "reduced", "reduced_ids", "weights")
+_KINDS = {kind.kind: kind for kind in Spec.__subclasses__()}
+
+
+def spec_from_json(stored: dict[str, Any]) -> Spec:
+    kind, given = _KINDS[stored["kind"]], stored | stored["details"]
+    given["dtype"] = dtype_from_json(given["dtype"])
+    if given["dtype"].hasobject:
+        raise ValueError(f"{given['name']} claims to hold Python objects")
+    for key in {"shape", "chunk", "given_shape"} & set(given):
+        given[key] = tuple(given[key])
+    given["clock"] = given["clock"] and Clock(**given["clock"])
+    if "reduce" in given:
+        given["reduction"] = Reduction(*map(given.get, _REDUCTION_KEYS))
+    if "parts" in given:
+        given["parts"] = Parts(**given["parts"])
+    return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
+
+
+def reduction_of(spec: Spec) -> Reduction | None:
+    return spec.reduction if isinstance(spec, TraceSpec) else None

@@ -1,0 +1,76 @@
+"""Where a closed file keeps its metadata: the catalog, and the attributes that other tools see."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpulog.format.catalog import Catalog, Node
+from gpulog.format.kinds import FixedSpec
+from gpulog.format.spec import FORMAT_VERSION, PRIVATE, choose_chunk
+
+CATALOG = f"{PRIVATE}/catalog"
+MARKER = f"{PRIVATE}/marker"
+
+_RESERVED_ATTR = re.compile(
+    r"(gpulog_format|dt|t0|every|first_step|steps|units|ids|tolerance|columns"
+    r"|CLASS|VERSION|TITLE|NROWS|EXTDIM|ENCODING|PYTABLES_FORMAT_VERSION|FLAVOR|FILTERS"
+    r"|AUTO_INDEX|DIRTY|NODE_TYPE|NODE_TYPE_VERSION|FIELD_\d+_.*|_[cfgiv]_.*|__.*__)"
+)
+_LARGEST_ATTR = 32_000  # bytes; one near 64 kB corrupts its node
+
+
+def is_reserved_attr(key: str) -> bool:
+    return bool(_RESERVED_ATTR.fullmatch(key))
+
+
+def _fits(text: str) -> bool:
+    try:
+        return "\0" not in text and len(text.encode()) <= _LARGEST_ATTR
+    except UnicodeEncodeError:
+        return False
+
+
+def native_attr(key: str, value: Any) -> Any:
+    """A user's attribute in a form that HDF5 holds without pickling, or None if it has none."""
+    if is_reserved_attr(key) or "/" in key or key == "." or len(key) > 255 or not _fits(key):
+        return None
+    if isinstance(value, bool | float) or (isinstance(value, int) and abs(value) < 1 << 63):
+        return np.asarray(value)[()]
+    text = value if isinstance(value, str) else json.dumps(value)
+    return text if _fits(text) else None
+
+
+def own_attrs(node: Node) -> dict[str, Any]:
+    attrs = node.spec.shown_attrs(node.steps)
+    return {key: v for key, v in attrs.items() if not isinstance(v, str) or _fits(v)}
+
+
+def fixed_node(name: str, values: np.ndarray, compression: str | None = None) -> Node:
+    """The node for a fixed array. A scalar or empty one holds its values in its tail."""
+    scalar = values.ndim == 0
+    rows = values.reshape(1) if scalar else values
+    spec = FixedSpec(name, rows.dtype, rows.shape[1:], scalar=scalar)
+    if (scalar or values.size == 0) and values.dtype.names is None:
+        return Node(spec, len(rows), tail=rows)
+    bands = -(-max(1, len(rows)) // choose_chunk(spec.shape, rows.itemsize, most_rows=1 << 20)[0])
+    chunk = choose_chunk(spec.shape, rows.itemsize, most_rows=-(-max(1, len(rows)) // bands))
+    return Node(replace(spec, chunk=chunk, compression=compression), len(rows))
+
+
+def catalog_text(catalog: Catalog) -> np.ndarray:
+    nodes = [
+        {"spec": node.spec.to_json(), "rows": node.rows, "steps": node.steps}
+        for node in catalog.nodes.values()
+    ]
+    stored = {
+        "version": FORMAT_VERSION,
+        "dt": catalog.dt,
+        "identity": catalog.identity,
+        "started": catalog.started,
+        "attrs": catalog.attrs,
+        "nodes": nodes,
+    }
+    return np.frombuffer(json.dumps(stored).encode(), np.uint8)

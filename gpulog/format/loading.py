@@ -1,0 +1,73 @@
+"""Gets the catalog of a file in any state: closed, live or crashed."""
+
+import os
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from gpulog.format import journal
+from gpulog.format.catalog import Catalog
+from gpulog.format.marker import CLOSED, read_marker
+from gpulog.format.trimming import settle
+
+
+@dataclass
+class Loaded:
+    catalog: Catalog | None  # None for an HDF5 file that gpulog did not write
+    closed: bool
+    opening: tuple[bytes, bool] | None  # the chunks stay where they are while this holds
+    damaged: bool = False
+
+
+def current_opening(file: BinaryIO) -> tuple[bytes, bool] | None:
+    marker = read_marker(file)
+    return (marker.token, marker.state == CLOSED) if marker else None
+
+
+def _load_closed(file: BinaryIO, path: Path) -> Catalog | None:
+    from gpulog.format.closed import read_catalog
+
+    try:
+        return read_catalog(file)
+    except (OSError, ValueError, KeyError, RuntimeError, OverflowError) as error:
+        if str(path) in str(error):
+            raise
+        if os.fstat(file.fileno()).st_size == 0:
+            raise OSError(f"{path} is empty") from None
+        raise OSError(f"{path} is not an HDF5 file, or is damaged: {error}") from None
+
+
+def _load_once(file: BinaryIO, path: Path, opening: tuple[bytes, bool] | None) -> Loaded:
+    if opening is None or opening[1]:
+        return Loaded(_load_closed(file, path), True, opening)
+    beside = journal.journal_path(path)
+    try:
+        replay = journal.replay(path)
+    except FileNotFoundError:
+        raise OSError(
+            f"{path} was not closed, and cannot be read without its journal, {beside.name}"
+        ) from None
+    if replay.token != opening[0]:
+        raise OSError(f"the journal {beside} belongs to another file, not to {path.name}")
+    if replay.damaged:
+        warnings.warn(
+            f"{beside} is damaged: only the rows before the damage are read", stacklevel=2
+        )
+    settle(replay.catalog, file)
+    return Loaded(replay.catalog, False, opening, replay.damaged)
+
+
+def load(file: BinaryIO, path: Path) -> Loaded:
+    """Takes no lock, and starts again if a writer opens or closes the file meanwhile."""
+    while True:
+        opening = current_opening(file)
+        try:
+            loaded = _load_once(file, path, opening)
+            if current_opening(file) == opening:
+                return loaded
+        except OSError:
+            time.sleep(0.02)
+            if current_opening(file) == opening:
+                raise

@@ -1,0 +1,178 @@
+"""What is fixed about a stored node when it is created."""
+
+import functools
+import itertools
+import math
+from dataclasses import asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
+
+import numpy as np
+
+from gpulog.format.clock import Clock
+
+if TYPE_CHECKING:
+    from gpulog.format.catalog import Catalog, Node
+
+FORMAT_VERSION = 1
+PRIVATE = "_gpulog"
+STIMULI = f"{PRIVATE}/stimulus"  # by LPU: what `gpulog run` fed to all its neurons alike
+CODECS = ("zlib", "lz4", "zstd")
+
+
+def check_version(version: int, path: object) -> None:
+    if version > FORMAT_VERSION:
+        raise OSError(
+            f"{path} has format version {version}, and this gpulog reads up to "
+            f"{FORMAT_VERSION}: upgrade gpulog"
+        )
+
+
+def dtype_to_json(dtype: np.dtype) -> Any:
+    return np.lib.format.dtype_to_descr(dtype)
+
+
+def dtype_from_json(description: Any) -> np.dtype:
+    if isinstance(description, str):
+        return np.dtype(description)
+    return np.dtype([(name, dtype_from_json(kind), *shape) for name, kind, *shape in description])
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What all kinds of node share: rows of one shape and dtype. See kinds.py."""
+
+    kind: ClassVar[str]  # as the file spells it
+    is_group: ClassVar[bool] = False
+    is_listed: ClassVar[bool] = True  # among a recording's arrays
+    has_steps: ClassVar[bool] = True  # so that a later opening may continue it
+
+    name: str
+    dtype: np.dtype = field(default_factory=lambda: np.dtype("u1"))
+    shape: tuple[int, ...] = ()
+    chunk: tuple[int, ...] = ()  # empty for groups and for scalar, empty or virtual arrays
+    compression: str | None = None
+    tolerance: float | None = None
+    clock: Clock | None = None
+    units: str = ""
+    ids: str | None = None  # the name of the node that labels the columns
+
+    @property
+    def grows(self) -> bool:
+        return self.has_steps and bool(self.chunk)
+
+    @property
+    def is_virtual(self) -> bool:
+        return False
+
+    @property
+    def holders(self) -> list[str]:
+        """The nodes that hold its rows."""
+        return [self.name]
+
+    @property
+    def height(self) -> int:
+        return self.chunk[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape)
+
+    @functools.cached_property
+    def grid(self) -> tuple[int, ...]:
+        """How many chunks lie along each axis of a row."""
+        return tuple(
+            -(-size // step) for size, step in zip(self.shape, self.chunk[1:], strict=True)
+        )
+
+    @functools.cached_property
+    def tiles(self) -> list[tuple[slice, ...]]:
+        """The part of a row that each chunk of a band holds, in C order."""
+        axes = zip(self.grid, self.chunk[1:], strict=True)
+        cuts = ([slice(i * step, (i + 1) * step) for i in range(count)] for count, step in axes)
+        return list(itertools.product(*cuts))
+
+    def width(self, rows: int) -> int:
+        """How many ids it has."""
+        return self.shape[0] if self.shape else 0
+
+    def shown_attrs(self, steps: int) -> dict[str, Any]:
+        """What a reader without gpulog needs in order to make sense of it."""
+        given = {
+            "units": self.units,
+            "ids": self.ids and f"/{self.ids}",
+            "tolerance": self.tolerance,
+        }
+        attrs: dict[str, Any] = {key: value for key, value in given.items() if value}
+        if clock := self.clock:
+            timing = {"dt": clock.dt, "t0": clock.t0, "every": clock.every}
+            return attrs | timing | {"first_step": clock.step_of(0), "steps": steps}
+        return attrs
+
+    def settings(self) -> dict[str, Any]:
+        """What must be the same to continue it, as a user would call each."""
+        clock = self.clock or Clock(0.0)
+        return {
+            "kind": self.kind,
+            "shape": None,
+            "dtype": self.dtype,
+            "units": self.units,
+            **{option: getattr(clock, option) for option in ("dt", "t0", "every")},
+            "start (as a step)": clock.start,
+            "stop (as a step)": clock.stop,
+            "reduce": None,
+            "ids or select": (self.shape, self.ids),
+            "select before reduce": None,
+            "store_as": self.dtype,
+            "tolerance": self.tolerance,
+            "compression": self.compression,
+            "chunkshape": self.chunk,
+        }
+
+    def rewind(self, catalog: "Catalog", steps: int) -> None:
+        """Cuts its node back to fewer steps. `settle` follows."""
+        assert self.clock is not None
+        node = catalog.nodes[self.name]
+        node.rows, node.steps = self.clock.rows_after(steps), steps
+
+    def settle(self, catalog: "Catalog", file: BinaryIO) -> None:
+        """Drops the rows of a step that is not whole."""
+
+    def steps_left(self, node: "Node", last_rows: np.ndarray) -> int:
+        """The steps that are whole, after the node has lost all that followed `last_rows`."""
+        return self.clock.reconcile(node.steps, node.rows) if self.clock else node.steps
+
+    def details(self) -> dict[str, Any]:
+        """The fields that its kind adds, unless they have their defaults."""
+        own = fields(self)[len(_COMMON) :]
+        return {f.name: value for f in own if (value := getattr(self, f.name)) != f.default}
+
+    def to_json(self) -> dict[str, Any]:
+        common = {name: getattr(self, name) for name in _COMMON}
+        plain = {"dtype": dtype_to_json(self.dtype), "clock": self.clock and asdict(self.clock)}
+        return {**common, **plain, "kind": self.kind, "details": self.details()}
+
+
+_COMMON = [field.name for field in fields(Spec)]
+
+CHUNK_BYTES = 1 << 20
+BAND_BYTES = 32 << 20
+
+
+def choose_chunk(
+    shape: tuple[int, ...], itemsize: int, band_bytes: int = BAND_BYTES, most_rows: int = 4096
+) -> tuple[int, ...]:
+    """A chunk of about CHUNK_BYTES whose band fits `band_bytes`, or else is one row high.
+
+    `most_rows` bounds the padding that the last chunk of a short recording carries.
+    """
+    values = math.prod(shape)
+    row_bytes = values * itemsize
+    wanted = min(most_rows, max(128, CHUNK_BYTES // row_bytes))
+    height = max(1, min(wanted, min(band_bytes, BAND_BYTES) // row_bytes))
+    # With 25 chunks or more across a wide row, one column costs at most 4% of the file.
+    room = max(1, min(CHUNK_BYTES // (height * itemsize), max(1024, values // 25)))
+    sizes: list[int] = []
+    for size in reversed(shape):
+        sizes.insert(0, math.ceil(size / math.ceil(size / room)))
+        room = max(1, room // size)
+    return (height, *sizes)

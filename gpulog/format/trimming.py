@@ -1,0 +1,36 @@
+"""Cuts a catalog back: to a time, or to the last step that all parts of a node have."""
+
+import contextlib
+from typing import BinaryIO
+
+import numpy as np
+
+from gpulog.errors import DamageError
+from gpulog.format.catalog import Catalog, Node
+from gpulog.format.sources import NodeSource
+
+
+def settle(catalog: Catalog, file: BinaryIO) -> None:
+    """Drops the events and ragged values of a step whose `append` had not finished."""
+    for node in catalog.nodes.values():
+        with contextlib.suppress(DamageError):  # reading that node reports it
+            node.spec.settle(catalog, file)
+
+
+def rewind(catalog: Catalog, file: BinaryIO, time: float) -> list[str]:
+    """Drops all that lies after `time`. Returns the checkpoints that went with it."""
+    timed = [(node, node.spec.clock) for node in catalog.nodes.values() if node.spec.clock]
+    for node, clock in timed:
+        if (steps := clock.steps_until(time)) < node.steps:
+            node.spec.rewind(catalog, steps)
+    settle(catalog, file)
+    return [node.spec.name for node, _ in timed if node.spec.name not in catalog.nodes]
+
+
+def unpack_last_band(node: Node, file: BinaryIO) -> None:
+    """Leaves only whole bands in chunks, with the remaining rows in the tail."""
+    spec = node.spec
+    bands = node.rows // spec.height
+    tail: np.ndarray = NodeSource(file, node).rows(bands * spec.height, node.rows)
+    del node.chunks[3 * bands * len(spec.tiles) :]
+    node.tail = tail

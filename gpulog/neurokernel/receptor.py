@@ -1,0 +1,192 @@
+"""Neurokernel's class, on gpulog's kernel and logger."""
+
+import errno
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.context import Context
+from gpulog.cuda.exporters import as_array, as_host_array
+from gpulog.cuda.gpuarrays import as_gpuarray
+from gpulog.format.marker import has_writer
+from gpulog.logger.logger import Logger
+from gpulog.neurokernel.synapses import Synapses, device_pointer
+from gpulog.neurons.debug_files import debug_paths, open_pair
+from gpulog.neurons.engines import CpuEngine, CudaEngine, Engine
+from gpulog.neurons.job import Buffer, Job, require_aligned
+from gpulog.neurons.olfactory_receptor import RECEPTOR
+from gpulog.neurons.population import check_dt
+
+_FLOAT = np.dtype(np.float64)
+_STARTING = {"V": "V", "V_prev": "V", "X_1": "n", "X_2": "m", "X_3": "h"}
+_STATE_COLUMNS = (
+    *("bLR", "aG", "cAMP", "Ca", "CaCaM", "aCaMK", "IX"),
+    *("inhcng", "I_cng", "I_cl", "I_ncx", "I_leak", "V_cilium"),
+)
+
+
+def _spike_flags(spk: Any, size: int) -> Buffer:
+    if (pointer := device_pointer(spk)) is not None:
+        return DeviceArray(pointer, (size,), (4,), np.dtype(np.int32), spk)
+    flags = as_array(spk)
+    if flags.dtype != np.int32 or not (flags is spk or isinstance(flags, DeviceArray)):
+        raise TypeError("spk must be an int32 array, on the host or a device, or a device address")
+    if flags.shape in ((size, 1), (1, size)):
+        flags = flags.reshape((size,))
+    if flags.ndim != 1 or len(flags) < size:
+        raise ValueError(f"spk must have room for {size} flags, not shape {flags.shape}")
+    if flags.is_jax if isinstance(flags, DeviceArray) else not flags.flags.writeable:
+        raise ValueError("spk is read-only")
+    return flags[:size]
+
+
+def _open_debug_files(lpu: Any, size: int, dt: float) -> tuple[Any, Logger, Logger]:
+    if lpu is not None:
+        return lpu, *open_pair(debug_paths(Path(), str(lpu)), size, dt)
+    for number in itertools.count(1):
+        name = "anon" if number == 1 else f"anon_{number}"
+        paths = debug_paths(Path(), name)
+        try:
+            if not (paths[0].exists() and has_writer(paths[0])):
+                return name, *open_pair(paths, size, dt)
+        except OSError as error:
+            if error.errno not in (errno.EBUSY, errno.EEXIST):  # another process was quicker
+                raise
+    raise AssertionError
+
+
+class _Live:
+    """An array that the kernel uses. Assigning copies into it, so it cannot be left behind."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, neurons: Any, _: type) -> Any:
+        return self if neurons is None else neurons._shown[self._name]
+
+    def __set__(self, neurons: Any, given: Any) -> None:
+        if given is neurons._shown[self._name]:  # as after +=
+            return
+        target, values = neurons._arrays[self._name], as_host_array(given)
+        with neurons._engine.on():
+            neurons._engine.upload(target, values.reshape(target.shape) if values.ndim else values)
+
+
+class Olfactory_receptor:
+    """Runs on the GPU if `spk` is a device address or array, and on the CPU if it is NumPy's.
+
+    The array attributes are live: the kernel reads and writes them in place.
+    """
+
+    I = _Live()  # noqa: E741
+    I_drive = _Live()
+    binding_rate = _Live()
+    state = _Live()
+    V = _Live()
+    V_prev = _Live()
+    X_1 = _Live()
+    X_2 = _Live()
+    X_3 = _Live()
+
+    def __init__(
+        self,
+        n_dict: Mapping[str, Any],
+        spk: Any,
+        dt: float,
+        debug: bool = False,
+        LPU_id: Any = None,
+    ) -> None:
+        for key in ("id", *_STARTING):
+            if key not in n_dict:
+                raise KeyError(f"n_dict has no {key!r}")
+        size = self.num_neurons = len(n_dict["id"])
+        if not size:
+            raise ValueError("n_dict has no neurons")
+        self.dt, self.debug, self.LPU_id, self.spk = check_dt(dt), debug, LPU_id, spk
+        flags = _spike_flags(spk, size)
+        require_aligned("spk", flags)
+        self._engine: Engine = (
+            CpuEngine()
+            if isinstance(flags, np.ndarray)
+            else CudaEngine(Context.owning(flags.pointer))
+        )
+        self._synapses = Synapses(n_dict, size, self._engine)
+        rates = np.random.rand(size, 1)
+        self._allocate(n_dict, rates)
+        self._job = Job(RECEPTOR, _FLOAT, size, self.dt, self._fields() | {"spikes": flags})
+        self._engine.prepare(self._job)
+        self._step = self._job.pack(1, self._arrays["I"].reshape((1, size)), {})
+        self.I_file: Logger | None = None
+        self.V_file: Logger | None = None
+        self._traces: list[tuple[Any, Buffer]] = []
+        if debug:
+            self.LPU_id, self.I_file, self.V_file = _open_debug_files(LPU_id, size, self.dt)
+            self.I_file.write("binding_rate", rates[:, 0])
+            traces = (self.I_file, "array", "I"), (self.I_file, "I_drive", "I_drive")
+            for log, name, variable in (*traces, (self.V_file, "array", "V")):
+                units = RECEPTOR.outputs[variable]
+                array = log.create_array(name, size, units=units, ids=n_dict["id"])
+                self._traces.append((array, self._arrays[variable]))
+
+    def _allocate(self, n_dict: Mapping[str, Any], rates: np.ndarray) -> None:
+        size, fields = self.num_neurons, {field.name: field for field in RECEPTOR.variables}
+        start = {"I": np.zeros(size), "I_drive": np.zeros((size, 1)), "binding_rate": rates}
+        start["state"] = np.tile(
+            [float(fields[name].default) for name in _STATE_COLUMNS], (size, 1)
+        )
+        for key, name in _STARTING.items():
+            try:
+                start[key] = np.broadcast_to(fields[name].checked(n_dict[key], size), size)
+            except ValueError as error:
+                raise ValueError(f"n_dict[{key!r}]: {error}") from None
+        self._arrays = {name: self._engine.empty(v.shape, _FLOAT) for name, v in start.items()}
+        self._shown = {}
+        with self._engine.on():
+            for name, array in self._arrays.items():
+                self._engine.upload(array, start[name])
+                self._shown[name] = as_gpuarray(array) if isinstance(array, DeviceArray) else array
+            self._engine.download(self._arrays["I"])  # waits, so that any stream may use them
+
+    def _fields(self) -> dict[str, Buffer | float]:
+        arrays, size = self._arrays, self.num_neurons
+        fields: dict[str, Buffer | float] = {f.name: float(f.default) for f in RECEPTOR.parameters}
+        fields |= {name: arrays[key] for key, name in _STARTING.items() if key != "V_prev"}
+        fields |= {name: arrays[name].reshape((size,)) for name in ("I_drive", "binding_rate")}
+        state = arrays["state"]
+        for index, name in enumerate(_STATE_COLUMNS):
+            fields[name] = (
+                state.column(index) if isinstance(state, DeviceArray) else state[:, index]
+            )
+        return fields
+
+    def update_I(self, synapse_state: Any, st: Any = None) -> None:
+        """Sets I to the sum of the current inputs, less the sum of g (V - reverse)."""
+        voltage, current = self._arrays["V"], self._arrays["I"]
+        with self._engine.on(st):
+            if isinstance(voltage, np.ndarray) and isinstance(current, np.ndarray):
+                self._synapses.sum_on_host(synapse_state, voltage, current)
+            else:
+                self._synapses.sum_on_device(synapse_state, voltage, current, st)
+
+    def eval(self, st: Any = None) -> None:
+        """Advances by dt with the input I."""
+        for trace, _ in self._traces:
+            trace._ring.check("eval")
+        with self._engine.on(st):
+            self._engine.copy(self._arrays["V_prev"], self._arrays["V"])
+            self._engine.launch(self._job, self._step)
+            for trace, values in self._traces:
+                trace.append(values, st)
+
+    def post_run(self) -> None:
+        """Closes the debug files."""
+        try:
+            if self.I_file is not None:
+                self.I_file.close()
+        finally:
+            if self.V_file is not None:
+                self.V_file.close()

@@ -1,1 +1,0 @@
-"""The file, its journal and the writer process. Knows no CUDA and no neurons."""

@@ -1,0 +1,1 @@
+"""The writer process, and all else that writes a recording."""

@@ -1,0 +1,56 @@
+"""Writes a whole new recording in this process, under a draft name until it is checked."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import tables
+
+from gpulog.errors import DamageError, WriteError
+from gpulog.format.journal import journal_path
+from gpulog.writer.hdf5 import system_error
+from gpulog.writer.store import Store
+
+
+def refuse_existing(path: Path) -> None:
+    if path.exists():
+        raise FileExistsError(errno.EEXIST, "the output exists already", str(path))
+
+
+def write_error(path: Path, error: BaseException) -> WriteError:
+    return WriteError(*system_error(error), str(path))
+
+
+@contextlib.contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A name beside `path` that holds nothing on entry and nothing on exit."""
+    draft = path.with_name(path.name + ".draft")
+    litter = (draft, journal_path(draft), Path(f"{journal_path(draft)}.new"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for name in litter:
+        name.unlink(missing_ok=True)
+    try:
+        yield draft
+    finally:
+        for name in litter:
+            name.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def building(draft: Path, dt: float, shown: Path) -> Iterator[Store]:
+    """A store that is closed on exit. A failure to write is reported for the path `shown`."""
+    try:
+        with open(os.fspath(draft), "x+b", buffering=0) as file:
+            store = Store.create(draft, file, dt)
+            try:
+                yield store
+                store.close()
+            except BaseException:
+                store.abandon()
+                raise
+    except DamageError:
+        raise
+    except (OSError, tables.HDF5ExtError) as error:
+        raise write_error(shown, error) from error

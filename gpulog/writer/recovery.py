@@ -1,0 +1,122 @@
+"""Makes a plain HDF5 file of a crashed recording."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from gpulog.errors import DamageError
+from gpulog.format.catalog import Catalog, Node
+from gpulog.format.journal import journal_path
+from gpulog.format.loading import load
+from gpulog.format.marker import new_token, open_locked, sync_folder
+from gpulog.format.sources import NodeSource
+from gpulog.progress import Progress
+from gpulog.writer.building import building, draft_of, refuse_existing
+from gpulog.writer.store import Store
+
+
+def _copy_node(
+    store: Store, file: BinaryIO, node: Node, progress: Progress, damage: list[DamageError] | None
+) -> Node:
+    """With a list for the damage, the copy ends before a damaged chunk instead of raising."""
+    spec = node.spec
+    copy = Node(spec, node.rows, node.steps, tail=np.empty(0) if spec.chunk else node.tail)
+    last = np.empty(0, spec.dtype)
+
+    def intact_bands() -> Iterator[np.ndarray]:
+        nonlocal last
+        try:
+            for last in NodeSource(file, node).bands():
+                yield last
+                progress.advance(last.nbytes)
+        except DamageError as error:
+            if damage is None:
+                raise DamageError(
+                    f"{error}; recover to another file to keep the rows before it"
+                ) from None
+            damage.append(error)
+
+    store.add(copy)
+    if spec.chunk:
+        store.fill(copy, intact_bands())
+    if copy.rows < node.rows:
+        copy.steps = spec.steps_left(copy, last)
+    return copy
+
+
+def _copy_foreign(file: BinaryIO, draft: Path, names: list[str]) -> bool:
+    """Carries over what other tools had added, as far as the crashed file's HDF5 still reads."""
+    import h5py
+
+    try:
+        with h5py.File(file, "r") as old, h5py.File(draft, "r+") as new:
+            for name in names:
+                new.require_group(name.rpartition("/")[0] or "/")
+                old.copy(name, new, name)
+    except (OSError, KeyError, ValueError, RuntimeError):
+        return False
+    return True
+
+
+def _set_aside(path: Path) -> None:
+    kept = path.with_name(f"{path.name}.crashed-{new_token()[:8].decode()}")
+    os.link(journal_path(path), journal_path(kept))
+    os.link(path, kept)
+    warnings.warn(f"not all of {path} could be recovered, so it is kept as {kept}", stacklevel=2)
+
+
+def _rebuild(
+    file: BinaryIO, catalog: Catalog, draft: Path, target: Path, salvage: bool, show: bool
+) -> list[DamageError]:
+    damage: list[DamageError] = []
+    total = sum(node.rows * node.spec.row_bytes for node in catalog.nodes.values())
+    with building(draft, catalog.dt, target) as store, Progress("Recovering", total, show) as bar:
+        store.catalog.identity, store.catalog.started = catalog.identity, catalog.started
+        nodes = catalog.nodes.values()
+        store.publish([_copy_node(store, file, n, bar, damage if salvage else None) for n in nodes])
+        store.set_attrs(catalog.attrs)
+    return damage
+
+
+def recover_file(path: Path, output: Path | None, show: bool = False) -> Path:
+    target = output or path
+    if target != path:
+        refuse_existing(target)
+    with open_locked(path, "rb" if target != path else "r+b") as file:
+        loaded = load(file, path)
+        catalog = loaded.catalog
+        if catalog is None:
+            raise ValueError(f"{path} was not written by gpulog, so there is nothing to recover")
+        if loaded.closed and target == path:
+            journal_path(path).unlink(missing_ok=True)
+            return path
+        if any(node.spec.is_virtual for node in catalog.nodes.values()):
+            raise ValueError(f"{path} only joins other files: recover those")
+        with draft_of(target) as draft:
+            damage = _rebuild(file, catalog, draft, target, salvage=target != path, show=show)
+            whole = not catalog.foreign or _copy_foreign(file, draft, catalog.foreign)
+            # The lock follows the new file, so no writer can start a journal that we then remove.
+            with open_locked(draft) as new:
+                os.fsync(new.fileno())
+                if target == path and (loaded.damaged or not whole):
+                    _set_aside(path)
+                elif not whole:
+                    warnings.warn(f"{', '.join(catalog.foreign)} could not be copied", stacklevel=2)
+                os.chmod(draft, os.fstat(file.fileno()).st_mode & 0o777 | 0o600)
+                draft.replace(target)
+                sync_folder(target.parent)
+                if target == path:
+                    journal_path(path).unlink()
+    if damage:
+        found = "; ".join(map(str, damage))
+        raise DamageError(f"{found}; {target} holds the rows before the damage")
+    return target
+
+
+def recover(path: str | os.PathLike[str], output: str | os.PathLike[str] | None = None) -> Path:
+    """Makes plain HDF5 of a crashed recording, in its place or at `output`; returns the path."""
+    return recover_file(Path(path).resolve(), None if output is None else Path(output).resolve())

@@ -1,0 +1,135 @@
+"""Kills the writer at each write call in turn, and fails each with ENOSPC.
+
+A seeded sample of the calls is tried, or with --all-faults every one.
+"""
+
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tables
+from faults import FAULT_MARKS, KINDS
+from support import DT, contents, copy_as_crashed, counts_of, journal_of, logger, python, ramp
+
+import gpulog
+
+pytestmark = FAULT_MARKS
+STEPS = 100
+ROWS = ramp(STEPS, 5)
+COUNTS = np.random.default_rng(0).poisson(0.4, (STEPS, 400))  # enough events to fill chunks
+VECTORS = [np.arange(step % 4) + step for step in range(STEPS)]
+WEIGHTS = ramp(3, 2)
+
+
+class Scenario:
+    """Writes, closes, reopens with a rewind, and continues a crashed copy."""
+
+    def __init__(self, folder):
+        self.path, self.copy = folder / "run.h5", folder / "copy.h5"
+        self.committed = {}  # by file: the steps that a flush or a close has promised
+
+    def opening(self, path, first, stops, **options):
+        with logger(path, compression="zlib", flush_interval=3600, **options) as log:
+            if not first:
+                log.attrs["note"] = "kept"
+                log.write("fixed", {"weights": WEIGHTS, "n": 3})
+            arrays = [
+                (log.create_array("split", 5, chunkshape=(1, 5)), ROWS),  # its B-tree splits at 64
+                (log.create_array("lpu/V", 5, every=2, chunkshape=(8, 3)), ROWS),
+                (log.create_spikes("lpu/spikes", 400), COUNTS),
+                (log.create_ragged("ragged", int), VECTORS),
+            ]
+            for stop in stops:
+                for array, rows in arrays:
+                    array.extend(rows[first:stop])
+                log.flush()
+                first = self.committed[path] = stop
+                if path == self.path and stop == 85:
+                    copy_as_crashed(path, self.copy)
+                    self.committed[self.copy] = stop
+
+    def play(self):
+        self.opening(self.path, 0, [3, 21, 70])
+        self.opening(self.path, 70, [78], mode="a")
+        self.committed[self.path] = 75
+        self.opening(self.path, 75, [85], mode="a", rewind=75 * DT)
+        self.opening(self.copy, 85, [91, STEPS], mode="a")
+
+
+def assert_exact_prefix(path, committed):
+    with gpulog.open(path) as recording:
+        assert recording.attrs["note"] == "kept"
+        np.testing.assert_array_equal(recording["fixed/weights"], WEIGHTS)
+        split, v, spikes, ragged = (
+            recording[n] for n in ("split", "lpu/V", "lpu/spikes", "ragged")
+        )
+        assert min(array.steps for array in (split, v, spikes, ragged)) >= committed
+        np.testing.assert_array_equal(split, ROWS[: split.steps])
+        np.testing.assert_array_equal(v, ROWS[1 : v.steps : 2])
+        np.testing.assert_array_equal(counts_of(spikes), COUNTS[: spikes.steps])
+        assert [x.tolist() for x in ragged] == [x.tolist() for x in VECTORS[: ragged.steps]]
+
+
+def assert_recovers(path):
+    before = contents(path)
+    gpulog.recover(path)
+    assert contents(path) == before and not journal_of(path).exists()
+    with tables.open_file(path) as file:
+        assert file.root.split.read().tobytes() == before["split"][0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_committed_row_is_lost_and_none_is_made_up(faults, tmp_path, kind):
+    faults.arm()
+    Scenario(faults.folder).play()
+    assert_exact_prefix(faults.folder / "copy.h5", STEPS)
+    for at in faults.points(12 if KINDS[kind] < 2 else 30, seed=KINDS[kind]):
+        print("fault at call", at)
+        faults.arm(at, kind)
+        scenario = Scenario(faults.folder)
+        with (
+            logger(tmp_path / "bystander.h5", mode="w")
+            if KINDS[kind] > 1
+            else open(__file__) as other
+        ):
+            try:
+                scenario.play()
+            except gpulog.WriteError as error:
+                assert Path(error.filename) in (scenario.path, scenario.copy)
+                if KINDS[kind] > 1:
+                    assert error.errno == errno.ENOSPC and "No space left" in error.strerror
+                    other.write("unharmed", 1)
+            else:
+                assert not faults.was_reached()
+        faults.disarm()
+        for path, committed in scenario.committed.items():
+            assert_exact_prefix(path, committed)
+            assert_recovers(path)
+        if not scenario.committed:
+            logger(scenario.path, mode="a").close()  # nothing stands in the next attempt's way
+
+
+@pytest.mark.parametrize("kind", ["tear", "stay_full"])
+def test_recovery_can_be_stopped_anywhere_and_run_again(faults, tmp_path, kind):
+    faults.arm()
+    with logger(source := tmp_path / "live.h5") as log:
+        log.create_array("split", 5, chunkshape=(9, 3)).extend(ROWS)
+        log.flush()
+        crashed = copy_as_crashed(source, tmp_path / "crashed.h5")
+
+    def attempt(at):
+        faults.arm(at, kind)
+        path = copy_as_crashed(crashed, faults.folder / "run.h5")
+        return path, python("import gpulog, sys; gpulog.recover(sys.argv[1])", path)
+
+    assert attempt(0)[1].returncode == 0
+    for at in faults.points(6, seed=KINDS[kind]):
+        path, done = attempt(at)
+        assert (
+            done.returncode == -9
+            if kind == "tear"
+            else "No space left" in done.stderr.splitlines()[-1]
+        )
+        assert contents(path) == contents(source)
+        assert_recovers(path)
