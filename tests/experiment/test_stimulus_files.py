@@ -1,6 +1,7 @@
 """Each value of a stimulus file reaches its own neuron at its own step, or a message says why."""
 
 import io
+import re
 import sys
 
 import h5py
@@ -8,7 +9,7 @@ import numpy as np
 import pandas
 import pytest
 import scipy.io
-from support import DT, logger
+from support import DT, cli, logger
 from test_input import CIRCUIT, SOMAS, equal, fed, load
 
 import gpulog
@@ -101,9 +102,53 @@ def test_labels_that_are_not_ids_go_in_order_with_a_warning(feed, neurodriver):
 
 
 def test_a_label_that_may_match_by_chance_is_mentioned(feed):
-    for text, neurons in [("I\n2.5\n", "ids: [i, j]"), ("# 0\n2.5\n", "size: 2")]:
+    for text, neurons, expected in [
+        ("I\n2.5\n", "ids: [i, j]", [2.5, 0]),
+        ("# 0 1\n2.5 3\n", "size: 3", [2.5, 3, 0]),
+        ("# 1,2\n2.5,3\n", "size: 3", [0, 2.5, 3]),
+    ]:
         with pytest.warns(UserWarning, match="the others get 0"):
-            equal(feed(text, neurons), [[2.5, 0]])
+            equal(feed(text, neurons), [expected])
+
+
+@pytest.mark.parametrize("comment", ["# 2", "% 0", "# 2 (trial)", "# 2 1", "neuron_1"])
+def test_a_number_in_a_remark_leaves_one_column_to_every_neuron(feed, comment):
+    with pytest.warns(UserWarning, match="goes to every neuron"):
+        equal(feed(f"{comment}\n5.5\n6.5\n", "size: 3"), [[5.5] * 3, [6.5] * 3])
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+@pytest.mark.parametrize("header", ["a test", "a, test", "a b test", "first b then a"])
+def test_a_remark_with_an_id_in_it_is_no_header(feed, header, delimiter):
+    with pytest.warns(UserWarning, match="is not read as a header, so the columns go in order"):
+        equal(feed(savetxt(ROWS, header=header, delimiter=delimiter)), ROWS)
+
+
+@pytest.mark.parametrize("header", ["neuron_1,neuron_0", "Cell 1 (uA),Cell 0 (uA)", "I1,I0"])
+def test_ids_with_a_word_before_them(feed, header):
+    equal(feed(f"{header}\n{BODY}", "size: 2"), ROWS[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "header", ["odour,none", "odour,missing", "odour,?", "air,>5 ppm", "neuron_1,neuron_2", "x1,x0"]
+)
+def test_other_names_go_in_order_to_numbered_neurons(feed, header):
+    with pytest.warns(UserWarning, match="the columns go in order"):
+        equal(feed(f"{header}\n{BODY}", "size: 2"), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "which"),
+    [
+        *((f"{name}1,5.5\n2,2.5\n3,7\n", "first") for name in ('"X","x"\n', "n,x\n", "s,x\n", "")),
+        ("odour,elapsed\n5.5,0\n2.5,0.1\n7,0.3\n", "last"),
+        ("5.5 0.0001\n2.5 0.0002\n7 0.0003\n", "last"),
+    ],
+)
+def test_a_column_like_times_is_mentioned(feed, text, which):
+    with pytest.warns(UserWarning, match="s.csv") as caught:
+        equal(feed(text, "size: 2")[:, int(which == "first")], ROWS[:, 0])
+    assert f"its {which} column looks like times or row numbers" in str(caught[-1].message)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +157,12 @@ def test_a_label_that_may_match_by_chance_is_mentioned(feed):
         savetxt(ROWS, header="b a"),
         savetxt(ROWS, header="b (uA)  a (uA)", comments=""),
         savetxt(ROWS, header="b,a"),
+        savetxt(ROWS, header="b, a"),
+        savetxt(ROWS, header="b (uA); a (uA)", comments=""),
+        savetxt(ROWS, header="columns: b a"),
+        savetxt(ROWS, header="Columns: b, a", delimiter=","),
+        savetxt(np.column_stack([[0, 1e-4, 2e-4], ROWS]), header="time (s), b, a"),
+        savetxt(np.column_stack([[0, 1e-4, 2e-4], ROWS]), header="elapsed_s b a"),
         savetxt(ROWS, header="b a", delimiter=","),
         savetxt(ROWS, header="\tb\ta", delimiter="\t"),
         savetxt(ROWS, header="A title\nb a\nrecorded today", footer="the end"),
@@ -130,7 +181,7 @@ def test_a_label_that_may_match_by_chance_is_mentioned(feed):
             for name, step in [("sec", 1e-4), ("S", 1e-4), ("msec", 0.1), ("µs", 100)]
         ),
     ],
-    ids=range(20),
+    ids=range(26),
 )
 def test_headers_as_programs_write_them(feed, text):
     equal(feed(text), ROWS[:, ::-1])
@@ -141,6 +192,7 @@ def test_headers_as_programs_write_them(feed, text):
     [
         '"","odour"\n"1",5.5\n"2",2.5\n"3",7\n',
         pandas.Series(ROWS[:, 0]).to_csv(),
+        savetxt(np.column_stack([[0, 1e-4, 2e-4], ROWS[:, 0]]), header="time (s), odour"),
         "# trial 1\n5.5 5.5\n2.5 2.5\n7 7\n",
         "Odour at 0.5 Hz\n5.5\n\n2.5\n7\n",
     ],
@@ -162,6 +214,7 @@ def test_row_numbers_and_titles_name_no_neuron(feed, text):
         ("odour\n?\n12.5\n", "line 2 is neither"),
         ("a,b\n1.5,2.5,start\n3.5,4.5\n", "line 2 is neither"),
         ("a,b\n1.5,x\n# again\n3.5,4.5\n", "line 2 is neither"),
+        ("a,b\n1.5,x\nuA,uA\n1.5,2.5\n", "line 2 is neither"),
         ("x,y\n,1\n0,4\n1,5\n", "line 2 is neither"),
         ("a,b\n1.5,\n2.5,\n", "line 2 has no value in the column 'b'"),
         ("time (s),x,y\n0,1.5,\n1,2.5,\n", "no value in the column 'y'"),
@@ -190,14 +243,24 @@ def test_no_row_or_column_is_lost_in_silence(feed, text, message):
         ("0 -0.5\n0.25 1.5\n0.5 2.5\n", "looks like times", [0, 0.25, 0.5]),
         ("Zeit,Duft\n0,1\n20,2\n150,3\n", "looks like times", [0, 20, 150]),
         ("roughly 5\n12\n", "line 1 .* is not read as a row", [12]),
-        ("0\n1.0\n2.5\n", "may be a header", [0, 1, 2.5]),
+        *(
+            (pandas.DataFrame(rows).to_csv(index=False), "may be a header", [0, *rows])
+            for rows in ([1.0, 2.5], [5.5, 6.5, 7.25], [5, 6])
+        ),
+        ("odour\nn/a\nunknown\n3.5\n", "line 2 .* is not read as a row", [3.5]),
+        ("0.5x\nfoo\n3.5\n", "line 1 .* is not read as a row", [3.5]),
+        ("odour\nfoo\n3.5\n", "line 2 .* is not read as a row", [3.5]),
+        ("None\n3.5\n", "line 1 .* is not read as a row", [3.5]),
+        ("# 0,1\nfoo,bar\nuA,uA\n3.5,1\n", "line 2 .* is not read as a row", [3.5]),
+        ("V (mV)\n3.5\n", "looks like a voltage", [3.5]),
         ("t (ms),x\n-0.1,1\n0,2\n0.1,3\n", "no step takes 1 of its 3 rows", [2, 3]),
         ("t (ms),x\n0,1\n0.05,2\n0.1,3\n0.2,4\n", "no step takes 1 of its 4 rows", [1, 3, 4]),
     ],
 )
 def test_a_doubtful_file_runs_with_a_warning(feed, text, message, expected):
-    with pytest.warns(UserWarning, match=message):
+    with pytest.warns(UserWarning, match="s.csv|stimulus") as caught:
         equal(feed(text, "size: 2")[:, 0], expected)
+    assert any(re.search(message, str(warning.message)) for warning in caught)
 
 
 @pytest.mark.parametrize("style", ["%.9g", "%.18e", "%s"])
@@ -230,6 +293,72 @@ def test_an_export_is_said_to_play_late(feed, tmp_path, format, name):
         equal(feed(tmp_path / name), ROWS[[0, 0, 1, 2], ::-1])
 
 
+def record(tmp_path, lpus):
+    (tmp_path / "first.yaml").write_text(f"duration: 0.3 ms\ndevice: cpu\nlpus: {{{lpus}}}")
+    cli("run", tmp_path / "first.yaml", "-o", tmp_path / "first.h5")
+    return tmp_path / "first.h5"
+
+
+@pytest.mark.parametrize(
+    ("recorded", "stimulus", "expected"),
+    [("", "7", [7, 7]), ("record: [V, m]", "[7, 50]", [50, 7]), ("record: [spikes]", "7", [7, 7])],
+)
+def test_a_recording_replays_its_stimulus(feed, tmp_path, recorded, stimulus, expected):
+    lpu = f"x: {{model: HodgkinHuxley, ids: [b, a], stimulus: {stimulus}, {recorded}}}"
+    equal(feed(record(tmp_path, lpu)), [expected] * 3)
+
+
+def test_a_current_that_was_recorded_alone_drives_the_next_run(feed, tmp_path):
+    lpu = "x: {model: OlfactoryReceptor, ids: [a, b], stimulus: 300, record: [I_drive]}"
+    with gpulog.open(path := record(tmp_path, lpu)) as recording:
+        equal(feed(path), recording["x/I_drive"][:])
+
+
+def test_the_stimuli_of_two_lpus_are_refused(feed, tmp_path):
+    with pytest.raises(ValueError, match=r"several LPUs \(x, y\)"):
+        feed(record(tmp_path, "x: &x {model: HodgkinHuxley, size: 2}, y: *x"))
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "units"),
+    [("own.h5", "x/V", ""), ("own.h5", "x/soma", "mV"), ("x_gpot.h5", "array", "")],
+)
+def test_a_voltage_is_not_played_in_silence(feed, tmp_path, file, name, units):
+    with logger(tmp_path / file) as log:
+        log.create_array(name, 2, units=units).extend(ROWS)
+    with pytest.warns(UserWarning, match="looks like a voltage"):
+        equal(feed(tmp_path / file), ROWS)
+
+
+def test_ids_and_dt_beside_a_plain_array(feed, tmp_path):
+    def saved(root=(), attrs=(), **datasets):
+        with h5py.File(tmp_path / "s.h5", "w") as file:
+            file.update(array=ROWS, **datasets)
+            file.attrs.update(root)
+            file["array"].attrs.update(attrs)
+        return tmp_path / "s.h5"
+
+    for ids in (["b", "a"], np.array(["b", "a"], "S")):
+        equal(feed(saved(uids=ids, dt=DT)), ROWS[:, ::-1])
+        equal(feed(saved(attrs={"labels": ids, "dt": np.float32(DT)})), ROWS[:, ::-1])
+    equal(feed(saved(root={"ids": [1.0, 0.0]}), "size: 2"), ROWS[:, ::-1])
+    for beside in ({"attrs": {"dt": 1e-3}}, {"root": {"sampling_rate": 1000}}, {"ids": ["a"]}):
+        with pytest.warns(UserWarning, match="is not read"):
+            equal(feed(saved(**beside)), ROWS)
+    with pytest.raises(ValueError, match="'c' is no id"):
+        feed(saved(ids=["a", "c"]))
+
+
+def test_ids_in_a_matlab_cell_array(feed, tmp_path):
+    scipy.io.savemat(path := tmp_path / "s.mat", {"I": ROWS, "ids": np.array(["b", "a"], object)})
+    equal(feed(path), ROWS[:, ::-1])
+    save_7_3(path, {"I": ROWS, "#refs#/a": "b", "#refs#/b": "a"})
+    with h5py.File(path, "r+") as file:
+        file["ids"] = np.array([[item.ref] for item in file["#refs#"].values()], h5py.ref_dtype)
+        file["ids"].attrs["MATLAB_class"] = np.bytes_("cell")
+    equal(feed(path), ROWS[:, ::-1])
+
+
 def save_7_3(path, variables):
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, value in variables.items():
@@ -252,6 +381,8 @@ def test_a_matrix_is_as_matlab_shows_it(feed, tmp_path, version):
 
     equal(feed(saved(I=ROWS, other=ROWS.T)), ROWS)
     equal(feed(saved(square=ROWS[:2], title="odour", gain=2.0)), ROWS[:2])
+    equal(feed(saved(x=ROWS, ids=[1.0, 0.0], dt=DT), "size: 2"), ROWS[:, ::-1])
+    equal(feed(saved(I=ROWS[:, :1], ids="b")), ROWS[:, :1] * [0, 1])
     for vector in (ROWS[:, :1], ROWS[:, :1].T):
         equal(feed(saved(c=vector)), ROWS[:, [0, 0]])
     with pytest.warns(UserWarning, match="t is not read"):

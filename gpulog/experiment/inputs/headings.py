@@ -11,6 +11,7 @@ _WORD_BEFORE_TIME = r"(?:[^\W_]+[\s_]+(?=time\b|time_))?"  # as in "elapsed time
 _TIME = re.compile(
     _WORD_BEFORE_TIME
     + r"(?:t|time|times|timestamp)(?:[\s_/(\[]+(?:in[\s_]+)?(\w*)[\s)\]]*)?|time(m?s|m?sec)"
+    + r"|elapsed[\s_/(\[]+(m?s|m?sec|seconds)[)\]]?"
 )
 _BARE_UNITS = SECONDS_IN.keys() - {"s", "us", "min", "second"}  # these four may name anything
 
@@ -40,7 +41,7 @@ def seconds_per_unit(name: str, values: np.ndarray) -> float | None:
     """None unless this column holds times."""
     text = name.casefold()
     if found := _TIME.fullmatch(text):
-        unit = found[1] or found[2]
+        unit = found[1] or found[2] or found[3]
     elif text in SECONDS_IN.keys() - _BARE_UNITS:
         rises = len(values) > 1 and values[0] == 0 and (np.diff(values) > 0).all()
         unit = text if rises else ""

@@ -1,4 +1,4 @@
-"""The matrices that MATLAB saved, with the rows and columns that MATLAB shows."""
+"""The variables that MATLAB saved, with the rows and columns that MATLAB shows."""
 
 import zlib
 from pathlib import Path
@@ -19,20 +19,29 @@ def is_matlab(path: Path, start: bytes) -> bool:
     return is_version_4 or has_version or (start.startswith(b"MATLAB") and h5py.is_hdf5(path))
 
 
+def _array(item: h5py.Dataset) -> np.ndarray:
+    """Version 7.3 is HDF5, in which MATLAB's axes are reversed. Empty if it is of another class."""
+    kind = np.asarray(item.attrs.get("MATLAB_class", "double")).astype(str).item()
+    if "MATLAB_empty" in item.attrs or "MATLAB_sparse" in item.parent.attrs:
+        return np.empty(0)
+    if kind == "char":
+        return np.array(["".join(map(chr, row)) for row in item[...].T])
+    if kind == "cell":
+        parts = (item.file[reference] for reference in item[...].flat)
+        return np.fromiter((_array(p) for p in parts if isinstance(p, h5py.Dataset)), object)
+    return np.asarray(item[...].T) if kind.startswith(_NUMERIC_CLASSES) else np.empty(0)
+
+
 def _from_version_7_3(path: Path) -> dict[str, np.ndarray]:
-    """It is HDF5, in which MATLAB's axes are reversed."""
-    matrices = {}
+    variables = {}
 
     def take(name: str, item: Any) -> None:
-        kind = np.asarray(item.attrs.get("MATLAB_class", "double")).astype(str).item()
-        is_variable = isinstance(item, h5py.Dataset) and not name.startswith("#")
-        is_plain = "MATLAB_empty" not in item.attrs and "MATLAB_sparse" not in item.parent.attrs
-        if is_variable and is_plain and kind.startswith(_NUMERIC_CLASSES):
-            matrices[name] = item[...].T
+        if isinstance(item, h5py.Dataset) and not name.startswith("#"):
+            variables[name] = _array(item)
 
     with h5py.File(path) as file:
         file.visititems(take)
-    return matrices
+    return variables
 
 
 def _from_older_version(path: Path) -> dict[str, np.ndarray]:
@@ -45,12 +54,8 @@ def _from_older_version(path: Path) -> dict[str, np.ndarray]:
             variables = io.loadmat(file)
     except (io.matlab.MatReadError, zlib.error, LookupError, OSError, TypeError) as error:
         raise ValueError(f"it cannot be read as a MATLAB file: {error}") from None
-    return {
-        name: value
-        for name, value in variables.items()
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc" and value.size
-    }
+    return {name: value for name, value in variables.items() if isinstance(value, np.ndarray)}
 
 
-def read_matrices(path: Path) -> dict[str, np.ndarray]:
+def read_variables(path: Path) -> dict[str, np.ndarray]:
     return _from_version_7_3(path) if h5py.is_hdf5(path) else _from_older_version(path)

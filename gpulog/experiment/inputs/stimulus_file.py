@@ -8,19 +8,25 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from gpulog.experiment.inputs.beside import names_ids, read_beside, take_ids, warn_of_unread_times
 from gpulog.experiment.inputs.delimited import read_delimited
-from gpulog.experiment.inputs.headings import (
-    counts_rows,
-    has_time_unit,
-    names_time,
-    seconds_per_unit,
-)
-from gpulog.experiment.inputs.matlab_file import is_matlab, read_matrices
+from gpulog.experiment.inputs.headings import counts_rows, has_time_unit, seconds_per_unit
+from gpulog.experiment.inputs.matlab_file import is_matlab, read_variables
 from gpulog.experiment.inputs.table import Table
 from gpulog.experiment.inputs.wiring import Neurons
 from gpulog.format.kinds import TraceSpec, reduction_of
+from gpulog.format.spec import STIMULI
 from gpulog.reading.entry import decoded
 from gpulog.reading.recording import Recording
+
+_USUAL = re.compile(r"array|(.*/)?I|I/data")
+# An array's name, a unit, or the name of a Neurokernel output file.
+_VOLTAGE = re.compile(r"(.*/)?(V|Vm|V_m|[Vv]oltage)(/data)?|.*[(\[]mV[)\]]|.*_(gpot|V)\.h5")
+
+
+def _warn_of_voltage(table: Table, *names: str) -> None:
+    if name := next(filter(_VOLTAGE.fullmatch, names), None):
+        table.warn(f"{name} looks like a voltage, but is played as the stimulus")
 
 
 def _take_headings(table: Table, header: list[str], neurons: Neurons, dt: float) -> None:
@@ -43,6 +49,7 @@ def _take_headings(table: Table, header: list[str], neurons: Neurons, dt: float)
     table.columns = columns
     if header != ["", "0"]:  # pandas numbers a column that has no name
         table.labels = [header[column] for column in columns]
+        _warn_of_voltage(table, *(k for k in table.labels if "mV" in k))
 
 
 def _from_text(path: Path, neurons: Neurons, dt: float) -> Table:
@@ -60,29 +67,39 @@ def _from_text(path: Path, neurons: Neurons, dt: float) -> Table:
 
 
 def _the_input(names: Collection[str]) -> str:
-    usual = [name for name in names if re.fullmatch(r"array|(.*/)?I|I/data", name)]
+    names = [name for name in names if not names_ids(name)] or names
+    usual = list(filter(_USUAL.fullmatch, names))
     if len(usual or names) != 1:
         found = ", ".join(list(names)[:6]) or "none"
         raise ValueError(f"it must hold /array, the variable I, or one array alone; it has {found}")
     return next(iter(usual or names))
 
 
-def _warn_of_unread_times(table: Table, others: Collection[str], dt: float) -> None:
-    for name in others:
-        leaf = name.rpartition("/")[2]
-        if names_time([leaf]) or leaf.lower() in ("dt", "fs", "timestamps"):
-            table.warn(f"{name} is not read, and each row is one step of {dt:g} s")
-
-
 def _from_matlab(path: Path, neurons: Neurons, dt: float) -> Table:
-    matrices = read_matrices(path)
+    variables = read_variables(path)
+    matrices = {n: m for n, m in variables.items() if m.dtype.kind in "biufc" and m.size}
     name = _the_input([n for n, m in matrices.items() if m.size > 1 or n == "I"] or matrices)
-    values = matrices[name]
+    values = variables.pop(name)
     if values.ndim == 2 and len(values) == 1 and values.size not in neurons.widths:
         values = values.T  # a row vector, which cannot be one step
     table = Table(path.name, values)
-    _warn_of_unread_times(table, matrices.keys() - {name}, dt)
+    take_ids(table, variables)
+    warn_of_unread_times(table, variables, dt)
+    _warn_of_voltage(table, name)
     return table
+
+
+def _recorded_input(recording: Recording) -> str:
+    """Where `gpulog run` recorded no I, it stored its stimulus, unless that was wide."""
+    names = [name for name in recording if isinstance(recording._entry(name).spec, TraceSpec)]
+    stored = [f"{STIMULI}/{lpu}" for lpu in recording[STIMULI]] if STIMULI in recording else []
+    is_one_current = len(names) == 1 and names[0].rpartition("/")[2].startswith("I")
+    if not stored or is_one_current or any(map(_USUAL.fullmatch, names)):
+        return _the_input([name for name in names if not name.endswith("/uids")])
+    if len(stored) > 1:
+        lpus = ", ".join(recording[STIMULI])
+        raise ValueError(f"it holds the stimuli of several LPUs ({lpus}), where one is needed")
+    return stored[0]
 
 
 def _as_typed(time: float) -> float:
@@ -93,8 +110,7 @@ def _as_typed(time: float) -> float:
 
 def _from_hdf5(path: Path, dt: float) -> Table:
     recording = Recording(path)
-    names = [name for name in recording if isinstance(recording._entry(name).spec, TraceSpec)]
-    name = _the_input([name for name in names if not name.endswith("/uids")])
+    name = _recorded_input(recording)
     values, entry = recording[name], recording._entry(name)
     table = Table(path.name, values)
     is_ours = recording._contents.identity is not None
@@ -107,13 +123,14 @@ def _from_hdf5(path: Path, dt: float) -> Table:
         raise ValueError(f"it has {len(table.labels)} uids for {table.width} columns")
     # gpulog numbers the neurons that were given no ids.
     table.has_ids = not is_ours or table.labels != list(map(str, range(table.width)))
+    _warn_of_voltage(table, name, f"{name} ({values.units})", path.name)
+    if not is_ours:
+        read_beside(path, name, table, None if entry.spec.clock else dt)
     if clock := entry.spec.clock:
         table.period = _as_typed(clock.dt) * clock.every / dt
         # gpulog stamps an input with the end of its step, and Neurodriver with the start.
         table.first_start = (clock.time_of(clock.step_of(0)) - is_ours * clock.dt) / dt
         table.warn_of_resampling(dt, may_be_export=not is_ours)
-    else:
-        _warn_of_unread_times(table, [other for other in recording if other != name], dt)
     return table
 
 

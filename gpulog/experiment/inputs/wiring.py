@@ -12,7 +12,7 @@ from gpulog.experiment.inputs.table import Table
 from gpulog.ids import locate
 
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
-_LIKE_TIMES = 'its first column looks like times, which need the heading "time (s)" or "time (ms)"'
+_BEFORE_ID = re.compile(r"^(neuron|cell|u?id|I)[\s_.#-]*", re.I)
 
 
 def _folded(label: str) -> str:
@@ -28,6 +28,12 @@ class Neurons:
     def widths(self) -> set[int]:
         """How many columns without labels they can take."""
         return {1, len(self.ids), len(self.ids if self.extern is None else self.extern)}
+
+    def targets(self, width: int) -> np.ndarray:
+        """The places of the neurons that take a stimulus of this width."""
+        if self.extern is None or width == len(self.ids):
+            return np.arange(len(self.ids))
+        return locate("the LPU", self.ids, self.extern)
 
     @functools.cached_property
     def _order(self) -> np.ndarray:
@@ -66,7 +72,8 @@ def _check_matches(neurons: Neurons, table: Table, places: list[int], targets: i
     # A program's numbering, or "I" beside a neuron named i, may match by chance.
     labels = table.labels or []
     is_inexact = table.width == 1 and str(neurons.ids[place]) not in labels[0]
-    if len(places) < targets and (is_inexact or _counts_from(0, labels)):
+    is_numbered = _counts_from(0, labels) or _counts_from(1, labels)
+    if len(places) < targets and (is_inexact or is_numbered):
         table.warn(f"its labels name {len(places)} of {targets} neurons, and the others get 0")
 
 
@@ -75,6 +82,9 @@ def _by_label(neurons: Neurons, table: Table, targets: np.ndarray) -> list[int] 
     if not (labels := table.labels):
         return None
     places = [neurons.place_of(label) for label in labels]
+    within = [neurons.place_of(_BEFORE_ID.sub("", label)) for label in labels]  # as in neuron_1
+    if None in places and len(within) == len(targets) and set(within) == set(targets.tolist()):
+        places = within
     found = [place for place in places if place is not None]
     allowed = set(targets[np.isin(targets, found)].tolist())
     stray = next((k for k, place in zip(labels, places, strict=True) if place not in allowed), None)
@@ -92,46 +102,52 @@ def _by_label(neurons: Neurons, table: Table, targets: np.ndarray) -> list[int] 
             f"{table.name} has a column for the id {neurons.ids[found[0]]}{missing}, "
             f"and its label {stray!r} is {why}"
         )
-    are_named = table.width > 1 and neurons.ids.dtype.kind == "U"
-    are_numbers = all(label.isdecimal() for label in labels) and not is_numbered
-    if fits and (found or table.has_ids or are_named or are_numbers):
+    may_be_ids = table.width > 1 or labels[0].isdecimal() or within != [None]
+    if fits and (found or table.has_ids or (may_be_ids and not is_numbered)):
         where = "it goes to every neuron" if table.width == 1 else "the columns go in order"
         table.warn(f"the label {stray!r} names no neuron that takes input, so {where}")
     return None
 
 
-def _begins_with_times(table: Table) -> bool:
-    """Whether the first column rises as times or row numbers do."""
-    column = table.rows(slice(0, 100))[:, 0]
-    if table.starts is not None or len(column) < 3 or not np.isfinite(column).all():
-        return False
-    rises = np.diff(column)
-    is_even = len(column) >= 10 and np.allclose(rises, rises[0], rtol=0.01, atol=0)
-    return bool((rises > 0).all() and (column[0] == 0 or is_even))
+def _column_like_times(table: Table) -> int | None:
+    """The first column or the last, if it rises as times or row numbers do."""
+    rows = table.rows(slice(0, 100))
+    if table.starts is not None or len(rows) < 3 or not np.isfinite(rows).all():
+        return None
+    are_multiples = np.isclose(rows[1], 2 * rows[0], rtol=0.01, atol=0)  # as 1, 2, 3 are
+    for column in (0, table.width - 1):
+        start, rises = rows[0, column], np.diff(rows[:, column])
+        is_even = np.allclose(rises, rises[0], rtol=0.01, atol=0)
+        counts = is_even and (
+            len(rows) >= 10 or (are_multiples[column] and not are_multiples.all())
+        )
+        if (rises > 0).all() and (start == 0 or counts):
+            return column
+    return None
 
 
 def wire(neurons: Neurons, width: int, table: Table | None) -> np.ndarray | None:
     """The column of each neuron, or -1. None if all of them get the only column."""
     if width == 1 and not (table and table.labels):
         return None
-    ids, extern = neurons.ids, neurons.extern
-    targets = np.arange(len(ids))
-    if extern is not None and width != len(ids):
-        targets = locate("the LPU", ids, extern)
+    ids, extern, targets = neurons.ids, neurons.extern, neurons.targets(width)
     places = _by_label(neurons, table, targets) if table else None
     if width == 1 and (places is None or len(ids) == 1):
         return None
-    may_be_times = places is None and table is not None and _begins_with_times(table)
+    rising = _column_like_times(table) if table and places is None else None
+    doubt = (
+        f"its {'last' if rising else 'first'} column looks like times or row numbers, "
+        'which need the heading "time (s)", "time (ms)" or "row"'
+    )
     if places is None and width != len(targets):
         raise ValueError(
             f"the stimulus{f' {table.name}' if table else ''} has {width} columns for "
             f"{len(targets)} {'neurons' if extern is None else 'extern neurons'}; "
             "it needs one column, one for each, or columns labelled with ids"
-            + f"; {_LIKE_TIMES}"
-            * may_be_times
+            + ("" if rising is None else f"; {doubt}")
         )
-    if table and may_be_times:
-        table.warn(f"{_LIKE_TIMES}. As it is, that column drives the neuron {ids[targets[0]]}")
+    if table and rising is not None:
+        table.warn(f"{doubt}. As it is, that column drives the neuron {ids[targets[rising]]}")
     column_of = np.full(len(ids), -1)
     column_of[targets if places is None else places] = np.arange(width)
     return column_of
