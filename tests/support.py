@@ -57,7 +57,7 @@ def read_stock(path, name):
 def counts_of(spikes):
     """Dense counts for the steps 1 to `steps`."""
     counts = np.zeros((spikes.steps, len(spikes.ids)), int)
-    steps = np.rint((spikes.times - spikes._clock.t0) / spikes._clock.dt).astype(int)
+    steps = np.rint((spikes.times - spikes._view.clock.t0) / spikes._view.clock.dt).astype(int)
     np.add.at(counts, (steps - 1, spikes.columns), 1)
     return counts
 

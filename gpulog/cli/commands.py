@@ -39,9 +39,9 @@ def _seconds(flag: str, given: Time) -> float | None:
 
 
 def _open(file: Path, dt: Time = None) -> Any:
-    import gpulog
+    from gpulog.reading import recording
 
-    return gpulog.open(file, dt=_seconds("--dt", dt))
+    return recording.open(file, dt=_seconds("--dt", dt))
 
 
 @app.command()
@@ -93,10 +93,11 @@ def info(
 ) -> None:
     """List what a closed, live or crashed file holds."""
     from gpulog.cli.info import as_json, print_report
+    from gpulog.reading.recording import reader_of
     from gpulog.reading.summary import summarise
 
     with _open(file) as recording:
-        report = summarise(recording, check, stats, show=True)
+        report = summarise(reader_of(recording), check, stats, show=True)
     if json:
         print(as_json(report), flush=True)
     else:
@@ -118,20 +119,22 @@ def plot(
     import matplotlib
 
     from gpulog.plotting import draw
-    from gpulog.reading.groups import find_lpus
+    from gpulog.reading.lpus import find_lpus
+    from gpulog.reading.recording import reader_of
 
     matplotlib.use("agg")
     output = output or Path(f"{file.stem}.png")
     if output.suffix.lower() == ".pgf":
         raise ValueError("a .pgf picture would pass names through TeX: use .pdf")
     with _open(file, dt) as recording:
-        names = [name or "/" for name in find_lpus(recording)]
+        reader = reader_of(recording)
+        names = [lpu] if lpu else [name or "/" for name in find_lpus(reader)]
         labels = None if ids is None else [label.strip() for label in ids.split(",")]
         span = _seconds("--start", start), _seconds("--stop", stop)
-        figure = draw(recording, lpu or names[0], labels, *span, show=True)
+        figure = draw(reader, names[0], labels, *span, show=True)
     output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output, dpi=150, format=output.suffix[1:] or "png")
-    others = f" ({names[0]}; --lpu draws {', '.join(names[1:])})" if names[1:] and not lpu else ""
+    others = f" ({names[0]}; --lpu draws {', '.join(names[1:])})" if names[1:] else ""
     say(f"wrote {output}{others}")
 
 

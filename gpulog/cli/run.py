@@ -7,7 +7,7 @@ from gpulog.cli.output import complain, say
 from gpulog.errors import describe
 from gpulog.experiment.ranks import Team
 from gpulog.experiment.runner import Outcome, Request, Run
-from gpulog.reading.recording import Recording
+from gpulog.reading.reader import FileReader
 from gpulog.reading.summary import summarise
 from gpulog.units import size_text
 
@@ -24,8 +24,8 @@ def _print_summary(outcome: Outcome, ranks: int) -> None:
         f"simulated {steps * experiment.dt:.9g} s ({steps} steps{resumed}) of {neurons} neurons "
         f"on {where}, in {outcome.seconds:.1f} s"
     )
-    with Recording(outcome.files[0]) as recording:
-        arrays = summarise(recording)["arrays"]
+    with FileReader(outcome.files[0]) as reader:
+        arrays = summarise(reader)["arrays"]
     for lpu in experiment.lpus:
         spikes = arrays.get(f"{lpu.name}/spikes", {})
         rate = (

@@ -15,7 +15,8 @@ import gpulog
 from gpulog.cli.output import print_table, say
 from gpulog.format.spec import CODECS, choose_chunk
 from gpulog.progress import Progress
-from gpulog.reading.groups import find_lpus
+from gpulog.reading.lpus import find_lpus
+from gpulog.reading.reader import FileReader
 from gpulog.units import size_text
 
 SAMPLE_BYTES = 80 << 20
@@ -45,15 +46,15 @@ def _simulated(folder: Path) -> np.ndarray:
 
 def _recorded(path: Path) -> tuple[str, np.ndarray]:
     """The middle of the largest trace."""
-    with gpulog.open(path) as recording:
-        traces = [array for lpu in find_lpus(recording).values() for array in lpu.traces.values()]
+    with FileReader(path.resolve()) as reader:
+        traces = [array for lpu in find_lpus(reader).values() for array in lpu.traces.values()]
         array = max(traces, key=lambda trace: math.prod(trace.shape), default=None)
         if array is None or not math.prod(array.shape):
             raise ValueError(f"{path} has no trace with rows in it")
-        rows = max(1, SAMPLE_BYTES // array._entry.spec.row_bytes)
+        rows = max(1, SAMPLE_BYTES // array.spec.row_bytes)
         first = max(0, (len(array) - rows) // 2)
         sample = array[first : first + rows]
-        return array._name, np.ascontiguousarray(sample, sample.dtype.newbyteorder("="))
+        return array.name, np.ascontiguousarray(sample, sample.dtype.newbyteorder("="))
 
 
 def _chunk_shapes(sample: np.ndarray) -> list[tuple[int, ...]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gpulog.format.spec import PRIVATE
-from gpulog.reading.recording import Recording
+from gpulog.reading.recording import Recording, reader_of
 
 _CHECKPOINTS = f"{PRIVATE}/checkpoints"
 
@@ -24,10 +24,13 @@ def _difference(stored: Any, asked: Any, where: str = "") -> str | None:
 
 def require_own_debug_files(run: Recording, debug_files: list[Path]) -> None:
     """They are named after the LPU alone, so another run may have replaced them."""
+    reader = reader_of(run)
     for file in debug_files:
         with Recording(file) as recording:
-            if recording.attrs.get("run") != run._contents.identity:
-                raise ValueError(f"{run._path} cannot be resumed: another run has replaced {file}")
+            if recording.attrs.get("run") != reader.identity:
+                raise ValueError(
+                    f"{reader.path} cannot be resumed: another run has replaced {file}"
+                )
 
 
 def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] | None:
@@ -47,7 +50,7 @@ def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] 
         if not lpus:
             return None
         steps = map(int, recording[_CHECKPOINTS]) if _CHECKPOINTS in recording else []
-        entries = recording._contents.entries
+        reader = reader_of(recording)
         return {
-            step for step in steps if all(checkpoint_name(step, lpu) in entries for lpu in lpus)
+            step for step in steps if all(reader.find(checkpoint_name(step, lpu)) for lpu in lpus)
         }

@@ -8,12 +8,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gpulog.export.job import Job, flat_ids, listed
+from gpulog.export.job import ExportJob, flat_ids, listed
 from gpulog.format.kinds import RaggedSpec
 from gpulog.format.spec import Spec
-from gpulog.reading.arrays import Array, Ragged
-from gpulog.reading.entry import decoded
-from gpulog.reading.spikes import Spikes
+from gpulog.reading.kinds import view_of
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.stored import decoded
+from gpulog.reading.views import ArrayView, RaggedView
 
 _CELLS_AT_ONCE = 1 << 16
 
@@ -48,19 +49,19 @@ def _fields(records: np.ndarray, prefix: str = "") -> Iterator[tuple[str, np.nda
             yield from _fields(column, f"{label}.") if column.dtype.names else [(label, column)]
 
 
-def _array_rows(job: Job, array: Array) -> Iterator[list[Any]]:
+def _array_rows(job: ExportJob, array: ArrayView) -> Iterator[list[Any]]:
     unit = f" ({array.units})" if array.units else ""
     if array.dtype.names:
         labels = [label for label, _ in _fields(array[:0])]
     else:
-        labels = flat_ids(array).tolist() if array.ndim > 1 else [array._name.rpartition("/")[2]]
+        labels = flat_ids(array).tolist() if array.ndim > 1 else [array.leaf]
     is_number = array.ndim == 2 and not unit and all(isinstance(label, int) for label in labels)
     yield ["time (s)", *(label if is_number else _guarded(f"{label}{unit}") for label in labels)]
     height = max(1, _CELLS_AT_ONCE // len(labels))
     for rows, block in job.placed(array):
         for first in range(0, len(block), height):
             part = block[first : first + height]
-            times = array._clock.times(range(rows.start + first, rows.start + first + len(part)))
+            times = array.clock.times(range(rows.start + first, rows.start + first + len(part)))
             if array.dtype.names:
                 cells: Any = zip(*(_cells(column) for _, column in _fields(part)), strict=True)
             else:
@@ -68,23 +69,23 @@ def _array_rows(job: Job, array: Array) -> Iterator[list[Any]]:
             yield from ([time, *row] for time, row in zip(_times(times), cells, strict=True))
 
 
-def _spike_rows(job: Job, spikes: Spikes) -> Iterator[Any]:
+def _spike_rows(job: ExportJob, spikes: SpikeView) -> Iterator[Any]:
     yield ["time (s)", "id"]
-    labels, silent = np.array(_cells(spikes.ids), object), np.ones(spikes._width, bool)
+    labels, silent = np.array(_cells(spikes.ids), object), np.ones(spikes.width, bool)
     for events in job.blocks(spikes):
         silent[events["column"]] = False
-        yield from zip(_times(spikes._times_of(events)), labels[events["column"]], strict=True)
+        yield from zip(_times(spikes.times_of(events)), labels[events["column"]], strict=True)
     if silent.any():
         who = listed(spikes.ids[silent])
-        job.notes.append(f"{spikes._name} has no line for the neurons that never spiked: {who}")
+        job.notes.append(f"{spikes.name} has no line for the neurons that never spiked: {who}")
 
 
-def _ragged_rows(job: Job, ragged: Ragged) -> Iterator[Any]:
-    job.used.add(ragged._name)
-    element = job.recording._entry(f"{ragged._name}/values").spec.shape
+def _ragged_rows(job: ExportJob, ragged: RaggedView) -> Iterator[Any]:
+    job.used.add(ragged.name)
+    element = job.reader.stored(f"{ragged.name}/values").spec.shape
     yield ["time (s)", *(f"value{_subscripts(index)}" for index in np.ndindex(element))]
     for row, vector in enumerate(ragged):
-        (time,) = _times(ragged._clock.times(range(row, row + 1)))
+        (time,) = _times(ragged.clock.times(range(row, row + 1)))
         yield from ([time, *row] for row in _cells(vector.reshape(-1, math.prod(element))))
 
 
@@ -100,11 +101,11 @@ def _has_cells(spec: Spec) -> bool:
     return spec.has_steps and spec.row_bytes > 0 and _is_printable(spec.dtype)
 
 
-def write(job: Job) -> None:
-    recording, output = job.recording, job.outputs.path
-    names = [n for n in recording if _has_cells(recording._entry(n).spec) and job.can_place(n)]
+def write(job: ExportJob) -> None:
+    reader, output = job.reader, job.outputs.path
+    names = [n for n, a in reader.listed().items() if _has_cells(a.spec) and job.can_place(n)]
     if not names:
-        raise ValueError(f"{recording._path} holds nothing that has times")
+        raise ValueError(f"{reader.path} holds nothing that has times")
     for name in names:
         if output.suffix.lower() == ".csv":
             path = job.outputs.beside(name if len(names) > 1 else "")
@@ -112,8 +113,10 @@ def write(job: Job) -> None:
             raise ValueError(f"{name} cannot be the name of a file")
         else:
             path = output / f"{name}.csv"
-        item = recording[name]
-        rows: Any = {Array: _array_rows, Spikes: _spike_rows, Ragged: _ragged_rows}[type(item)]
+        item = view_of(reader, name)
+        rows: Any = {ArrayView: _array_rows, SpikeView: _spike_rows, RaggedView: _ragged_rows}[
+            type(item)
+        ]
         with (
             job.outputs.draft(path) as draft,
             draft.open("w", encoding="utf-8", newline="") as file,

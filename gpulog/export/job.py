@@ -15,14 +15,15 @@ import numpy as np
 from gpulog.errors import unknown
 from gpulog.export.outputs import Outputs
 from gpulog.progress import Progress
-from gpulog.reading.arrays import Array
-from gpulog.reading.groups import Lpu, find_lpus
-from gpulog.reading.recording import Recording
+from gpulog.reading.lpus import Lpu, find_lpus
+from gpulog.reading.reader import FileReader
+from gpulog.reading.recording import Recording, reader_of
+from gpulog.reading.views import ArrayView
 
 FORMATS = ("nwb", "sonata", "neurodriver", "neurokernel", "returnn", "csv")
 
 
-def flat_ids(array: Array) -> np.ndarray:
+def flat_ids(array: ArrayView) -> np.ndarray:
     """A label for each value of a row: the id, then the index along any further axes."""
     if array.ndim <= 2:
         return array.ids if array.ndim == 2 else np.zeros(1, np.int64)
@@ -32,7 +33,7 @@ def flat_ids(array: Array) -> np.ndarray:
 
 def require_free(taken: Container[str], name: str, item: Any) -> None:
     if name in taken:
-        raise ValueError(f"{item._name} would be exported as {name}, and that name is taken")
+        raise ValueError(f"{item.name} would be exported as {name}, and that name is taken")
 
 
 def new_group(file: Any, name: str, item: Any) -> Any:
@@ -40,9 +41,9 @@ def new_group(file: Any, name: str, item: Any) -> Any:
     return file.create_group(name)
 
 
-def require_real(array: Array, format_name: str) -> None:
+def require_real(array: ArrayView, format_name: str) -> None:
     if array.dtype.kind == "c":
-        raise ValueError(f"{array._name} is complex, which {format_name} cannot hold")
+        raise ValueError(f"{array.name} is complex, which {format_name} cannot hold")
 
 
 def listed(labels: np.ndarray) -> str:
@@ -51,8 +52,10 @@ def listed(labels: np.ndarray) -> str:
 
 
 @dataclass
-class Job:
-    recording: Recording
+class ExportJob:
+    """One export in progress, as a format's `write` gets it."""
+
+    reader: FileReader
     progress: Progress
     window: float | None
     outputs: Outputs
@@ -62,16 +65,16 @@ class Job:
 
     def can_place(self, name: str) -> bool:
         """False for what another tool added to a gpulog file, which has no times."""
-        has_clock = self.recording._entry(name).spec.clock is not None
-        return has_clock or self.recording.dt is None or not self.needs_times
+        has_clock = self.reader.stored(name).spec.clock is not None
+        return has_clock or self.reader.snapshot.dt is None or not self.needs_times
 
     @functools.cached_property
     def lpus(self) -> list[Lpu]:
-        lpus = list(find_lpus(self.recording).values())
+        lpus = list(find_lpus(self.reader).values())
         for lpu in lpus:
-            lpu.traces = {k: v for k, v in lpu.traces.items() if self.can_place(v._name)}
+            lpu.traces = {k: v for k, v in lpu.traces.items() if self.can_place(v.name)}
         if not (lpus := [lpu for lpu in lpus if lpu.traces or lpu.spikes]):
-            raise ValueError(f"{self.recording._path} holds nothing that has times")
+            raise ValueError(f"{self.reader.path} holds nothing that has times")
         return lpus
 
     def for_lpu(self, lpu: Lpu, *parts: str, suffix: str | None = None) -> Path:
@@ -84,8 +87,8 @@ class Job:
         self.progress.advance(amount)
 
     def blocks(self, item: Any) -> Iterator[np.ndarray]:
-        self.used.add(item._name)
-        for block in item._blocks():
+        self.used.add(item.name)
+        for block in item.blocks():
             yield block
             self.advance(block.nbytes)
 
@@ -103,38 +106,40 @@ class Job:
         with np.errstate(over="call", call=overflowed):
             return block.reshape(len(block), -1).astype(dtype, copy=False)
 
-    def copy_matrix(self, array: Array, group: Any, name: str, dtype: Any = None) -> Any:
+    def copy_matrix(self, array: ArrayView, group: Any, name: str, dtype: Any = None) -> Any:
         shape = (len(array), math.prod(array.shape[1:]))
         dataset = group.create_dataset(name, shape, dtype or array.dtype)
         for rows, block in self.placed(array):
-            dataset[rows] = self.as_matrix(array._name, block, dataset.dtype)
+            dataset[rows] = self.as_matrix(array.name, block, dataset.dtype)
         return dataset
 
 
-def _left_out(job: Job) -> list[str]:
+def _left_out(job: ExportJob) -> list[str]:
     """All but a population's parameters, which every run has and no format takes."""
     parameter = re.compile(r"(.*/)?(binding_rate|parameters/[^/]*)")
     return [
         name
-        for name in job.recording
+        for name in job.reader.listed()
         if name not in job.used
-        and (job.recording._entry(name).spec.has_steps or not parameter.fullmatch(name))
+        and (job.reader.stored(name).spec.has_steps or not parameter.fullmatch(name))
     ]
 
 
 def export(
     recording: Recording, name: str, output: Path, window: float | None = None, show: bool = False
 ) -> list[Path]:
+    """Writes the recording in the format `name`, and returns the files that it made."""
     if name not in FORMATS:
         raise ValueError(unknown("format", name, FORMATS))
     if window is not None and name != "returnn":
         raise ValueError("--window goes with --format returnn")
     if name != "csv" and output.is_dir():
         raise ValueError(f"{output} is a folder; the output must be a file")
-    entries = map(recording._entry, recording)
-    total = sum(e.source.shape[0] * e.spec.row_bytes for e in entries if e.spec.has_steps)
+    reader = reader_of(recording)
+    arrays = reader.listed().values()
+    total = sum(e.source.shape[0] * e.spec.row_bytes for e in arrays if e.spec.has_steps)
     with Progress("Exporting", total, show) as progress, Outputs(output) as outputs:
-        job = Job(recording, progress, window, outputs, needs_times=name != "neurokernel")
+        job = ExportJob(reader, progress, window, outputs, needs_times=name != "neurokernel")
         importlib.import_module(f"gpulog.export.{name}").write(job)
         outputs.publish()
     if left_out := _left_out(job):

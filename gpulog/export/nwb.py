@@ -12,12 +12,12 @@ import h5py
 import numpy as np
 
 from gpulog.errors import import_extra
-from gpulog.export.job import Job, require_free, require_real
+from gpulog.export.job import ExportJob, require_free, require_real
 from gpulog.export.outputs import flat_name
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.spec import choose_chunk
-from gpulog.reading.arrays import Array
-from gpulog.reading.spikes import Spikes
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView
 from gpulog.writer.encoders import encoded
 
 pynwb = import_extra("pynwb", "nwb")
@@ -42,12 +42,12 @@ def _unwritten(shape: tuple[int, ...], dtype: Any) -> Any:
     return pynwb.H5DataIO(shape=shape, dtype=np.dtype(dtype), chunks=chunks, **filters)
 
 
-def _write_trace(job: Job, data: h5py.Dataset, array: Array) -> None:
+def _write_trace(job: ExportJob, data: h5py.Dataset, array: ArrayView) -> None:
     """With gpulog's own encoder of those filters, which is many times faster than HDF5's."""
-    job.used.add(array._name)
+    job.used.add(array.name)
     if not len(array):
         return
-    spec = TraceSpec(array._name, data.dtype, data.shape[1:], data.chunks, "zlib")
+    spec = TraceSpec(array.name, data.dtype, data.shape[1:], data.chunks, "zlib")
     starts = range(0, len(array), spec.height)
     bands = (array[first : first + spec.height] for first in starts)
     tiles = (band[(slice(None), *tile)] for band in bands for tile in spec.tiles)
@@ -57,15 +57,15 @@ def _write_trace(job: Job, data: h5py.Dataset, array: Array) -> None:
         job.advance(height * spec.row_bytes / len(spec.tiles))
 
 
-def _series(name: str, array: Array) -> Any:
+def _series(name: str, array: ArrayView) -> Any:
     require_real(array, "NWB")
     if array.ndim > 4:
-        raise ValueError(f"{array._name} has more than the 4 axes of an NWB TimeSeries")
-    clock = array._clock
+        raise ValueError(f"{array.name} has more than the 4 axes of an NWB TimeSeries")
+    clock = array.clock
     unit, conversion = _SI.get(array.units, (array.units or "n.a.", 1.0))
     return pynwb.TimeSeries(
         name=name,
-        description=f"{array._name}, simulated. Its columns' ids are in processing/ids/{name}.",
+        description=f"{array.name}, simulated. Its columns' ids are in processing/ids/{name}.",
         data=_unwritten(array.shape, np.uint8 if array.dtype == bool else array.dtype),
         unit=unit,
         conversion=conversion,
@@ -79,14 +79,14 @@ def _id_column(ids: np.ndarray) -> Any:
     return common.VectorData(name="neuron", description="The id in the simulation.", data=data)
 
 
-def _spike_counts(spikes: Spikes) -> np.ndarray:
-    counts = np.zeros(spikes._width, np.int64)
-    for events in spikes._blocks():
+def _spike_counts(spikes: SpikeView) -> np.ndarray:
+    counts = np.zeros(spikes.width, np.int64)
+    for events in spikes.blocks():
         counts += np.bincount(events["column"], minlength=len(counts))
     return counts
 
 
-def _units(trains: list[tuple[str, Spikes]], counts: list[np.ndarray]) -> Any:
+def _units(trains: list[tuple[str, SpikeView]], counts: list[np.ndarray]) -> Any:
     ends = np.cumsum(np.concatenate(counts))
     times = common.VectorData(
         name="spike_times", description="In seconds.", data=_unwritten((int(ends[-1]),), np.float64)
@@ -94,13 +94,13 @@ def _units(trains: list[tuple[str, Spikes]], counts: list[np.ndarray]) -> Any:
     labels = [spikes.ids for _, spikes in trains]
     is_text = any(ids.dtype.kind == "U" for ids in labels)
     ids = np.concatenate([own.astype(str) if is_text else own for own in labels])
-    lpus = [lpu for lpu, spikes in trains for _ in range(spikes._width)]
+    lpus = [lpu for lpu, spikes in trains for _ in range(spikes.width)]
     are_keys = not is_text and len(np.unique(ids)) == len(ids)
     return pynwb.misc.Units(
         name="units",
         description="Simulated neurons.",
         id=ids if are_keys else np.arange(len(ids)),
-        resolution=min(spikes._clock.dt for _, spikes in trains),
+        resolution=min(spikes.clock.dt for _, spikes in trains),
         columns=[
             times,
             common.VectorIndex(name="spike_times_index", target=times, data=ends.astype(np.uint64)),
@@ -111,7 +111,7 @@ def _units(trains: list[tuple[str, Spikes]], counts: list[np.ndarray]) -> Any:
 
 
 def _write_trains(
-    job: Job, target: h5py.Dataset, at: int, spikes: Spikes, counts: np.ndarray
+    job: ExportJob, target: h5py.Dataset, at: int, spikes: SpikeView, counts: np.ndarray
 ) -> None:
     """NWB wants the spikes grouped by neuron. A counting sort on disk does that at any size."""
     places = np.cumsum(counts) - counts
@@ -120,7 +120,7 @@ def _write_trains(
         for events in job.blocks(spikes):
             events = events[np.argsort(events["column"], kind="stable")]
             columns, firsts = np.unique(events["column"], return_index=True)
-            trains = np.split(spikes._times_of(events), firsts[1:])
+            trains = np.split(spikes.times_of(events), firsts[1:])
             for column, times in zip(columns, trains, strict=True):
                 spill.seek(8 * places[column])
                 spill.write(times.tobytes())
@@ -145,9 +145,9 @@ def _subject(given: Any) -> Any:
         raise ValueError(f"the attribute subject does not fit NWB: {error}") from None
 
 
-def _new_file(job: Job) -> Any:
-    path, attrs = job.recording._path, job.recording.attrs
-    subject, started = _subject(attrs.get("subject")), job.recording._contents.started
+def _new_file(job: ExportJob) -> Any:
+    path, attrs = job.reader.path, job.reader.snapshot.attrs
+    subject, started = _subject(attrs.get("subject")), job.reader.snapshot.started
     if not subject.species:
         job.notes.append(
             "DANDI needs a species: give the recording an attribute subject, such as "
@@ -165,9 +165,9 @@ def _new_file(job: Job) -> Any:
     )
 
 
-def write(job: Job) -> None:
+def write(job: ExportJob) -> None:
     nwb = _new_file(job)
-    traces: dict[str, Array] = {}
+    traces: dict[str, ArrayView] = {}
     for lpu in job.lpus:
         for leaf, array in lpu.traces.items():
             name = re.sub(r"[:\\]", "_", flat_name(lpu.name, leaf))  # NWB forbids these
@@ -181,7 +181,7 @@ def write(job: Job) -> None:
             columns = [_id_column(array.ids)]
             module.add(common.DynamicTable(**about, id=np.arange(array.shape[1]), columns=columns))
     trains = [
-        (lpu.name if len(lpu.spikes) == 1 else spikes._name, spikes)
+        (lpu.name if len(lpu.spikes) == 1 else spikes.name, spikes)
         for lpu in job.lpus
         for spikes in lpu.spikes.values()
     ]

@@ -5,17 +5,19 @@ import math
 import h5py
 import numpy as np
 
-from gpulog.export.job import Job, flat_ids, require_free, require_real
+from gpulog.export.job import ExportJob, flat_ids, require_free, require_real
 from gpulog.format.spec import STIMULI
-from gpulog.reading.arrays import Array
-from gpulog.reading.batches import Aligned
-from gpulog.reading.groups import Lpu
-from gpulog.reading.spikes import Spikes
+from gpulog.reading.batches import SharedTimes
+from gpulog.reading.lpus import Lpu
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView
 
 _WINDOW_ROWS = 1000
 
 
-def _copy(job: Job, aligned: Aligned, name: str, group: h5py.Group, key: str) -> h5py.Dataset:
+def _copy(
+    job: ExportJob, aligned: SharedTimes, name: str, group: h5py.Group, key: str
+) -> h5py.Dataset:
     width = math.prod(aligned.read(name, 0, 1).shape[1:])
     dataset = group.create_dataset(key, (aligned.rows, width), np.float32)
     height = max(1, (1 << 21) // width)
@@ -25,20 +27,20 @@ def _copy(job: Job, aligned: Aligned, name: str, group: h5py.Group, key: str) ->
         job.advance(block.nbytes)
     job.used.add(name)
     item = aligned.items[name]
-    dataset.attrs["units"] = item._entry.spec.units
+    dataset.attrs["units"] = item.spec.units
     return dataset
 
 
-def _write_labels(group: h5py.Group, key: str, item: Array | Spikes) -> None:
-    ids = flat_ids(item) if isinstance(item, Array) else item.ids
+def _write_labels(group: h5py.Group, key: str, item: ArrayView | SpikeView) -> None:
+    ids = flat_ids(item) if isinstance(item, ArrayView) else item.ids
     group.create_dataset(key, data=ids.astype(str).tolist(), dtype=h5py.string_dtype())
 
 
-def _note_dropped_rows(job: Job, aligned: Aligned) -> None:
-    def loses(item: Array | Spikes) -> bool:
-        if isinstance(item, Array):
+def _note_dropped_rows(job: ExportJob, aligned: SharedTimes) -> None:
+    def loses(item: ArrayView | SpikeView) -> bool:
+        if isinstance(item, ArrayView):
             return len(item) > aligned.rows
-        return item._span[1] - item._span[0] > aligned.rows * round(aligned.period / item._clock.dt)
+        return item.span[1] - item.span[0] > aligned.rows * round(aligned.period / item.clock.dt)
 
     if cut := [n for n, item in aligned.items.items() if loses(item) and not n.startswith(STIMULI)]:
         job.notes.append(
@@ -47,13 +49,13 @@ def _note_dropped_rows(job: Job, aligned: Aligned) -> None:
         )
 
 
-def _write_lpu(job: Job, lpu: Lpu) -> None:
+def _write_lpu(job: ExportJob, lpu: Lpu) -> None:
     if lpu.stimulus is None:
         raise ValueError(f"{lpu.name or 'the file'} has no stimulus to use as the inputs: record I")
     targets = {k: v for k, v in (lpu.traces | lpu.spikes).items() if v is not lpu.stimulus}
     for array in lpu.traces.values():
         require_real(array, "RETURNN")
-    aligned = Aligned(job.recording, [item._name for item in (lpu.stimulus, *targets.values())])
+    aligned = SharedTimes(job.reader, [item.name for item in (lpu.stimulus, *targets.values())])
     if not aligned.rows or not targets:
         raise ValueError(f"{lpu.name or 'the file'} has no responses at the times of its stimulus")
     length = _WINDOW_ROWS if job.window is None else round(job.window / aligned.period)
@@ -63,7 +65,7 @@ def _write_lpu(job: Job, lpu: Lpu) -> None:
     lengths = np.minimum(length, aligned.rows - starts).astype(np.int32)
     _note_dropped_rows(job, aligned)
     with job.outputs.hdf5(job.for_lpu(lpu)) as file:
-        inputs = _copy(job, aligned, lpu.stimulus._name, file, "inputs")
+        inputs = _copy(job, aligned, lpu.stimulus.name, file, "inputs")
         _write_labels(file, "inputLabels", lpu.stimulus)
         file.attrs.update(inputPattSize=inputs.shape[1], numSeqs=len(starts))
         file.attrs.update(numTimesteps=aligned.rows, period=aligned.period)
@@ -74,11 +76,11 @@ def _write_lpu(job: Job, lpu: Lpu) -> None:
         for name, item in targets.items():
             key = "response" if name == "data" else name  # RETURNN calls the inputs "data"
             require_free(data, key, item)
-            width = _copy(job, aligned, item._name, data, key).shape[1]
+            width = _copy(job, aligned, item.name, data, key).shape[1]
             size.attrs[key] = (width, 2)
             _write_labels(labels, key, item)
 
 
-def write(job: Job) -> None:
+def write(job: ExportJob) -> None:
     for lpu in job.lpus:
         _write_lpu(job, lpu)

@@ -5,12 +5,12 @@ import math
 import h5py
 import numpy as np
 
-from gpulog.export.job import Job, new_group, require_real
+from gpulog.export.job import ExportJob, new_group, require_real
 from gpulog.export.outputs import flat_name
 from gpulog.format.kinds import reduction_of
-from gpulog.reading.arrays import Array
-from gpulog.reading.groups import Lpu
-from gpulog.reading.spikes import Spikes
+from gpulog.reading.lpus import Lpu
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView
 
 _SORTING = h5py.enum_dtype({"none": 0, "by_id": 1, "by_time": 2}, np.uint8)
 _EPSILON = 1e-6  # ms; libsonata's, in comparing times
@@ -19,13 +19,13 @@ _EPSILON = 1e-6  # ms; libsonata's, in comparing times
 Numbering = dict[str, int] | None
 
 
-def _has_neurons(item: Array | Spikes) -> bool:
-    return len(item.ids) > 0 and not reduction_of(item._entry.spec)
+def _has_neurons(item: ArrayView | SpikeView) -> bool:
+    return len(item.ids) > 0 and not reduction_of(item.spec)
 
 
-def _numbering(job: Job, lpu: Lpu) -> Numbering:
+def _numbering(job: ExportJob, lpu: Lpu) -> Numbering:
     """If SONATA cannot hold one id of an LPU, all are numbered in the order of appearance."""
-    items: list[Array | Spikes] = [*lpu.traces.values(), *lpu.spikes.values()]
+    items: list[ArrayView | SpikeView] = [*lpu.traces.values(), *lpu.spikes.values()]
     labels = [item.ids for item in items if _has_neurons(item)]
     integers = [ids for ids in labels if ids.dtype.kind in "iu"]
     if len(integers) == len(labels) and all(ids.min() >= 0 for ids in integers):
@@ -39,7 +39,7 @@ def _numbering(job: Job, lpu: Lpu) -> Numbering:
     return {name: node for node, name in enumerate(names)}
 
 
-def _node_ids(group: h5py.Group, item: Array | Spikes, numbering: Numbering) -> np.ndarray:
+def _node_ids(group: h5py.Group, item: ArrayView | SpikeView, numbering: Numbering) -> np.ndarray:
     ids = item.ids
     if not len(ids):  # a scalar
         return np.zeros(1, np.uint64)
@@ -74,25 +74,27 @@ def time_axis(start: float, period: float, rows: int) -> tuple[float, float, flo
     return start, start + rows * period, period
 
 
-def _note_negative(job: Job, item: Array | Spikes, first: float) -> None:
+def _note_negative(job: ExportJob, item: ArrayView | SpikeView, first: float) -> None:
     if first < -_EPSILON:
-        job.notes.append(f"{item._name} has times below 0, which libsonata refuses to read")
+        job.notes.append(f"{item.name} has times below 0, which libsonata refuses to read")
 
 
-def _write_times(job: Job, mapping: h5py.Group, array: Array) -> None:
-    clock = array._clock
+def _write_times(job: ExportJob, mapping: h5py.Group, array: ArrayView) -> None:
+    clock = array.clock
     start, period = 1e3 * clock.time_of(clock.step_of(0)), 1e3 * (clock.every * clock.dt)
     mapping["time"] = axis = time_axis(start, period, len(array))
     mapping["time"].attrs["units"] = "ms"
     if (drift := len(array) * abs(axis[2] - period)) > period / 10:
-        job.notes.append(f"{array._name} is so far from 0 s that its times drift by {drift:.2g} ms")
+        job.notes.append(f"{array.name} is so far from 0 s that its times drift by {drift:.2g} ms")
     _note_negative(job, array, start)
 
 
-def _write_report(job: Job, group: h5py.Group, array: Array, numbering: Numbering) -> None:
+def _write_report(
+    job: ExportJob, group: h5py.Group, array: ArrayView, numbering: Numbering
+) -> None:
     require_real(array, "SONATA")
     data = job.copy_matrix(array, group, "data", np.float32)
-    data.attrs.update(units=array.units, variable=array._name.rpartition("/")[2])
+    data.attrs.update(units=array.units, variable=array.leaf)
     mapping = group.create_group("mapping")
     nodes = _node_ids(mapping, array, numbering)
     elements = data.shape[1] // len(nodes)
@@ -105,19 +107,21 @@ def _write_report(job: Job, group: h5py.Group, array: Array, numbering: Numberin
     _write_times(job, mapping, array)
 
 
-def _write_spikes(job: Job, group: h5py.Group, spikes: Spikes, numbering: Numbering) -> None:
+def _write_spikes(
+    job: ExportJob, group: h5py.Group, spikes: SpikeView, numbering: Numbering
+) -> None:
     group.attrs.create("sorting", 2, dtype=_SORTING)
     nodes = group["recorded_node_ids"] = _node_ids(group, spikes, numbering)  # silent ones too
     node_ids = group.create_dataset("node_ids", len(spikes), np.uint64)
     timestamps = group.create_dataset("timestamps", len(spikes), np.float64)
     timestamps.attrs["units"] = "ms"
     for rows, events in job.placed(spikes):
-        times = 1e3 * spikes._times_of(events)
+        times = 1e3 * spikes.times_of(events)
         node_ids[rows], timestamps[rows] = nodes[events["column"]], times
         _note_negative(job, spikes, times[0])
 
 
-def write(job: Job) -> None:
+def write(job: ExportJob) -> None:
     with job.outputs.hdf5(job.outputs.path) as file:
         file.attrs.update(magic=np.uint32(0x0A7A), version=np.array([0, 1], np.uint32))
         for lpu in job.lpus:

@@ -1,6 +1,7 @@
 """Reading any selection of a chunked array, one chunk at a time."""
 
 import bisect
+import functools
 import itertools
 import math
 import os
@@ -29,12 +30,14 @@ class Cache:
         self._blocks: OrderedDict[Hashable, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:
+    def get(self, key: Hashable, load: Callable[[], np.ndarray], keep: bool = True) -> np.ndarray:
         with self._lock:
             if key in self._blocks:
                 self._blocks.move_to_end(key)
                 return self._blocks[key]
         block = load()
+        if not keep:
+            return block
         with self._lock:
             if self._blocks.setdefault(key, block) is block:
                 self._used += self._cost(block)
@@ -64,14 +67,19 @@ def _by_block(places: Places, size: int) -> Iterator[tuple[int, slice, Any]]:
         done = end
 
 
-class Source(ABC):
+class ArraySource(ABC):
+    """Hands out the values of one array, wherever they are stored."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
     chunk: tuple[int, ...]
 
     @abstractmethod
-    def take(self, places: Sequence[Places]) -> np.ndarray:
-        """A new array of every combination of the places along each axis."""
+    def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
+        """A new array of every combination of the places along each axis.
+
+        Without `keep`, the blocks that it loads are not added to the cache.
+        """
 
     def rows(self, first: int, end: int) -> np.ndarray:
         return self.take([range(first, min(end, self.shape[0])), *map(range, self.shape[1:])])
@@ -81,7 +89,7 @@ class Source(ABC):
             yield self.rows(first, first + self.chunk[0])
 
 
-def count_up_to(source: Source, limit: int, field: str | None = None) -> int:
+def count_up_to(source: ArraySource, limit: int, field: str | None = None) -> int:
     """How many leading entries of an ascending vector are at most `limit`."""
 
     def entry(row: int) -> int:
@@ -94,7 +102,9 @@ def count_up_to(source: Source, limit: int, field: str | None = None) -> int:
     return bisect.bisect_right(range(rows), limit, key=entry)
 
 
-class BlockSource(Source):
+class BlockSource(ArraySource):
+    """Loads whole blocks of the shape `chunk`, through a cache."""
+
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._key = object()
@@ -103,11 +113,13 @@ class BlockSource(Source):
     def load(self, numbers: tuple[int, ...]) -> np.ndarray:
         """The block at these coordinates in the grid of blocks."""
 
-    def take(self, places: Sequence[Places]) -> np.ndarray:
+    def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
         result = np.empty([len(axis) for axis in places], self.dtype)
         for parts in itertools.product(*map(_by_block, places, self.chunk)):
             numbers, target, within = zip(*parts, strict=True)
-            block = self._cache.get((self._key, numbers), lambda: self.load(numbers))  # noqa: B023
+            block = self._cache.get(
+                (self._key, numbers), functools.partial(self.load, numbers), keep
+            )
             for axis, wanted in enumerate(within):
                 block = block[(slice(None),) * axis + (wanted,)]
             result[target] = block

@@ -7,21 +7,21 @@ from typing import Any
 import h5py
 
 from gpulog.format.closed import plain_attrs
-from gpulog.reading.recording import Recording
+from gpulog.reading.reader import FileReader
 
 Attrs = dict[str, Any]
 
 
-def _owners(file: Recording, nodes: Collection[str]) -> Iterator[tuple[str, Attrs]]:
+def _owners(file: FileReader, nodes: Collection[str]) -> Iterator[tuple[str, Attrs]]:
     """The root, these nodes, and the groups above them, to which other tools may have added."""
-    contents = file._contents
-    yield "", contents.attrs
-    own = [name for name in contents.entries if name in nodes]
-    yield from ((name, contents.entries[name].attrs) for name in own)
-    if contents.closed:
+    snapshot, arrays = file.snapshot, file.snapshot.arrays()
+    yield "", snapshot.attrs
+    own = [name for name in arrays if name in nodes]
+    yield from ((name, arrays[name].attrs) for name in own)
+    if snapshot.closed:
         above = {name[:end] for name in own for end in range(len(name)) if name[end] == "/"}
-        with h5py.File(contents.file, "r") as opened:
-            for name in sorted(above - contents.entries.keys()):
+        with h5py.File(snapshot.file, "r") as opened:
+            for name in sorted(above - arrays.keys()):
                 if name in opened:
                     yield name, plain_attrs(opened[name])
 
@@ -33,13 +33,13 @@ def _one_value(found: dict[Path, Any]) -> Any:
     return {path.name if distinct_names else str(path): value for path, value in found.items()}
 
 
-def merged_attrs(files: list[Recording], nodes: Collection[str]) -> dict[str, Attrs]:
+def merged_attrs(files: list[FileReader], nodes: Collection[str]) -> dict[str, Attrs]:
     """By owner. An attribute on which the files differ becomes a dict by file name."""
     found: dict[str, dict[str, dict[Path, Any]]] = {}
     for file in files:
         for owner, attrs in _owners(file, nodes):
             for key, value in attrs.items():
-                found.setdefault(owner, {}).setdefault(key, {})[file._path] = value
+                found.setdefault(owner, {}).setdefault(key, {})[file.path] = value
     return {
         owner: {key: _one_value(values) for key, values in attrs.items()}
         for owner, attrs in found.items()

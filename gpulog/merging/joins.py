@@ -13,9 +13,10 @@ from gpulog.format.kinds import FixedSpec, SpikeSpec, TableSpec, TraceSpec, redu
 from gpulog.format.spec import Spec, choose_chunk
 from gpulog.ids import locate
 from gpulog.logger.events import event_dtype
-from gpulog.reading.arrays import Array
 from gpulog.reading.joined import JoinedSource
-from gpulog.reading.recording import Recording
+from gpulog.reading.reader import FileReader
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView, View
 
 
 @dataclass
@@ -28,13 +29,13 @@ class Hint:
 
 
 @dataclass
-class Join:
+class JoinedArray:
     spec: Spec
     rows: int
     steps: int
     ids: np.ndarray | None
     blocks: Callable[[], Iterator[np.ndarray]]
-    files: list[Recording]
+    files: list[FileReader]
     in_time: bool = False
     # For a trace that need not be copied: the axis, and each piece's file, start and length.
     axis: int = 0
@@ -42,12 +43,12 @@ class Join:
     weights: np.ndarray | None = None  # of a weighted sum, one for each of `ids`
 
 
-def misfit(name: str, files: list[Recording], reason: str) -> ValueError:
-    shown = " and ".join(file._path.name for file in files[:2])
+def misfit(name: str, files: list[FileReader], reason: str) -> ValueError:
+    shown = " and ".join(file.path.name for file in files[:2])
     return ValueError(f"{name} in {shown} cannot be joined: {reason}")
 
 
-def _require_alike(name: str, files: list[Recording]) -> None:
+def _require_alike(name: str, files: list[FileReader]) -> None:
     def traits(spec: Spec) -> dict[str, Any]:
         return {
             "kind": spec.kind,
@@ -60,19 +61,19 @@ def _require_alike(name: str, files: list[Recording]) -> None:
             "reduce": (reduction := reduction_of(spec)) and reduction.method,
         }
 
-    first = traits(files[0]._entry(name).spec)
+    first = traits(files[0].stored(name).spec)
     for other in files[1:]:
-        for trait, value in traits(other._entry(name).spec).items():
+        for trait, value in traits(other.stored(name).spec).items():
             if value != first[trait]:
                 raise misfit(name, [files[0], other], f"{trait} is {first[trait]} and {value}")
 
 
-def _ids(file: Recording, name: str) -> np.ndarray:
+def _ids(file: FileReader, name: str) -> np.ndarray:
     """Of the neurons that went into the node, also if they were reduced."""
-    entry = file._entry(name)
-    if not (reduction := reduction_of(entry.spec)):
-        return entry.ids()
-    return file[reduction.ids][:] if reduction.ids else np.arange(reduction.count)
+    stored = file.stored(name)
+    if not (reduction := reduction_of(stored.spec)):
+        return stored.ids()
+    return ArrayView(file, reduction.ids)[:] if reduction.ids else np.arange(reduction.count)
 
 
 def _weights_name(spec: Spec) -> str | None:
@@ -80,16 +81,16 @@ def _weights_name(spec: Spec) -> str | None:
     return reduction.weights if reduction else None
 
 
-def _weights(file: Recording, name: str) -> np.ndarray | None:
-    stored = _weights_name(file._entry(name).spec)
-    return file[stored][:] if stored else None
+def _weights(file: FileReader, name: str) -> np.ndarray | None:
+    stored = _weights_name(file.stored(name).spec)
+    return ArrayView(file, stored)[:] if stored else None
 
 
-def _clock(file: Recording, name: str) -> Clock:
-    return file[name]._clock
+def _clock(file: FileReader, name: str) -> Clock:
+    return View(file, name).clock
 
 
-def _traces(spec: Spec, files: list[Recording], rows: int, axis: int, pieces: list[Any]) -> Any:
+def _traces(spec: Spec, files: list[FileReader], rows: int, axis: int, pieces: list[Any]) -> Any:
     parts = [(files[file], first, length) for file, first, length in pieces]
     source = JoinedSource(spec.name, (rows, *spec.shape), axis, parts)
     source.chunk = choose_chunk(spec.shape, spec.dtype.itemsize)
@@ -106,16 +107,16 @@ def _events(
         yield events
 
 
-def in_time(name: str, files: list[Recording]) -> Join:
+def in_time(name: str, files: list[FileReader]) -> JoinedArray:
     """Each file must take up the sampling where the one before leaves it."""
-    is_spikes = isinstance(files[0]._entry(name).spec, SpikeSpec)
+    is_spikes = isinstance(files[0].stored(name).spec, SpikeSpec)
     files = sorted(files, key=lambda f: (c := _clock(f, name)).time_of(c.start))
-    spec, clock = files[0]._entry(name).spec, _clock(files[0], name)
+    spec, clock = files[0].stored(name).spec, _clock(files[0], name)
     shifts: list[int] = []
     kept = 0
     for before, file in zip([files[0], *files], files, strict=False):
         own = _clock(file, name)
-        if _weights_name(file._entry(name).spec) != _weights_name(spec):
+        if _weights_name(file.stored(name).spec) != _weights_name(spec):
             raise misfit(name, [before, file], "the weights of their reductions differ")
         try:
             shift = grid_step("t0", own.t0, clock.dt, clock.t0)
@@ -126,44 +127,50 @@ def in_time(name: str, files: list[Recording]) -> Join:
             reason = f"they have the same ids, and the second starts at {found:.9g} s, not at"
             raise misfit(name, [before, file], f"{reason} {due:.9g} s where the first leaves off")
         shifts.append(shift)
-        kept += own.rows_after(file._entry(name).steps)
-    steps = shifts[-1] + files[-1]._entry(name).steps
+        kept += own.rows_after(file.stored(name).steps)
+    steps = shifts[-1] + files[-1].stored(name).steps
     spec = replace(spec, clock=replace(clock, stop=None if own.stop is None else own.stop + shift))
     ids = _ids(files[0], name)
     if is_spikes:
         spec = replace(spec, dtype=event_dtype(len(ids)))
         parts = (
-            _events(f[name]._blocks(), spec.dtype, s) for f, s in zip(files, shifts, strict=True)
+            _events(SpikeView(f, name).blocks(), spec.dtype, s)
+            for f, s in zip(files, shifts, strict=True)
         )
-        count = sum(len(file[name]) for file in files)
-        return Join(spec, count, steps, ids, lambda: itertools.chain(*parts), files, len(files) > 1)
-    pieces = [(number, 0, len(file[name])) for number, file in enumerate(files)]
+        count = sum(len(SpikeView(file, name)) for file in files)
+        return JoinedArray(
+            spec, count, steps, ids, lambda: itertools.chain(*parts), files, len(files) > 1
+        )
+    pieces = [(number, 0, len(ArrayView(file, name))) for number, file in enumerate(files)]
     blocks = _traces(spec, files, kept, 0, pieces)
     weights = _weights(files[0], name)
-    return Join(spec, kept, steps, ids, blocks, files, len(files) > 1, 0, pieces, weights)
+    return JoinedArray(spec, kept, steps, ids, blocks, files, len(files) > 1, 0, pieces, weights)
 
 
-def _spikes_side_by_side(name: str, files: list[Recording], places: list[np.ndarray]) -> Any:
-    width, steps = sum(map(len, places)), files[0]._entry(name).steps
-    dtype, count = event_dtype(width), sum(len(file[name]) for file in files)
+def _spikes_side_by_side(name: str, files: list[FileReader], places: list[np.ndarray]) -> Any:
+    width, steps = sum(map(len, places)), files[0].stored(name).steps
+    dtype, count = event_dtype(width), sum(len(SpikeView(file, name)) for file in files)
     stride = max(1, (1 << 19) * steps // max(1, count))
     for first in range(0, steps, stride):
         found = [np.empty(0, dtype)]
         for file, columns in zip(files, places, strict=True):
             found += _events(
-                file[name]._between(first, first + stride, None)._blocks(), dtype, 0, columns
+                SpikeView(file, name).between(first, first + stride, None).blocks(),
+                dtype,
+                0,
+                columns,
             )
         events = np.concatenate(found)
         yield events[np.argsort((events["step"] - first) * width + events["column"], kind="stable")]
 
 
-def _reduction(spec: Spec, files: list[Recording], rows: int) -> Iterator[np.ndarray]:
-    parts = [own for file in files if (own := reduction_of(file._entry(spec.name).spec))]
+def _reduction(spec: Spec, files: list[FileReader], rows: int) -> Iterator[np.ndarray]:
+    parts = [own for file in files if (own := reduction_of(file.stored(spec.name).spec))]
     counts, is_mean = [part.count for part in parts], parts[0].method == "mean"
     weights = np.divide(counts, sum(counts)) if is_mean else np.ones(len(files))
     height = max(1, (1 << 20) // math.prod(spec.shape))
     for first in range(0, rows, height):
-        terms = (file[spec.name][first : first + height] for file in files)
+        terms = (ArrayView(file, spec.name)[first : first + height] for file in files)
         yield np.asarray(sum(map(np.multiply, terms, weights)), spec.dtype)
 
 
@@ -177,20 +184,20 @@ def _pieces(places: list[np.ndarray]) -> list[tuple[int, int, int]]:
     return [(int(file[first]), int(column[first]), end - first) for first, end in bounds]
 
 
-def _all_ids(name: str, files: list[Recording], own: list[np.ndarray]) -> np.ndarray:
+def _all_ids(name: str, files: list[FileReader], own: list[np.ndarray]) -> np.ndarray:
     ids = np.concatenate(own)
     if len({labels.dtype.kind for labels in own}) > 1 or len(np.unique(ids)) < len(ids):
         raise misfit(name, files, "their ids are neither the same nor all different")
     return ids
 
 
-def side_by_side(name: str, files: list[Recording], hint: Hint) -> Join:
-    entry, own = files[0]._entry(name), [_ids(file, name) for file in files]
-    spec, rows = entry.spec, entry.source.shape[0]
+def side_by_side(name: str, files: list[FileReader], hint: Hint) -> JoinedArray:
+    stored, own = files[0].stored(name), [_ids(file, name) for file in files]
+    spec, rows = stored.spec, stored.source.shape[0]
     ids = _all_ids(name, files, own)
     for other in files[1:]:
-        if (_clock(other, name), other._entry(name).steps) != (spec.clock, entry.steps):
-            steps = f"{entry.steps} and {other._entry(name).steps} steps"
+        if (_clock(other, name), other.stored(name).steps) != (spec.clock, stored.steps):
+            steps = f"{stored.steps} and {other.stored(name).steps} steps"
             raise misfit(name, [files[0], other], f"other ids at other times ({steps})")
     ids = ids if hint.ids is None else hint.ids
     assert isinstance(spec, TraceSpec | SpikeSpec)
@@ -201,79 +208,81 @@ def side_by_side(name: str, files: list[Recording], hint: Hint) -> Join:
         dtype = spec.dtype if hint.dtype is None else hint.dtype
         tolerance = hint.tolerance or spec.tolerance
         spec = replace(spec, reduction=reduction, dtype=dtype, tolerance=tolerance)
-        total = Join(spec, rows, entry.steps, ids, lambda: _reduction(spec, files, rows), files)
+        total = JoinedArray(
+            spec, rows, stored.steps, ids, lambda: _reduction(spec, files, rows), files
+        )
         weights = [part for file in files if (part := _weights(file, name)) is not None]
         if len(weights) == len(files):
             total.weights = np.concatenate(weights)[np.argsort(np.concatenate(places))]
         return total
     if isinstance(spec, SpikeSpec):
         spec = replace(spec, dtype=event_dtype(len(ids)), columns=len(ids))
-        count = sum(len(file[name]) for file in files)
-        return Join(
-            spec, count, entry.steps, ids, lambda: _spikes_side_by_side(name, files, places), files
+        count = sum(len(SpikeView(file, name)) for file in files)
+        return JoinedArray(
+            spec, count, stored.steps, ids, lambda: _spikes_side_by_side(name, files, places), files
         )
     spec, pieces = (
         replace(spec, shape=(len(ids), *spec.shape[1:])),
         _pieces(places),
     )
     blocks = _traces(spec, files, rows, 1, pieces)
-    return Join(spec, rows, entry.steps, ids, blocks, files, False, 1, pieces)
+    return JoinedArray(spec, rows, stored.steps, ids, blocks, files, False, 1, pieces)
 
 
-def end_to_end(name: str, files: list[Recording], ids: np.ndarray | None = None) -> Join:
-    entries = [file._entry(name) for file in files]
-    rows, steps = sum(e.source.shape[0] for e in entries), sum(e.steps for e in entries)
-    blocks = itertools.chain(*(entry.source.bands() for entry in entries))
-    return Join(entries[0].spec, rows, steps, ids, lambda: blocks, files)
+def end_to_end(name: str, files: list[FileReader], ids: np.ndarray | None = None) -> JoinedArray:
+    arrays = [file.stored(name) for file in files]
+    rows, steps = sum(e.source.shape[0] for e in arrays), sum(e.steps for e in arrays)
+    blocks = itertools.chain(*(stored.source.bands() for stored in arrays))
+    return JoinedArray(arrays[0].spec, rows, steps, ids, lambda: blocks, files)
 
 
-def _fixed(name: str, files: list[Recording], same_ids: bool) -> Join:
-    entries = [file._entry(name) for file in files]
+def _fixed(name: str, files: list[FileReader], same_ids: bool) -> JoinedArray:
+    arrays = [file.stored(name) for file in files]
     per_neuron = all(
-        isinstance(entry.spec, FixedSpec) and entry.spec.per_neuron for entry in entries
+        isinstance(stored.spec, FixedSpec) and stored.spec.per_neuron for stored in arrays
     )
     if per_neuron and not same_ids:
-        return end_to_end(name, files, _all_ids(name, files, [entry.ids() for entry in entries]))
-    first = entries[0].source
-    for file, entry in zip(files[1:], entries[1:], strict=True):
-        height, other = first.chunk[0], entry.source
+        return end_to_end(name, files, _all_ids(name, files, [stored.ids() for stored in arrays]))
+    first = arrays[0].source
+    for file, stored in zip(files[1:], arrays[1:], strict=True):
+        height, other = first.chunk[0], stored.source
         if other.shape != first.shape or any(
             first.rows(row, row + height).tobytes() != other.rows(row, row + height).tobytes()
             for row in range(0, first.shape[0], height)
         ):
             raise misfit(name, [files[0], file], "the fixed values differ")
-    return end_to_end(name, files[:1], entries[0].ids() if per_neuron else None)
+    return end_to_end(name, files[:1], arrays[0].ids() if per_neuron else None)
 
 
-def join(name: str, files: list[Recording], hint: Hint) -> Join:
+def join(name: str, files: list[FileReader], hint: Hint) -> JoinedArray:
     """For traces, spikes and fixed arrays."""
     _require_alike(name, files)
     own = [_ids(file, name) for file in files]
     same_ids = all(np.array_equal(own[0], other) for other in own[1:])
-    if isinstance(files[0]._entry(name).spec, FixedSpec):
+    if isinstance(files[0].stored(name).spec, FixedSpec):
         return _fixed(name, files, same_ids)
     if same_ids and hint.dtype is None:
         return in_time(name, files)
     return side_by_side(name, files, hint)
 
 
-def records(name: str, files: list[Recording], runs: list[Recording]) -> list[Join]:
+def records(name: str, files: list[FileReader], runs: list[FileReader]) -> list[JoinedArray]:
     """Tables and ragged arrays have no t0, so they follow `runs`, the order of the traces."""
     _require_alike(name, files)
     if len(files) > 1:
         if not all(file in runs for file in files):
             raise misfit(name, files, "both have it, and no trace shows them to be consecutive")
         files = sorted(files, key=runs.index)
-    if isinstance(files[0]._entry(name).spec, TableSpec):
+    if isinstance(files[0].stored(name).spec, TableSpec):
         return [end_to_end(name, files)]
 
     def offsets() -> Iterator[np.ndarray]:
         yield np.zeros(1, np.int64)
         before = 0
         for file in files:
-            own = Array(file, f"{name}/offsets", slice(1, FOREVER))
-            yield from (block + before for block in own._blocks())
-            before += len(file[f"{name}/values"])
+            own = ArrayView(file, f"{name}/offsets", slice(1, FOREVER))
+            yield from (block + before for block in own.blocks())
+            before += len(ArrayView(file, f"{name}/values"))
 
     group, ends = end_to_end(name, files), end_to_end(f"{name}/offsets", files)
     ends.rows = ends.steps = group.steps + 1

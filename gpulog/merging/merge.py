@@ -19,65 +19,67 @@ from gpulog.logger.fixed import vector_item
 from gpulog.logger.names import Names
 from gpulog.merging import joins
 from gpulog.merging.attributes import merged_attrs
-from gpulog.merging.joins import Hint, Join
+from gpulog.merging.joins import Hint, JoinedArray
 from gpulog.merging.virtual import add_virtual_datasets
 from gpulog.progress import Progress
-from gpulog.reading.recording import Recording
+from gpulog.reading.reader import FileReader
 from gpulog.writer.building import building, draft_of, refuse_existing, write_error
 from gpulog.writer.store import Store
 
 
-def _clashing_states(files: list[Recording]) -> list[str]:
+def _clashing_states(files: list[FileReader]) -> list[str]:
     """The names under which several files hold a saved population, which cannot be joined."""
     saved = Counter(
         name
         for file in files
-        for name, entry in file._contents.entries.items()
-        if isinstance(entry.spec, GroupSpec)
-        and entry.spec.clock
+        for name, stored in file.snapshot.arrays().items()
+        if isinstance(stored.spec, GroupSpec)
+        and stored.spec.clock
         and not name.startswith(f"{PRIVATE}/")
     )
     return [name for name, count in saved.items() if count > 1]
 
 
-def _names(file: Recording, left_out: list[str]) -> Iterator[str]:
+def _names(file: FileReader, left_out: list[str]) -> Iterator[str]:
     """All but those, and gpulog's own nodes."""
     skipped = tuple(f"{name}/" for name in (PRIVATE, *left_out))
-    for name, entry in file._contents.entries.items():
-        is_part = not (entry.spec.is_listed or entry.spec.is_group)
+    for name, stored in file.snapshot.arrays().items():
+        is_part = not (stored.spec.is_listed or stored.spec.is_group)
         if name.startswith(f"{STIMULI}/") or not (is_part or f"{name}/".startswith(skipped)):
             yield name
 
 
-def _check_files(files: list[Recording], virtual: bool) -> float:
-    dt = files[0].dt
+def _check_files(files: list[FileReader], virtual: bool) -> float:
+    dt = files[0].snapshot.dt
     for file in files:
-        if file.dt is None or dt is None:
-            raise ValueError(f"{file._path} stores no dt, so its times cannot be joined")
-        if not math.isclose(file.dt, dt, rel_tol=1e-12):
-            raise joins.misfit("all", [files[0], file], f"dt is {dt:g} s and {file.dt:g} s")
-        if virtual and not (file._contents.closed and file._contents.identity):
-            raise ValueError(f"{file._path} is no closed gpulog file, as a virtual merge needs")
-        if file._contents.identity and file._contents.foreign:
-            raise ValueError(f"{file._path}: {file._contents.foreign[0]} was added by another tool")
-        for name, entry in file._contents.entries.items():
-            if entry.spec.dtype.hasobject:
-                raise ValueError(
-                    f"{file._path}: {name} has items of any size, and cannot be stored"
-                )
+        if file.snapshot.dt is None or dt is None:
+            raise ValueError(f"{file.path} stores no dt, so its times cannot be joined")
+        if not math.isclose(file.snapshot.dt, dt, rel_tol=1e-12):
+            raise joins.misfit(
+                "all", [files[0], file], f"dt is {dt:g} s and {file.snapshot.dt:g} s"
+            )
+        if virtual and not (file.snapshot.closed and file.identity):
+            raise ValueError(f"{file.path} is no closed gpulog file, as a virtual merge needs")
+        if file.identity and file.snapshot.foreign:
+            raise ValueError(f"{file.path}: {file.snapshot.foreign[0]} was added by another tool")
+        for name, stored in file.snapshot.arrays().items():
+            if stored.spec.dtype.hasobject:
+                raise ValueError(f"{file.path}: {name} has items of any size, and cannot be stored")
     assert dt is not None
     return dt
 
 
-def _plan(files: list[Recording], hints: Mapping[str, Hint], left_out: list[str]) -> list[Join]:
-    holders: dict[str, list[Recording]] = {}
+def _plan(
+    files: list[FileReader], hints: Mapping[str, Hint], left_out: list[str]
+) -> list[JoinedArray]:
+    holders: dict[str, list[FileReader]] = {}
     for file in files:
         for name in _names(file, left_out):
             holders.setdefault(name, []).append(file)
     planned, later, taken = [], [], Names()
     for name in sorted(holders):
         owners = holders[name]
-        kinds = {type(file._entry(name).spec) for file in owners}
+        kinds = {type(file.stored(name).spec) for file in owners}
         if kinds == {GroupSpec}:
             planned.append(joins.end_to_end(name, owners[:1]))
         elif kinds & {TableSpec, RaggedSpec}:
@@ -101,12 +103,14 @@ def _store_vector(store: Store, values: np.ndarray | None) -> str | None:
     return node.spec.name
 
 
-def _is_virtual(join: Join) -> bool:
+def _is_virtual(join: JoinedArray) -> bool:
     is_public = not join.spec.name.startswith(f"{PRIVATE}/")
     return bool(join.pieces and join.rows and is_public) and join.spec.dtype.kind in "iuf"
 
 
-def _joined_trace(store: Store, spec: TraceSpec, join: Join, folder: Path | None) -> TraceSpec:
+def _joined_trace(
+    store: Store, spec: TraceSpec, join: JoinedArray, folder: Path | None
+) -> TraceSpec:
     if spec.reduction:
         weights = _store_vector(store, join.weights)
         spec = replace(
@@ -114,11 +118,11 @@ def _joined_trace(store: Store, spec: TraceSpec, join: Join, folder: Path | None
         )
     if folder is None or not _is_virtual(join):
         return replace(spec, parts=None)
-    files = [(os.path.relpath(f._path, folder), str(f._contents.identity)) for f in join.files]
+    files = [(os.path.relpath(f.path, folder), str(f.identity)) for f in join.files]
     return replace(spec, chunk=(), parts=Parts(join.axis, files, join.pieces))
 
 
-def _write(store: Store, join: Join, folder: Path | None, progress: Progress) -> Node:
+def _write(store: Store, join: JoinedArray, folder: Path | None, progress: Progress) -> Node:
     """With a folder, a trace refers to its files from there."""
     is_default = join.ids is None or np.array_equal(join.ids, np.arange(len(join.ids)))
     spec, labels = join.spec, None if is_default else _store_vector(store, join.ids)
@@ -128,7 +132,7 @@ def _write(store: Store, join: Join, folder: Path | None, progress: Progress) ->
     elif isinstance(node.spec, TraceSpec):
         node.spec = _joined_trace(store, node.spec, join, folder)
     if not spec.has_steps and not spec.chunk and not spec.is_group:
-        node.tail = join.files[0]._entry(spec.name).source.rows(0, join.rows)
+        node.tail = join.files[0].stored(spec.name).source.rows(0, join.rows)
     elif not (spec.is_group or node.spec.is_virtual):
         most = 1 << 16 if isinstance(spec, SpikeSpec) else 4096
         most = most if spec.has_steps else max(1, join.rows)
@@ -154,7 +158,7 @@ def merge_files(
         raise ValueError(f"{max(paths, key=paths.count)} is listed twice")
     refuse_existing(output)
     with contextlib.ExitStack() as stack:
-        files = [stack.enter_context(Recording(path)) for path in paths]
+        files = [stack.enter_context(FileReader(path)) for path in paths]
         dt = _check_files(files, virtual)
         left_out = _clashing_states(files)
         planned = _plan(files, hints or {}, left_out)
@@ -167,7 +171,7 @@ def merge_files(
                 _write(store, j, output.parent if virtual else None, progress) for j in planned
             ]
             store.set_attrs(attrs)
-            starts = (file._contents.started for file in files)
+            starts = (file.snapshot.started for file in files)
             store.catalog.started = min(filter(None, starts), default=None)
         try:
             if references := [node for node in nodes if node.spec.is_virtual]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.plotting.series import Raster, Span, Trace, raster_of, trace_of
-from gpulog.reading.groups import Lpu
+from gpulog.reading.lpus import Lpu
 
 Series = Trace | Raster
 

@@ -13,8 +13,9 @@ from gpulog.plotting.spikes import draw_spikes
 from gpulog.plotting.stimulus import rebuilt_stimulus
 from gpulog.plotting.traces import draw_trace
 from gpulog.progress import Progress
-from gpulog.reading.groups import choose_lpu
-from gpulog.reading.recording import Recording
+from gpulog.reading.lpus import choose_lpu
+from gpulog.reading.reader import FileReader
+from gpulog.reading.recording import Recording, reader_of
 
 
 def _panel_count(series: list[Series]) -> int:
@@ -46,7 +47,7 @@ def _draw_panels(axes: list[Any], series: list[Series], show: bool) -> None:
 
 
 def draw(
-    recording: Recording,
+    reader: FileReader,
     group: str | None,
     ids: Any,
     start: float | None,
@@ -55,9 +56,9 @@ def draw(
     show: bool = False,
 ) -> Any:
     """As `plot`. With `show`, a terminal gets a progress bar."""
-    lpu = choose_lpu(recording, group)
+    lpu = choose_lpu(reader, group)
     series = stored_series(lpu)
-    rebuilt = rebuilt_stimulus(recording, lpu) if lpu.stimulus is None else None
+    rebuilt = rebuilt_stimulus(reader, lpu) if lpu.stimulus is None else None
     if rebuilt is not None:
         series.insert(0, rebuilt)
     series = choose(lpu.name or "the recording", series, ids, start, stop)
@@ -92,4 +93,4 @@ def plot(
     """
     if not isinstance(recording, Recording):
         raise TypeError(f"plot takes what gpulog.open returns, not {type(recording).__name__}")
-    return draw(recording, group, ids, start, stop, axes)
+    return draw(reader_of(recording), group, ids, start, stop, axes)

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpulog.format.clock import Clock
 from gpulog.format.kinds import SpikeSpec, TraceSpec, reduction_of
-from gpulog.reading.arrays import Array, Stored
-from gpulog.reading.spikes import Spikes
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView, View
 
 Span = tuple[float, float]
 
@@ -58,13 +58,13 @@ class Trace:
 @dataclass
 class Raster:
     name: str
-    spikes: Spikes
+    spikes: SpikeView
     ids: np.ndarray
     is_common: bool
 
     @property
     def span(self) -> Span | None:
-        (first, last), clock = self.spikes._span, self.spikes._clock
+        (first, last), clock = self.spikes.span, self.spikes.clock
         is_empty = last <= first or not len(self.ids)
         return None if is_empty else (clock.time_of(first), clock.time_of(last))
 
@@ -73,23 +73,23 @@ class Raster:
         return replace(self, spikes=spikes, ids=spikes.ids)
 
 
-def _is_common(item: Stored) -> bool:
+def _is_common(item: View) -> bool:
     """Whether it is a reduction, or a single value without an id."""
-    entry, spec = item._entry, item._entry.spec
-    given = (isinstance(spec, TraceSpec | SpikeSpec) and spec.given_shape) or [entry.width or 1]
-    return bool(reduction_of(spec)) or (math.prod(given[:1]) == 1 and not entry.labels)
+    stored, spec = item.stored, item.spec
+    given = (isinstance(spec, TraceSpec | SpikeSpec) and spec.given_shape) or [stored.width or 1]
+    return bool(reduction_of(spec)) or (math.prod(given[:1]) == 1 and not stored.labels)
 
 
-def raster_of(name: str, spikes: Spikes) -> Raster:
+def raster_of(name: str, spikes: SpikeView) -> Raster:
     return Raster(name, spikes, spikes.ids, _is_common(spikes))
 
 
-def trace_of(name: str, array: Array) -> Trace:
+def trace_of(name: str, array: ArrayView) -> Trace:
     def read(rows: range, columns: np.ndarray | None) -> Iterator[np.ndarray]:
-        return Array(array._recording, array._name, slice(rows.start, rows.stop), columns)._blocks()
+        return ArrayView(array.reader, array.name, slice(rows.start, rows.stop), columns).blocks()
 
-    if reduction_of(array._entry.spec) and array.ids[0] not in name:
+    if reduction_of(array.spec) and array.ids[0] not in name:
         name = f"{array.ids[0]} of {name}"
     name = f"|{name}|" if array.dtype.kind == "c" else name
     rows, shape = range(len(array)), array.shape[1:]
-    return Trace(name, array.units, array.ids, shape, array._clock, rows, read, _is_common(array))
+    return Trace(name, array.units, array.ids, shape, array.clock, rows, read, _is_common(array))

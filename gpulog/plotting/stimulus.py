@@ -11,16 +11,16 @@ import numpy as np
 from gpulog.errors import describe
 from gpulog.format.clock import Clock
 from gpulog.plotting.series import Trace
-from gpulog.reading.groups import Lpu
-from gpulog.reading.recording import Recording
+from gpulog.reading.lpus import Lpu
+from gpulog.reading.reader import FileReader
 
 _VALUES_AT_ONCE = 1 << 20
 
 
-def _experiments(recording: Recording, lpu: str) -> list[dict[str, Any]]:
+def _experiments(reader: FileReader, lpu: str) -> list[dict[str, Any]]:
     """Those that ran this LPU. A merge keeps differing ones by file name."""
-    stored = recording.attrs.get("experiment")
-    if "ranks" not in recording.attrs or not isinstance(stored, dict):
+    stored = reader.snapshot.attrs.get("experiment")
+    if "ranks" not in reader.snapshot.attrs or not isinstance(stored, dict):
         return []
     found = [stored] if "lpus" in stored else stored.values()
     return [one for one in found if isinstance(one, dict) and lpu in one.get("lpus", ())]
@@ -50,9 +50,9 @@ def _rebuild(experiment: dict[str, Any], name: str, steps: int) -> Trace:
     return Trace("stimulus", units, ids, ids.shape, Clock(dt), rows, read, is_common)
 
 
-def rebuilt_stimulus(recording: Recording, lpu: Lpu) -> Trace | None:
+def rebuilt_stimulus(reader: FileReader, lpu: Lpu) -> Trace | None:
     """What each neuron got. A stimulus file must still have the fingerprint that the run saw."""
-    if not (experiments := _experiments(recording, lpu.name)):
+    if not (experiments := _experiments(reader, lpu.name)):
         return None
     steps = max(item.steps for item in (*lpu.traces.values(), *lpu.spikes.values()))
     try:

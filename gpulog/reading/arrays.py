@@ -1,172 +1,88 @@
-"""Lazy arrays and ragged vectors."""
+"""The lazy arrays that users get from a recording. Each is a thin face over a view."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from gpulog.format.clock import FOREVER, Clock
-from gpulog.format.kinds import FixedSpec
-from gpulog.format.sources import Places
-from gpulog.ids import as_ids, locate
-from gpulog.reading.entry import Entry, decoded
-from gpulog.reading.indexing import index
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView, RaggedView
 
-if TYPE_CHECKING:
-    from gpulog.reading.recording import Recording
-
-BLOCK_BYTES = 16 << 20
+V = TypeVar("V", ArrayView, RaggedView, SpikeView)
 
 
-class Stored:
-    """Looks its entry up at every use, so that it follows `refresh`."""
-
-    def __init__(self, recording: "Recording", name: str) -> None:
-        self._recording, self._name = recording, name
-
-    @property
-    def _entry(self) -> Entry:
-        return self._recording._entry(self._name)
-
-    @property
-    def _clock(self) -> Clock:
-        spec = self._entry.spec
-        if spec.clock is not None:
-            return spec.clock
-        if not spec.has_steps:
-            raise ValueError(f"{self._name} is a fixed array, and has no times")
-        raise ValueError(
-            f"{self._name} has no times, because its file stores no dt: pass dt to open"
-        )
+class _Recorded(Generic[V]):
+    def __init__(self, view: V) -> None:
+        self._view: V = view
 
     @property
     def steps(self) -> int:
-        """How many rows were given, kept or not."""
-        return self._entry.steps
+        """The number of steps that the logger was given, whether it kept them or not."""
+        return self._view.steps
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return self._entry.attrs
-
-    def _steps_within(self, start: float | None, stop: float | None) -> tuple[int, int]:
-        """The steps first < n <= last that have start < t <= stop."""
-        if any(time is not None and math.isnan(time) for time in (start, stop)):
-            raise ValueError(f"{self._name}: start and stop must be times, not NaN")
-        first = 0 if start is None else self._clock.steps_until(start)
-        return first, FOREVER if stop is None else self._clock.steps_until(stop)
-
-    def _locate(self, ids: np.ndarray, wanted: Any) -> np.ndarray:
-        is_one = isinstance(wanted, str | int | np.integer)
-        return locate(self._name, ids, as_ids(f"{self._name}: ids", [wanted] if is_one else wanted))
-
-
-class Array(Stored, NDArrayOperatorsMixin):
-    """Reads only the chunks that an index touches."""
-
-    def __init__(
-        self,
-        recording: "Recording",
-        name: str,
-        rows: slice = slice(0, FOREVER),
-        columns: np.ndarray | None = None,
-    ) -> None:
-        super().__init__(recording, name)
-        self._window, self._columns = rows, columns
-
-    @property
-    def _rows(self) -> range:
-        return range(self._entry.source.shape[0])[self._window]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        spec = self._entry.spec
-        if isinstance(spec, FixedSpec) and spec.scalar:
-            return ()
-        if self._columns is None:
-            return (len(self._rows), *spec.shape)
-        return (len(self._rows), len(self._columns), *spec.shape[1:])
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def dtype(self) -> np.dtype:
-        spec = self._entry.spec
-        is_text = isinstance(spec, FixedSpec) and spec.text
-        return np.dtype(f"U{spec.dtype.itemsize}") if is_text else spec.dtype
-
-    @property
-    def units(self) -> str:
-        return self._entry.spec.units
-
-    @property
-    def ids(self) -> np.ndarray:
-        ids = self._entry.ids()
-        return ids if self._columns is None else ids[self._columns]
+        """The attributes that were stored with this array."""
+        return self._view.attrs
 
     @property
     def times(self) -> np.ndarray:
-        return self._clock.times(self._rows)
+        """The time in seconds of each row or, for spikes, of each event."""
+        return self._view.times
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+
+class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
+    """A trace, a table or a fixed array.
+
+    It takes any NumPy index, as in `V[:1000, [4, 2]]`, and reads only the chunks that the index
+    touches. Arithmetic and `numpy.asarray` read all of it.
+    """
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of rows, followed by the shape of one row."""
+        return self._view.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._view.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the values that indexing returns."""
+        return self._view.dtype
+
+    @property
+    def units(self) -> str:
+        """The units of the values, or an empty string if none were given."""
+        return self._view.units
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The label of each column."""
+        return self._view.ids
 
     def sel(
         self, ids: Any = None, start: float | None = None, stop: float | None = None
     ) -> "Array":
-        """A lazy view of these ids, in the order given, with start < t <= stop."""
-        columns, window = self._columns, self._window
-        if ids is not None:
-            if not self._entry.spec.shape:
-                raise ValueError(f"{self._name} has no columns to choose from")
-            found = self._locate(self.ids, ids)
-            columns = found if columns is None else columns[found]
-        if start is not None or stop is not None:
-            first, end = map(self._clock.rows_after, self._steps_within(start, stop))
-            window = slice(max(first, window.start), min(end, window.stop))
-        return Array(self._recording, self._name, window, columns)
+        """Selects columns and times, without reading any value.
 
-    def _take(self, places: Sequence[Places]) -> np.ndarray:
-        if not places:
-            return self._read([range(1)]).reshape(())
-        rows, first = places[0], self._rows.start
-        if isinstance(rows, range):
-            rows = range(rows.start + first, rows.stop + first, rows.step)
-        else:
-            rows = rows + first
-        if self._columns is None:
-            return self._read([rows, *places[1:]])
-        columns, back = np.unique(self._columns[np.asarray(places[1], int)], return_inverse=True)
-        return self._read([rows, columns, *places[2:]])[:, back]
-
-    def _read(self, places: Sequence[Places]) -> np.ndarray:
-        values = self._recording._take(self._name, places)
-        return decoded(values) if self.dtype.kind == "U" else values
+        `ids` is one id or several, which become the columns in the order given. `start` and `stop`
+        are in seconds, and keep the rows with start < t <= stop.
+        """
+        return Array(self._view.sel(ids, start, stop))
 
     def __getitem__(self, key: Any) -> Any:
-        names = [key] if isinstance(key, str) else key
-        if self.dtype.names and isinstance(names, list) and names and isinstance(names[0], str):
-            if not self.shape:
-                return self[...][key]
-            return np.concatenate([block[key].copy() for block in self._blocks()] or [self[:][key]])
-        return index(self._take, self.shape, key)
-
-    def _blocks(self) -> Iterator[np.ndarray]:
-        """All rows in order, a bounded number at a time."""
-        spec, rows = self._entry.spec, len(self)
-        height = max(1, BLOCK_BYTES // max(1, self.dtype.itemsize * math.prod(self.shape[1:])))
-        if spec.chunk:
-            height = max(1, height // spec.height) * spec.height
-        for first in range(0, rows, height):
-            yield self[first : min(rows, first + height)]
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError(f"{self._name} is a scalar, and has no length")
-        return self.shape[0]
+        return self._view[key]
 
     def __iter__(self) -> Iterator[Any]:
-        for block in self._blocks():
+        for block in self._view.blocks():
             yield from block
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -174,7 +90,7 @@ class Array(Stored, NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(target, Array) for target in options.get("out", ())):
-            raise TypeError(f"{self._name} is read-only")
+            raise TypeError(f"{self._view.name} is read-only")
         values = [np.asarray(item) if isinstance(item, Array) else item for item in inputs]
         return getattr(function, method)(*values, **options)
 
@@ -188,38 +104,53 @@ class Array(Stored, NDArrayOperatorsMixin):
         return int(self[...])
 
     def __repr__(self) -> str:
-        return f"<gpulog array {self._name}: {self.shape} {self.dtype} {self.units}".rstrip() + ">"
+        about = f"{self.shape} {self.dtype} {self.units}".rstrip()
+        return f"<gpulog array {self._view.name}: {about}>"
 
 
-class Ragged(Stored):
-    """A sequence of vectors."""
+class Spikes(_Recorded[SpikeView]):
+    """Spike events, ordered by time and then by column. A count of k is k events.
+
+    Event i is a spike of the neuron `ids[columns[i]]` at `times[i]`.
+    """
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The label of every recorded neuron, including those that never fired."""
+        return self._view.ids
+
+    @property
+    def columns(self) -> np.ndarray:
+        """The position in `ids` of each event's neuron."""
+        return self._view.columns
+
+    def sel(
+        self, ids: Any = None, start: float | None = None, stop: float | None = None
+    ) -> "Spikes":
+        """Selects neurons and times, without reading any event.
+
+        `ids` is one id or several, which become the columns in the order given. `start` and `stop`
+        are in seconds, and keep the events with start < t <= stop.
+        """
+        return Spikes(self._view.sel(ids, start, stop))
+
+    def __repr__(self) -> str:
+        return f"<gpulog spikes {self._view.name}: {self._view.width} neurons, {self.steps} steps>"
+
+
+class Ragged(_Recorded[RaggedView]):
+    """A sequence with one vector, of any length, for each step."""
 
     @property
     def dtype(self) -> np.dtype:
-        return self._entry.spec.dtype
-
-    @property
-    def times(self) -> np.ndarray:
-        return self._clock.times(range(len(self)))
-
-    def __len__(self) -> int:
-        return self.steps
+        """The type of the vectors' values."""
+        return self._view.spec.dtype
 
     def __getitem__(self, key: int | slice) -> Any:
-        if isinstance(key, slice):
-            return [self[row] for row in range(len(self))[key]]
-        if not -len(self) <= key < len(self):
-            raise IndexError(
-                f"index {key} is out of bounds for the {len(self)} rows of {self._name}"
-            )
-        row = key % len(self)
-        first, end = self._recording._take(f"{self._name}/offsets", [range(row, row + 2)])
-        values = f"{self._name}/values"
-        element = self._recording._entry(values).spec.shape
-        return self._recording._take(values, [range(first, end), *map(range, element)])
+        return self._view[key]
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[row] for row in range(len(self)))
+        return iter(self._view)
 
     def __repr__(self) -> str:
-        return f"<gpulog ragged {self._name}: {len(self)} vectors of {self.dtype}>"
+        return f"<gpulog ragged {self._view.name}: {len(self)} vectors of {self.dtype}>"

@@ -2,36 +2,35 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpulog.errors import whole_number
 from gpulog.format.clock import Clock
-from gpulog.reading.arrays import Array
-from gpulog.reading.spikes import Spikes
-
-if TYPE_CHECKING:
-    from gpulog.reading.recording import Recording
+from gpulog.reading.kinds import view_of
+from gpulog.reading.reader import FileReader
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView
 
 
 def _whole(value: float) -> int | None:
     return round(value) if abs(value - round(value)) < 1e-6 + 1e-14 * abs(value) else None
 
 
-class Aligned:
+class SharedTimes:
     """The times that the sparsest array shares with the others. Spikes are counted up to each."""
 
-    def __init__(self, recording: "Recording", names: Sequence[str]) -> None:
-        self.items: dict[str, Any] = {name: recording[name] for name in names}
+    def __init__(self, reader: FileReader, names: Sequence[str]) -> None:
+        self.items: dict[str, Any] = {name: view_of(reader, name) for name in names}
         if not self.items:
             raise ValueError("no array was named")
         clocks = {}
         for name, item in self.items.items():
-            if not isinstance(item, Array | Spikes) or not item._entry.spec.has_steps:
+            if not isinstance(item, ArrayView | SpikeView) or not item.spec.has_steps:
                 raise ValueError(f"{name} has no row of one shape for each step")
-            clocks[name] = item._entry.spec.clock or Clock(recording.dt or 1.0)
-        traces = [name for name, item in self.items.items() if isinstance(item, Array)]
+            clocks[name] = item.spec.clock or Clock(reader.snapshot.dt or 1.0)
+        traces = [name for name, item in self.items.items() if isinstance(item, ArrayView)]
         leader = max(traces or names, key=lambda name: clocks[name].dt * clocks[name].every)
         self.period = clocks[leader].dt * clocks[leader].every
         origin = clocks[leader].time_of(clocks[leader].step_of(0))
@@ -47,8 +46,8 @@ class Aligned:
             if is_trace:
                 before, last = clock.step_of(0) - every, clock.step_of(len(item) - 1)
             else:
-                before, last = item._span
-                before -= every - 1 if item._entry.silent_before and not before else 0
+                before, last = item.span
+                before -= every - 1 if item.stored.silent_before and not before else 0
             firsts.append(math.ceil((before + every - at) / every))
             ends.append((last - at) // every + 1)
             self._grids[name] = clock, at, every
@@ -59,17 +58,17 @@ class Aligned:
     def read(self, name: str, first: int, count: int) -> np.ndarray:
         item, (clock, at, every) = self.items[name], self._grids[name]
         step = at + (self._first + first) * every
-        if isinstance(item, Spikes):
-            return item._counts(step, count, every)
+        if isinstance(item, SpikeView):
+            return item.counts(step, count, every)
         row, stride = (step - clock.step_of(0)) // clock.every, every // clock.every
         return item[row : row + count * stride : stride]
 
 
 def batches(
-    recording: "Recording", names: Sequence[str], length: int, size: int, shuffle: bool, seed: int
+    reader: FileReader, names: Sequence[str], length: int, size: int, shuffle: bool, seed: int
 ) -> Iterator[dict[str, np.ndarray]]:
     length, size = whole_number("length", length, 1), whole_number("batch_size", size, 1)
-    aligned = Aligned(recording, [names] if isinstance(names, str) else names)
+    aligned = SharedTimes(reader, [names] if isinstance(names, str) else names)
     starts = np.arange(aligned.rows // length) * length
     if shuffle:
         np.random.default_rng(seed).shuffle(starts)

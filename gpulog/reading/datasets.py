@@ -1,4 +1,4 @@
-"""Entries for the datasets of an HDF5 file that other programs wrote."""
+"""Arrays for the datasets of an HDF5 file that other programs wrote."""
 
 import functools
 import math
@@ -22,8 +22,8 @@ from gpulog.format.kinds import (
 from gpulog.format.sources import BlockSource, Cache
 from gpulog.format.spec import Spec, choose_chunk
 from gpulog.interrupts import noting_ctrl_c
-from gpulog.reading.entry import Entry, decoded
 from gpulog.reading.filters import provide_filters
+from gpulog.reading.stored import StoredArray, decoded
 
 _VECTORS_AT_ONCE = 256
 _TEXT_ATOMS = {b"vlstring": "utf-8", b"vlunicode": "utf-32-le"}  # PyTables' VLArrays of text
@@ -109,7 +109,7 @@ class _VectorOffsets(BlockSource):
         return self._values.offsets
 
 
-def dataset_entry(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cache) -> Entry:
+def dataset_array(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cache) -> StoredArray:
     atom = dataset.attrs.get("PSEUDOATOM")
     is_text = isinstance(atom, bytes) and atom in _TEXT_ATOMS
     source = (_TextSource if is_text else DatasetSource)(dataset, cache)
@@ -122,23 +122,23 @@ def dataset_entry(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cac
         kind = TableSpec if source.dtype.names else TraceSpec
         spec = kind(*common, clock=Clock(dt) if dt else None, units=unit)
     size = dataset.id.get_storage_size()
-    return Entry(spec, source, source.shape[0], plain_attrs(dataset), stored_bytes=size)
+    return StoredArray(spec, source, source.shape[0], plain_attrs(dataset), stored_bytes=size)
 
 
-def _entries(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cache) -> list[Entry]:
+def _arrays(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cache) -> list[StoredArray]:
     """One for an array, and three for a ragged one, as in gpulog's own files."""
-    entry = dataset_entry(name, dataset, dt, cache)
-    element = h5py.check_vlen_dtype(entry.spec.dtype)
+    array = dataset_array(name, dataset, dt, cache)
+    element = h5py.check_vlen_dtype(array.spec.dtype)
     if not isinstance(element, np.dtype) or dataset.ndim != 1:
-        return [entry]
+        return [array]
     values = _VectorValues(dataset, element, cache)
     offsets = _VectorOffsets(values, len(dataset), cache)
-    group = RaggedSpec(name, values.dtype, clock=entry.spec.clock, units=entry.spec.units)
+    group = RaggedSpec(name, values.dtype, clock=array.spec.clock, units=array.spec.units)
     values_spec = RaggedValuesSpec(f"{name}/values", values.dtype, element.shape)
     return [
-        Entry(group, entry.source, entry.steps, entry.attrs),
-        Entry(values_spec, values, 0, stored_bytes=entry.stored_bytes),
-        Entry(RaggedOffsetsSpec(f"{name}/offsets", offsets.dtype), offsets, 0),
+        StoredArray(group, array.source, array.steps, array.attrs),
+        StoredArray(values_spec, values, 0, stored_bytes=array.stored_bytes),
+        StoredArray(RaggedOffsetsSpec(f"{name}/offsets", offsets.dtype), offsets, 0),
     ]
 
 
@@ -153,16 +153,16 @@ def obstacle(dataset: Any) -> str | None:
     return None if provide_filters(dataset) else "a compression that needs a plug-in (hdf5plugin)"
 
 
-def dataset_entries(
+def dataset_arrays(
     file: h5py.File, names: Iterable[str], dt: float | None, cache: Cache, skipped: dict[str, str]
-) -> dict[str, Entry]:
+) -> dict[str, StoredArray]:
     """What cannot be read goes into `skipped`, with the reason."""
-    entries: dict[str, Entry] = {}
+    arrays: dict[str, StoredArray] = {}
     for name in names:
         stored = name.encode("utf-8", "surrogateescape")
         dataset, name = file[stored], stored.decode("utf-8", "backslashreplace")
         if reason := obstacle(dataset):
             skipped[name] = reason
         else:
-            entries |= {entry.spec.name: entry for entry in _entries(name, dataset, dt, cache)}
-    return entries
+            arrays |= {array.spec.name: array for array in _arrays(name, dataset, dt, cache)}
+    return arrays

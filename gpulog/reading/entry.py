@@ -1,40 +1,5 @@
-"""One name in a recording, whatever kind of file it came from."""
+"""Moved to stored.py."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from gpulog.reading.stored import decoded
 
-import numpy as np
-
-from gpulog.format.kinds import reduction_of
-from gpulog.format.sources import Source
-from gpulog.format.spec import Spec
-
-
-@dataclass
-class Entry:
-    spec: Spec
-    source: Source
-    steps: int
-    attrs: dict[str, Any] = field(default_factory=dict)
-    labels: Callable[[], np.ndarray] | None = None  # None: 0, 1, 2, ...
-    stored_bytes: int = 0
-    silent_before: bool = False  # spikes: the simulation began with their first step
-
-    @property
-    def width(self) -> int:
-        return self.spec.width(self.source.shape[0])
-
-    def ids(self) -> np.ndarray:
-        if reduction := reduction_of(self.spec):  # no neuron's id
-            return np.array(["weighted sum" if reduction.method == "weights" else reduction.method])
-        return self.labels() if self.labels else np.arange(self.width)
-
-
-def decoded(text: np.ndarray) -> np.ndarray:
-    if text.dtype.kind == "O":
-        texts = [v.decode("utf-8", "replace") if isinstance(v, bytes) else v for v in text.flat]
-        return np.array(texts).reshape(text.shape)
-    if text.dtype.kind != "S":
-        return text
-    return np.asarray(np.char.decode(text, "utf-8", "replace"), f"U{text.itemsize}")
+__all__ = ["decoded"]

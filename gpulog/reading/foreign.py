@@ -11,9 +11,9 @@ import h5py
 from gpulog.format.closed import dataset_names, plain_attrs
 from gpulog.format.layout import is_reserved_attr
 from gpulog.format.sources import Cache
-from gpulog.reading.datasets import dataset_entries
-from gpulog.reading.entry import Entry
-from gpulog.reading.neurodriver import is_neurodriver, neurodriver_entries
+from gpulog.reading.datasets import dataset_arrays
+from gpulog.reading.neurodriver import is_neurodriver, neurodriver_arrays
+from gpulog.reading.stored import StoredArray
 
 
 def _outward_links(file: h5py.File) -> list[str]:
@@ -28,25 +28,25 @@ def _outward_links(file: h5py.File) -> list[str]:
     return names
 
 
-def foreign_entries(
+def foreign_arrays(
     file: h5py.File, dt: float | None, cache: Cache, skipped: dict[str, str]
-) -> tuple[float | None, dict[str, Entry]]:
+) -> tuple[float | None, dict[str, StoredArray]]:
     """The file's dt, or else the one given, and all that it holds."""
     skipped |= dict.fromkeys(_outward_links(file), "a link to another file")
     if not is_neurodriver(file):
-        return dt, dataset_entries(file, dataset_names(file), dt, cache, skipped)
-    stored, entries, others = neurodriver_entries(file, cache)
+        return dt, dataset_arrays(file, dataset_names(file), dt, cache, skipped)
+    stored, arrays, others = neurodriver_arrays(file, cache)
     if dt is not None and not math.isclose(dt, stored):
         raise ValueError(f"{file.filename} stores dt = {stored:g} s, not the {dt:g} s given")
-    inside = [name for name in others if name.split("/")[0] in entries]
+    inside = [name for name in others if name.split("/")[0] in arrays]
     skipped |= dict.fromkeys(inside, "no part of a Neurodriver variable")
     beside = (name for name in others if name not in skipped)
-    return stored, entries | dataset_entries(file, beside, stored, cache, skipped)
+    return stored, arrays | dataset_arrays(file, beside, stored, cache, skipped)
 
 
-def unread_attrs(file: h5py.File, entries: Iterable[str]) -> dict[str, str]:
+def unread_attrs(file: h5py.File, arrays: Iterable[str]) -> dict[str, str]:
     """Those of the root and of the datasets with these names, each with the reason."""
-    owners = {name: file[name] for name in ("/", *entries) if name in file}
+    owners = {name: file[name] for name in ("/", *arrays) if name in file}
     return {
         f"the attribute {key} of {name}": "neither numbers nor text"
         for name, owner in owners.items()

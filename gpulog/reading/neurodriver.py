@@ -14,8 +14,8 @@ from gpulog.format.clock import Clock
 from gpulog.format.closed import dataset_names
 from gpulog.format.kinds import SpikeSpec
 from gpulog.format.sources import BlockSource, Cache
-from gpulog.reading.datasets import DatasetSource, dataset_entry, obstacle, read_dataset
-from gpulog.reading.entry import Entry, decoded
+from gpulog.reading.datasets import DatasetSource, dataset_array, obstacle, read_dataset
+from gpulog.reading.stored import StoredArray, decoded
 
 _EVENT = np.dtype([("step", np.int64), ("column", np.int64), ("time", np.float64)])
 
@@ -80,7 +80,7 @@ class _CountedEvents(_Events):
         return np.concatenate(times)[wanted], np.concatenate(columns)[wanted]
 
 
-def _spike_origin(group: h5py.Group, start: float, traces: list[Entry]) -> float:
+def _spike_origin(group: h5py.Group, start: float, traces: list[StoredArray]) -> float:
     """The time that spike times count from. gpulog's first exports counted from 0.
 
     Those lack today's attributes, and cannot be resized as Neurodriver's own datasets can. A
@@ -99,7 +99,9 @@ def _spike_origin(group: h5py.Group, start: float, traces: list[Entry]) -> float
     return start
 
 
-def _spike_entry(group: h5py.Group, sampling: Clock, traces: list[Entry], cache: Cache) -> Entry:
+def _spike_array(
+    group: h5py.Group, sampling: Clock, traces: list[StoredArray], cache: Cache
+) -> StoredArray:
     """Spikes are looked for in every step from `start_time` on, or as gpulog's export says."""
     start, attrs = float(_about(group.file, "start_time", 0)), group.attrs
     clock = Clock(sampling.dt, start - sampling.dt)
@@ -122,7 +124,7 @@ def _spike_entry(group: h5py.Group, sampling: Clock, traces: list[Entry], cache:
             events = _ListedEvents(group, origin, clock, cache)
     last = events.rows(max(0, events.shape[0] - 1), events.shape[0])["step"].max(initial=steps)
     spec = SpikeSpec(group.name[1:], _EVENT, clock=clock, columns=group["uids"].size)
-    return Entry(spec, events, int(last), silent_before=not is_export)
+    return StoredArray(spec, events, int(last), silent_before=not is_export)
 
 
 def _labels(uids: h5py.Dataset, columns: int) -> np.ndarray:
@@ -166,22 +168,24 @@ def started(file: h5py.File) -> float | None:
     return None
 
 
-def neurodriver_entries(file: h5py.File, cache: Cache) -> tuple[float, dict[str, Entry], list[str]]:
+def neurodriver_arrays(
+    file: h5py.File, cache: Cache
+) -> tuple[float, dict[str, StoredArray], list[str]]:
     """The file's dt, its variables, and the names of its other datasets."""
-    sampling, entries, used = _sampling(file), dict[str, Entry](), {"metadata"}
+    sampling, arrays, used = _sampling(file), dict[str, StoredArray](), {"metadata"}
     variables = {name: parts for name in file if (parts := _parts(file.get(name)))}
     spiking = [name for name in variables if name == "spike_state" or "data" not in variables[name]]
     for name in sorted(variables, key=spiking.__contains__):
         group = file[name]
         if name in spiking:
-            traces = [entry for entry in entries.values() if not isinstance(entry.spec, SpikeSpec)]
-            entry = _spike_entry(group, sampling, traces, cache)
+            traces = [array for array in arrays.values() if not isinstance(array.spec, SpikeSpec)]
+            array = _spike_array(group, sampling, traces, cache)
         else:
-            entry = dataset_entry(name, group["data"], sampling.dt, cache)
-            entry.spec = replace(entry.spec, clock=sampling)
-            entry.steps *= sampling.every
-        entry.labels = functools.partial(_labels, group["uids"], entry.width or 1)
-        entries[name] = entry
+            array = dataset_array(name, group["data"], sampling.dt, cache)
+            array.spec = replace(array.spec, clock=sampling)
+            array.steps *= sampling.every
+        array.labels = functools.partial(_labels, group["uids"], array.width or 1)
+        arrays[name] = array
         used |= {f"{name}/{part}" for part in variables[name]}
-    others = [name for name in dataset_names(file) if name not in used or not entries]
-    return sampling.dt, entries, others
+    others = [name for name in dataset_names(file) if name not in used or not arrays]
+    return sampling.dt, arrays, others

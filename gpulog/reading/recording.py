@@ -1,83 +1,83 @@
-"""`gpulog.open`."""
+"""`gpulog.open`, and the recording that it returns: a thin face over a FileReader."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
-from gpulog.errors import DamageError, import_extra, positive_number, unknown
-from gpulog.format.kinds import GroupSpec, RaggedSpec, SpikeSpec
-from gpulog.format.sources import Cache, Places
-from gpulog.format.spec import PRIVATE
-from gpulog.reading.arrays import Array, Ragged
+from gpulog.errors import import_extra, positive_number
+from gpulog.reading.arrays import Array, Ragged, Spikes
 from gpulog.reading.batches import batches
-from gpulog.reading.contents import Contents
-from gpulog.reading.entry import Entry
-from gpulog.reading.spikes import Spikes
-
-T = TypeVar("T")
+from gpulog.reading.kinds import view_of
+from gpulog.reading.reader import FileReader
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView, RaggedView, View
 
 
 class Group(Mapping[str, Any]):
-    """An LPU or a written dict: a mapping of what lies directly in it."""
+    """An LPU or a written dict. It maps the names of what lies directly in it."""
 
-    def __init__(self, recording: "Recording", name: str) -> None:
-        self._recording, self._prefix = recording, f"{name}/"
+    def __init__(self, view: View) -> None:
+        self._reader, self._name = view.reader, view.name
 
     def __getitem__(self, key: str) -> Any:
-        return self._recording[self._prefix + key]
+        return _item(self._reader, self._name + "/" + key)
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and f"{self._name}/{key}" in self._reader
 
     def __iter__(self) -> Iterator[str]:
-        names = (
-            name for name in self._recording._contents.entries if name.startswith(self._prefix)
-        )
-        return iter(dict.fromkeys(name.removeprefix(self._prefix).split("/")[0] for name in names))
+        return iter(self._reader.snapshot.members(self._name))
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return len(self._reader.snapshot.members(self._name))
 
     def __repr__(self) -> str:
-        return f"<gpulog group {self._prefix[:-1]}: {', '.join(self)}>"
+        return f"<gpulog group {self._name}: {', '.join(self)}>"
+
+
+_FACES: dict[type[View], Any] = {
+    ArrayView: Array,
+    RaggedView: Ragged,
+    SpikeView: Spikes,
+    View: Group,
+}
+
+
+def _item(reader: FileReader, name: str) -> Any:
+    view = view_of(reader, name)
+    return _FACES[type(view)](view)
 
 
 class Recording:
-    """A file's arrays by name, as they were when it was opened or last refreshed."""
+    """A file's arrays by name, as they were when it was opened or last refreshed.
 
-    def __init__(self, path: Path, dt: float | None = None, cache: Cache | None = None) -> None:
-        self._path, self._given_dt, self._cache = path, dt, cache or Cache()
-        self._open: Contents | None = self._look()
+    `recording["antenna/V"]` is a lazy array, and `recording["antenna"]` is a mapping of what lies
+    in that group. Iteration gives the full name of every array.
+    """
 
-    def _look(self) -> Contents:
-        cache = self._cache
-        return Contents(
-            self._path, self._given_dt, cache, lambda part: Recording(part, None, cache)
-        )
-
-    @property
-    def _contents(self) -> Contents:
-        if self._open is None:
-            raise ValueError(f"the recording {self._path} is closed")
-        return self._open
+    def __init__(self, path: Path, dt: float | None = None) -> None:
+        self._reader = FileReader(path, dt)
 
     @property
     def dt(self) -> float | None:
-        return self._contents.dt
+        """The step in seconds. It is None if the file stores none and `open` was given none."""
+        return self._reader.snapshot.dt
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return self._contents.attrs
+        """The attributes of the whole recording."""
+        return self._reader.snapshot.attrs
 
     def refresh(self) -> None:
         """Catches up with a writer. Arrays that were already taken from here grow too."""
-        old, self._open = self._contents, self._look()
-        old.close()
+        self._reader.refresh()
 
     def close(self) -> None:
-        if self._open is not None:
-            self._open.close()
-            self._open, self._cache = None, Cache()
+        """Closes the file. Its arrays cannot be read afterwards, and closing twice is safe."""
+        self._reader.close()
 
     def __enter__(self) -> Self:
         return self
@@ -86,33 +86,27 @@ class Recording:
         self.close()
 
     def __iter__(self) -> Iterator[str]:
-        entries = self._contents.entries.items()
-        shown = (name for name, entry in entries if entry.spec.is_listed)
-        return iter([name for name in shown if not name.startswith(f"{PRIVATE}/")])
+        return iter(self._reader.names())
 
     def __contains__(self, name: object) -> bool:
-        if not isinstance(name, str):
-            return False
-        name, entries = name.strip("/"), self._contents.entries
-        return name in entries or any(other.startswith(f"{name}/") for other in entries)
+        return name in self._reader
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self:
-            raise KeyError(f"{self._path.name}: {unknown('array', name, self)}")
-        name = name.strip("/")
-        entry = self._contents.entries.get(name)
-        kinds = {GroupSpec: Group, SpikeSpec: Spikes, RaggedSpec: Ragged}
-        return kinds.get(type(entry.spec) if entry else GroupSpec, Array)(self, name)
+        return _item(self._reader, name)
 
     def __repr__(self) -> str:
-        return f"<gpulog recording {self._path}>"
+        return f"<gpulog recording {self._reader.path}>"
 
     def to_xarray(self, group: str | None = None) -> Any:
-        """The group's traces as a lazy `xarray.Dataset`."""
+        """Returns the traces of one LPU as a lazy `xarray.Dataset`.
+
+        `group` names the LPU, and may be left out if the recording has only one.
+        """
         xarray = import_extra("xarray", "xarray")
         from gpulog.reading.xarray_backend import GpulogBackend
 
-        return xarray.open_dataset(self._path, engine=GpulogBackend, group=group, dt=self._given_dt)
+        path, dt = self._reader.path, self._reader.given_dt
+        return xarray.open_dataset(path, engine=GpulogBackend, group=group, dt=dt)
 
     def batches(
         self,
@@ -123,40 +117,31 @@ class Recording:
         shuffle: bool = False,
         seed: int = 0,
     ) -> Iterator[dict[str, np.ndarray]]:
-        """Dicts of arrays of shape (batch, length, *row), cut from the same times of each name."""
-        return batches(self, names, length, batch_size, shuffle, seed)
+        """Yields dicts that hold an array of shape (batch_size, length, *row) for each of `names`.
 
-    def _entry(self, name: str) -> Entry:
-        try:
-            return self._contents.entries[name]
-        except KeyError:
-            raise KeyError(f"{name} is no longer in {self._path}") from None
+        The windows of `length` rows are cut from the times that all those arrays share, and spikes
+        come as counts. The last batch may be smaller. With `shuffle`, the windows come in a random
+        order, which `seed` fixes.
+        """
+        return batches(self._reader, names, length, batch_size, shuffle, seed)
 
-    def _guarded(self, read: Callable[[], T]) -> T:
-        """A writer that continues the file moves its last chunks, so such a read starts again."""
-        while True:
-            try:
-                result = read()
-                if not self._contents.is_stale():
-                    return result
-            except DamageError:
-                if not self._contents.is_stale(strictly=True):
-                    raise
-            self.refresh()
+    def _entry(self, name: str) -> Any:
+        return self._reader.stored(name)
 
-    def _take(self, name: str, places: Sequence[Places]) -> np.ndarray:
-        def read() -> np.ndarray:
-            source = self._entry(name).source
-            if len(places[0]) and places[0][-1] >= source.shape[0]:
-                raise IndexError(f"{name} has been cut back to {source.shape[0]} rows")
-            return source.take(places)
+    @property
+    def _contents(self) -> Any:
+        return self._reader.snapshot
 
-        return self._guarded(read)
+
+def reader_of(recording: Recording) -> FileReader:
+    """The reader behind a recording, for gpulog's other packages."""
+    return recording._reader  # noqa: SLF001
 
 
 def open(path: str | os.PathLike[str], *, dt: float | None = None) -> Recording:
     """Opens a closed, live or crashed recording, or a Neurokernel, Neurodriver or HDF5 file.
 
-    `dt` is for files that store none.
+    `dt` is the step in seconds, for a file that stores none. Use the result in a `with` block, or
+    call its `close`.
     """
     return Recording(Path(path).resolve(), None if dt is None else positive_number("dt", dt))

@@ -1,99 +1,103 @@
 """Lazy spike events."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpulog.format.clock import FOREVER
 from gpulog.format.sources import count_up_to
-from gpulog.reading.arrays import Stored
-
-if TYPE_CHECKING:
-    from gpulog.reading.recording import Recording
+from gpulog.reading.reader import FileReader
+from gpulog.reading.views import View, concatenated
 
 _EVENTS_AT_ONCE = 1 << 20
 
 
-class Spikes(Stored):
+class SpikeView(View):
     """Events in the order of time, then column. A count of k is k events."""
 
     def __init__(
         self,
-        recording: "Recording",
+        reader: FileReader,
         name: str,
         steps: tuple[int, int] = (0, FOREVER),
         columns: np.ndarray | None = None,
     ) -> None:
-        super().__init__(recording, name)
+        super().__init__(reader, name)
         self._window, self._columns = steps, columns
 
     @property
     def ids(self) -> np.ndarray:
         """The label of every recorded column, silent ones too."""
-        ids = self._entry.ids()
+        ids = self.stored.ids()
         return ids if self._columns is None else ids[self._columns]
 
     @property
     def times(self) -> np.ndarray:
-        return np.concatenate([np.empty(0), *(self._times_of(block) for block in self._blocks())])
+        return concatenated(map(self.times_of, self._small_blocks()), np.empty(0))
 
     @property
     def columns(self) -> np.ndarray:
         """Each event's position in `ids`."""
-        columns = (block["column"].astype(np.int64) for block in self._blocks())
-        return np.concatenate([np.empty(0, np.int64), *columns])
+        columns = (block["column"] for block in self._small_blocks())
+        return concatenated(columns, np.empty(0, np.int64))
 
     def sel(
         self, ids: Any = None, start: float | None = None, stop: float | None = None
-    ) -> "Spikes":
+    ) -> "SpikeView":
         """A lazy view of these ids, in the order given, with start < t <= stop."""
         columns = self._columns
         if ids is not None:
             found = self._locate(self.ids, ids)
             if len(np.unique(found)) < len(found):
-                raise ValueError(f"{self._name}: ids holds an id more than once")
+                raise ValueError(f"{self.name}: ids holds an id more than once")
             columns = found if columns is None else columns[found]
-        return self._between(*self._steps_within(start, stop), columns)
+        return self.between(*self._steps_within(start, stop), columns)
 
-    def _between(self, first: int, last: int, columns: np.ndarray | None) -> "Spikes":
+    def between(self, first: int, last: int, columns: np.ndarray | None) -> "SpikeView":
         window = max(first, self._window[0]), min(last, self._window[1])
-        return Spikes(self._recording, self._name, window, columns)
+        return SpikeView(self.reader, self.name, window, columns)
 
     @property
-    def _width(self) -> int:
-        return self._entry.width if self._columns is None else len(self._columns)
+    def width(self) -> int:
+        return self.stored.width if self._columns is None else len(self._columns)
 
     @property
-    def _span(self) -> tuple[int, int]:
+    def span(self) -> tuple[int, int]:
         """The steps first < n <= last in which spikes were looked for."""
-        clock = self._clock
+        clock = self.clock
         first = max(self._window[0], clock.start)
         last = min(self._window[1], self.steps, FOREVER if clock.stop is None else clock.stop)
         return first, max(first, last)
 
-    def _times_of(self, events: np.ndarray) -> np.ndarray:
+    def times_of(self, events: np.ndarray) -> np.ndarray:
         if "time" in (events.dtype.names or ()):  # a foreign file's own
             return events["time"]
-        return self._clock.t0 + events["step"] * self._clock.dt
+        return self.clock.t0 + events["step"] * self.clock.dt
 
     def _rows(self) -> range:
         def count(step: int) -> int:
-            return self._recording._guarded(lambda: count_up_to(self._entry.source, step, "step"))
+            return self.reader.consistently(lambda: count_up_to(self.stored.source, step, "step"))
 
         first, last = self._window
         return range(count(first) if first else 0, count(last))
 
-    def _blocks(self) -> Iterator[np.ndarray]:
+    def _small_blocks(self) -> Iterator[np.ndarray]:
+        height = self.stored.source.chunk[0]
+        return self.blocks(height * max(1, _EVENTS_AT_ONCE // 16 // height))
+
+    def blocks(self, size: int | None = None) -> Iterator[np.ndarray]:
         """Records with the fields `step` and `column`, in blocks that hold whole steps."""
-        rows, places = self._rows(), None
+        rows, places, size = self._rows(), None, size or _EVENTS_AT_ONCE
+        # A long pass over all neurons would only push other chunks out of the cache.
+        keep = self._columns is not None or len(rows) <= _EVENTS_AT_ONCE
         if self._columns is not None:
-            places = np.full(self._entry.width, -1)
+            places = np.full(self.stored.width, -1)
             places[self._columns] = np.arange(len(self._columns))
-        held = np.empty(0, self._entry.source.dtype)
-        for first in range(rows.start, rows.stop, _EVENTS_AT_ONCE):
-            end = min(rows.stop, first + _EVENTS_AT_ONCE)
-            events = self._recording._take(self._name, [range(first, end)])
+        held = np.empty(0, self.stored.source.dtype)
+        for first in range(rows.start // size * size, rows.stop if rows else 0, size):
+            end = min(rows.stop, first + size)
+            events = self.reader.take(self.name, [range(max(first, rows.start), end)], keep)
             events = np.concatenate([held, events]) if len(held) else events
             whole = len(events)
             if end < rows.stop:
@@ -106,16 +110,13 @@ class Spikes(Stored):
             if len(events):
                 yield events
 
-    def _counts(self, first_step: int, rows: int, every: int = 1) -> np.ndarray:
+    def counts(self, first_step: int, rows: int, every: int = 1) -> np.ndarray:
         """Dense counts. Row r has the `every` steps that end at first_step + r every."""
         before = first_step - every
-        counts = np.zeros((rows, self._width), np.int32)
-        for events in self._between(max(0, before), before + rows * every, self._columns)._blocks():
+        counts = np.zeros((rows, self.width), np.int32)
+        for events in self.between(max(0, before), before + rows * every, self._columns).blocks():
             np.add.at(counts, ((events["step"] - before - 1) // every, events["column"]), 1)
         return counts
 
     def __len__(self) -> int:
-        return len(self._rows()) if self._columns is None else sum(map(len, self._blocks()))
-
-    def __repr__(self) -> str:
-        return f"<gpulog spikes {self._name}: {self._width} neurons, {self.steps} steps>"
+        return len(self._rows()) if self._columns is None else sum(map(len, self.blocks()))

@@ -10,55 +10,56 @@ from gpulog.errors import DamageError
 from gpulog.format.marker import has_writer
 from gpulog.format.spec import FORMAT_VERSION, PRIVATE
 from gpulog.progress import Progress
-from gpulog.reading.arrays import Array
-from gpulog.reading.recording import Recording
-from gpulog.reading.spikes import Spikes
+from gpulog.reading.kinds import view_of
+from gpulog.reading.reader import FileReader
+from gpulog.reading.spikes import SpikeView
 from gpulog.reading.thinning import NOT_FINITE, magnitudes
+from gpulog.reading.views import ArrayView
 
 _BINS = 16
 
 
-def _state(recording: Recording) -> str:
-    if recording._contents.closed:
+def _state(reader: FileReader) -> str:
+    if reader.snapshot.closed:
         return "closed"
-    return "live" if has_writer(recording._path) else "crashed"
+    return "live" if has_writer(reader.path) else "crashed"
 
 
-def _describe(recording: Recording, name: str) -> dict[str, Any]:
-    entry, item = recording._entry(name), recording[name]
-    spec, clock = entry.spec, entry.spec.clock
+def _describe(reader: FileReader, name: str) -> dict[str, Any]:
+    stored, item = reader.stored(name), view_of(reader, name)
+    spec, clock = stored.spec, stored.spec.clock
     about: dict[str, Any] = {
         "kind": spec.kind,
-        "shape": list(item.shape) if isinstance(item, Array) else [entry.steps],
-        "dtype": str(item.dtype if isinstance(item, Array) else spec.dtype),
+        "shape": list(item.shape) if isinstance(item, ArrayView) else [stored.steps],
+        "dtype": str(item.dtype if isinstance(item, ArrayView) else spec.dtype),
         "units": spec.units,
-        "bytes": sum(recording._entry(part).stored_bytes for part in spec.holders),
+        "bytes": sum(reader.stored(part).stored_bytes for part in spec.holders),
         "compression": spec.compression,
         "tolerance": spec.tolerance,
-        "attrs": entry.attrs,
+        "attrs": stored.attrs,
     }
     if clock:
-        about |= {"steps": entry.steps, "dt": clock.dt, "t0": clock.t0, "every": clock.every}
-        about["duration"] = float(f"{entry.steps * clock.dt:.15g}")
-    if isinstance(item, Spikes):
-        first, last = item._span
-        watched = (last - first) * item._clock.dt * item._width
-        events = entry.source.shape[0]
-        about |= {"shape": [entry.steps, item._width], "events": events}
+        about |= {"steps": stored.steps, "dt": clock.dt, "t0": clock.t0, "every": clock.every}
+        about["duration"] = float(f"{stored.steps * clock.dt:.15g}")
+    if isinstance(item, SpikeView):
+        first, last = item.span
+        watched = (last - first) * item.clock.dt * item.width
+        events = stored.source.shape[0]
+        about |= {"shape": [stored.steps, item.width], "events": events}
         about["rate"] = events / watched if watched else None
     return about
 
 
 def _intact_bands(
-    recording: Recording, name: str, damage: list[str], progress: Progress
+    reader: FileReader, name: str, damage: list[str], progress: Progress
 ) -> Iterator[tuple[int, np.ndarray]]:
-    source = recording._entry(name).source
+    source = reader.stored(name).source
     row_bytes = max(1, source.dtype.itemsize * math.prod(source.shape[1:]))
     height = source.chunk[0]
     for first in range(0, source.shape[0], height):
         rows = range(first, min(first + height, source.shape[0]))
         try:
-            yield first, recording._take(name, [rows, *map(range, source.shape[1:])])
+            yield first, reader.take(name, [rows, *map(range, source.shape[1:])])
         except DamageError as error:
             damage.append(str(error))
         progress.advance(len(rows) * row_bytes)
@@ -74,19 +75,19 @@ def _not_finite(values: np.ndarray) -> np.ndarray:
     return ~np.isfinite(values) if values.dtype.kind in "fc" else np.zeros(values.shape, bool)
 
 
-def _check(recording: Recording, name: str, report: dict[str, Any], progress: Progress) -> None:
-    entry, found = recording._entry(name), False
-    for first, band in _intact_bands(recording, name, report["damage"], progress):
+def _check(reader: FileReader, name: str, report: dict[str, Any], progress: Progress) -> None:
+    stored, found = reader.stored(name), False
+    for first, band in _intact_bands(reader, name, report["damage"], progress):
         if found or not band.size or not (bad := _not_finite(band)).any():
             continue
         place = np.unravel_index(bad.argmax(), bad.shape)
-        row, clock, found = first + int(place[0]), entry.spec.clock, True
+        row, clock, found = first + int(place[0]), stored.spec.clock, True
         report["not_finite"].append(
             {
                 "array": name,
                 "row": row,
                 "time": float(f"{clock.time_of(clock.step_of(row)):.15g}") if clock else None,
-                "id": entry.ids()[place[1]].item() if band.ndim > 1 else None,
+                "id": stored.ids()[place[1]].item() if band.ndim > 1 else None,
                 "value": str(band[place]),
             }
         )
@@ -109,12 +110,12 @@ def _finite(band: np.ndarray) -> np.ndarray:
 
 
 def _statistics(
-    recording: Recording, name: str, damage: list[str], progress: Progress
+    reader: FileReader, name: str, damage: list[str], progress: Progress
 ) -> dict[str, Any]:
     """Two passes: the counts and the range, then the histogram."""
     low, high, mean, count = math.inf, -math.inf, 0.0, 0
     not_finite = np.zeros(len(NOT_FINITE), np.int64)
-    for _, band in _intact_bands(recording, name, damage, progress):
+    for _, band in _intact_bands(reader, name, damage, progress):
         if (values := _finite(band)).size < band.size:
             not_finite += _count_not_finite(band)
         if values.size:
@@ -124,7 +125,7 @@ def _statistics(
     if not count:
         return {"stats": None} | _by_kind(not_finite)
     counts, width = np.zeros(_BINS, np.int64), high / _BINS - low / _BINS  # which cannot overflow
-    for _, band in _intact_bands(recording, name, [], progress):
+    for _, band in _intact_bands(reader, name, [], progress):
         bins = (_finite(band) / _BINS - low / _BINS) / (width or 1) * _BINS
         counts += np.bincount(bins.astype(np.intp).clip(0, _BINS - 1), minlength=_BINS)
     edges = [low * (1 - k / _BINS) + high * (k / _BINS) for k in range(_BINS + 1)]
@@ -133,9 +134,9 @@ def _statistics(
 
 
 def _counts_only(
-    recording: Recording, name: str, damage: list[str], progress: Progress
+    reader: FileReader, name: str, damage: list[str], progress: Progress
 ) -> dict[str, Any]:
-    bands = _intact_bands(recording, name, damage, progress)
+    bands = _intact_bands(reader, name, damage, progress)
     none = np.zeros(len(NOT_FINITE), np.int64)
     return _by_kind(sum((_count_not_finite(band) for _, band in bands), none))
 
@@ -145,27 +146,27 @@ def _by_kind(counts: np.ndarray) -> dict[str, Any]:
 
 
 def summarise(
-    recording: Recording, check: bool = False, stats: bool = False, show: bool = False
+    reader: FileReader, check: bool = False, stats: bool = False, show: bool = False
 ) -> dict[str, Any]:
-    contents = recording._contents
-    arrays = {name: _describe(recording, name) for name in recording}
+    snapshot = reader.snapshot
+    arrays = {name: _describe(reader, name) for name in reader.listed()}
     timed = (name for name, about in arrays.items() if about["kind"] != "fixed")
     report: dict[str, Any] = {
-        "path": str(recording._path),
-        "format_version": FORMAT_VERSION if contents.identity else None,
-        "state": _state(recording),
-        "dt": recording.dt,
-        "bytes": recording._path.stat().st_size,
+        "path": str(reader.path),
+        "format_version": FORMAT_VERSION if snapshot.identity else None,
+        "state": _state(reader),
+        "dt": reader.snapshot.dt,
+        "bytes": reader.path.stat().st_size,
         "lpus": list(dict.fromkeys(name.rpartition("/")[0] for name in timed)),
-        "attrs": recording.attrs,
+        "attrs": reader.snapshot.attrs,
         "arrays": arrays,
     }
-    sizes = {n: e.source.shape[0] * e.spec.row_bytes for n, e in contents.entries.items()}
-    checked = [n for n, e in contents.entries.items() if check and not e.spec.is_group]
+    sizes = {n: e.source.shape[0] * e.spec.row_bytes for n, e in snapshot.arrays().items()}
+    checked = [n for n, e in snapshot.arrays().items() if check and not e.spec.is_group]
     measured = [
         name
         for name, about in arrays.items()
-        if stats and about["kind"] == "array" and recording[name].dtype.kind in "biufc"
+        if stats and about["kind"] == "array" and reader.stored(name).spec.dtype.kind in "biufc"
     ]
     counted = {
         name: f"{name}/values" if about["kind"] == "ragged" else name
@@ -175,16 +176,16 @@ def summarise(
     total = sum(sizes[name] for name in [*checked, *measured, *measured, *counted.values()])
     with Progress("Reading", total, show and total > 0) as progress:
         if check or stats:
-            report["damage"] = ["the journal is damaged"] * contents.damaged
+            report["damage"] = ["the journal is damaged"] * snapshot.damaged
         if check:
             report["not_finite"] = []
         for name in checked:
-            _check(recording, name, report, progress)
+            _check(reader, name, report, progress)
         damage = report["damage"] if stats and not check else []  # the check has listed it
         for name in measured:
-            arrays[name] |= _statistics(recording, name, damage, progress)
+            arrays[name] |= _statistics(reader, name, damage, progress)
         for name, stored in counted.items():
-            arrays[name] |= _counts_only(recording, stored, damage, progress)
+            arrays[name] |= _counts_only(reader, stored, damage, progress)
     if check:
         shown = [
             found for found in report["not_finite"] if not found["array"].startswith(f"{PRIVATE}/")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpulog.progress import Progress
-from gpulog.reading.spikes import Spikes
+from gpulog.reading.spikes import SpikeView
 
 NOT_FINITE: dict[str, Callable[..., np.ndarray]] = {
     "nan": np.isnan,
@@ -39,7 +39,7 @@ class Envelope:
     sample: np.ndarray  # the mean of one of the bin's rows
     not_finite: dict[str, np.ndarray]  # how many values of each kind in NOT_FINITE
 
-    def _add(self, place: int, values: np.ndarray) -> None:
+    def add(self, place: int, values: np.ndarray) -> None:
         """Takes in rows that all lie in one bin of rows."""
         starts = self.columns[:-1]
         low, high = values.min(axis=0), values.max(axis=0)
@@ -71,25 +71,25 @@ def envelope(
     for block in blocks:
         values, end = magnitudes(block).reshape(len(block), -1), first + len(block)
         for place in range(np.searchsorted(rows, first, "right") - 1, np.searchsorted(rows, end)):
-            found._add(place, values[max(0, rows[place] - first) : rows[place + 1] - first])
+            found.add(place, values[max(0, rows[place] - first) : rows[place + 1] - first])
         progress.advance(len(block) / rows[-1])
         first = end
     return found
 
 
 def spike_histogram(
-    spikes: Spikes, time_bins: int, column_bins: int, progress: Progress
+    spikes: SpikeView, time_bins: int, column_bins: int, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Counts by time and column, with the bins' edges in time and in columns."""
-    first, last = spikes._span
-    steps, columns = bin_edges(last - first, time_bins), bin_edges(spikes._width, column_bins)
+    first, last = spikes.span
+    steps, columns = bin_edges(last - first, time_bins), bin_edges(spikes.width, column_bins)
     counts = np.zeros((len(steps) - 1, len(columns) - 1), np.int64)
     reached = first
-    for events in spikes._blocks():
+    for events in spikes.blocks():
         row = np.searchsorted(steps, events["step"] - first - 1, "right") - 1
         column = np.searchsorted(columns, events["column"], "right") - 1
         found = np.bincount(row * counts.shape[1] + column, minlength=counts.size)
         counts += found.reshape(counts.shape)
         progress.advance((events["step"][-1] - reached) / (last - first))
         reached = events["step"][-1]
-    return counts, spikes._clock.t0 + (first + steps) * spikes._clock.dt, columns
+    return counts, spikes.clock.t0 + (first + steps) * spikes.clock.dt, columns

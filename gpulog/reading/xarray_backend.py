@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray
@@ -13,27 +13,25 @@ from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
 from gpulog.reading.indexing import along
-
-if TYPE_CHECKING:
-    from gpulog.reading.recording import Recording
+from gpulog.reading.lpus import choose_lpu
+from gpulog.reading.reader import FileReader
+from gpulog.reading.views import ArrayView
 
 _opening = threading.Lock()
 
 
 @functools.lru_cache(maxsize=4)
-def _shared(path: Path, dt: float | None, token: str, process: int) -> "Recording":
+def _shared(path: Path, dt: float | None, token: str, process: int) -> FileReader:
     """One recording for each opened dataset and process, whichever task asks."""
-    from gpulog.reading.recording import Recording
-
-    return Recording(path, dt)
+    return FileReader(path, dt)
 
 
 class _LazyArray(BackendArray):
     """Holds names only, so that it can be sent to Dask's worker processes."""
 
-    def __init__(self, opened: tuple[Path, float | None, str], name: str, array: Any) -> None:
-        self._opened, self._name = opened, name
-        self._identity = array._recording._contents.identity
+    def __init__(self, opened: tuple[Path, float | None, str], array: ArrayView) -> None:
+        self._opened, self._name = opened, array.name
+        self._identity = array.reader.identity
         self.shape, self.dtype = array.shape, array.dtype
 
     def __getitem__(self, key: Any) -> Any:
@@ -42,8 +40,8 @@ class _LazyArray(BackendArray):
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
         with _opening:
-            recording = _shared(*self._opened, os.getpid())
-        if recording._contents.identity != self._identity:
+            reader = _shared(*self._opened, os.getpid())
+        if reader.identity != self._identity:
             raise OSError(f"{self._opened[0]} has been replaced since the dataset was opened")
         axes = enumerate(zip(key, self.shape, strict=True))
         places, then = zip(
@@ -53,7 +51,7 @@ class _LazyArray(BackendArray):
             ),
             strict=True,
         )
-        values = recording[self._name]._take(places)
+        values = ArrayView(reader, self._name).take(places)
         for axis in reversed(range(len(then))):
             values = values[(slice(None),) * axis + (then[axis],)]
         return np.asarray(values)
@@ -81,29 +79,27 @@ class GpulogBackend(BackendEntrypoint):
         group: str | None = None,
         dt: float | None = None,
     ) -> xarray.Dataset:
-        from gpulog.reading.groups import choose_lpu
-
         opened = (Path(filename_or_obj).resolve(), dt, os.urandom(8).hex())
-        recording = _shared(*opened, os.getpid())
-        lpu = choose_lpu(recording, group)
+        reader = _shared(*opened, os.getpid())
+        lpu = choose_lpu(reader, group)
         dropped = {drop_variables} if isinstance(drop_variables, str) else set(drop_variables or ())
         coords: dict[str, Any] = {}
         variables = {}
         for leaf, array in lpu.traces.items():
             if leaf in dropped:
                 continue
-            timed = array._entry.spec.clock is not None
+            timed = array.spec.clock is not None
             rows = array.times if timed else np.arange(len(array))
             dims = [_dimension(coords, "time" if timed else "row", leaf, rows)]
             if array.ndim > 1:
                 dims.append(_dimension(coords, "neuron", leaf, array.ids))
             dims += [f"{leaf}_axis_{axis}" for axis in range(2, array.ndim)]
-            lazy = indexing.LazilyIndexedArray(_LazyArray(opened, array._name, array))
+            lazy = indexing.LazilyIndexedArray(_LazyArray(opened, array))
             attrs = array.attrs | ({"units": array.units} if array.units else {})
             variables[leaf] = xarray.Variable(dims, lazy, attrs)
             # One task for each stored chunk would be too small to pay for itself.
-            height, *sizes = array._entry.source.chunk
+            height, *sizes = array.stored.source.chunk
             variables[leaf].encoding["preferred_chunks"] = dict(
                 zip(dims, (32 * height, *sizes), strict=True)
             )
-        return xarray.Dataset(variables, coords, recording.attrs)
+        return xarray.Dataset(variables, coords, reader.snapshot.attrs)

@@ -10,6 +10,7 @@ from support import GPULOG, cli, logger, python
 
 import gpulog
 from gpulog.cli.info import as_json, print_report
+from gpulog.reading.recording import reader_of
 from gpulog.reading.summary import summarise
 
 BAD = np.array([np.nan, 1, np.inf, -np.inf, 3, np.nan, -np.inf, np.nan])
@@ -36,7 +37,7 @@ def test_stats_count_what_is_not_finite_in_every_kind_of_array(path, capsys):
         record = np.dtype([("n", int), ("x", float, 8)])
         log.create_table("table", record).extend(np.array([(1, BAD)], record))
     with gpulog.open(path) as recording:
-        report = summarise(recording, stats=True)
+        report = summarise(reader_of(recording), stats=True)
     arrays = json.loads(as_json(report), parse_constant=pytest.fail)["arrays"]
     assert {name: about["not_finite"] for name, about in arrays.items()} == {
         **dict.fromkeys(["f2", "f4", "f8", "fixed", "ragged", "table"], COUNTS),

@@ -256,7 +256,7 @@ for step in range(4000):
         with gpulog.open(path) as recording:
             v, seen, released = recording["V"], [0], 0
             assert "being written" in cli("info", path).stdout
-            while not recording._contents.closed:
+            while not recording._reader.snapshot.closed:
                 recording.refresh()
                 equal(v[:], ramp(len(v), 200))
                 seen.append(len(v))

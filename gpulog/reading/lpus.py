@@ -1,0 +1,62 @@
+"""Finds the LPUs of a recording, and the traces and spikes in each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gpulog.errors import unknown
+from gpulog.format.kinds import SpikeSpec, TraceSpec
+from gpulog.format.spec import STIMULI
+from gpulog.reading.reader import FileReader
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView
+
+
+@dataclass
+class Lpu:
+    """A local processing unit: a group of traces and spikes that belong to one population."""
+
+    name: str  # "" for the root
+    traces: dict[str, ArrayView] = field(default_factory=dict)
+    spikes: dict[str, SpikeView] = field(default_factory=dict)
+    stimulus: ArrayView | None = None
+
+
+def _lpu_of(reader: FileReader, group: str, names: Iterable[str]) -> Lpu | None:
+    lpu = Lpu(group)
+    for name in names:
+        spec, leaf = reader.stored(name).spec, name.rpartition("/")[2]
+        if isinstance(spec, SpikeSpec) and spec.columns:
+            lpu.spikes[leaf] = SpikeView(reader, name)
+        elif isinstance(spec, TraceSpec) and spec.dtype.kind in "biufc" and spec.row_bytes:
+            lpu.traces[leaf] = ArrayView(reader, name)
+    lpu.stimulus = lpu.traces.get("I", lpu.traces.get("stimulus"))
+    if lpu.stimulus is None and reader.find(stored := f"{STIMULI}/{group}"):
+        lpu.stimulus = ArrayView(reader, stored)
+    return lpu if lpu.traces or lpu.spikes else None
+
+
+def find_lpus(reader: FileReader) -> dict[str, Lpu]:
+    """The groups that hold traces or spikes, by name."""
+    groups: dict[str, list[str]] = {}
+    for name, stored in reader.listed().items():
+        if isinstance(stored.spec, TraceSpec | SpikeSpec):
+            groups.setdefault(name.rpartition("/")[0], []).append(name)
+    lpus = {group: lpu for group in groups if (lpu := _lpu_of(reader, group, groups[group]))}
+    if not lpus:
+        raise ValueError(f"{reader.path} holds no traces and no spikes")
+    return lpus
+
+
+def choose_lpu(reader: FileReader, name: str | None) -> Lpu:
+    """The LPU of this name or, without a name, the only one."""
+    if name is None:
+        lpus = find_lpus(reader)
+        if len(lpus) > 1:
+            listed = ", ".join(repr(lpu or "/") for lpu in lpus)
+            raise ValueError(f"{reader.path.name} holds several LPUs; choose one of {listed}")
+        return next(iter(lpus.values()))
+    group = name.strip("/")
+    members = (f"{group}/{leaf}".lstrip("/") for leaf in reader.snapshot.members(group))
+    if lpu := _lpu_of(reader, group, filter(reader.find, members)):
+        return lpu
+    raise ValueError(unknown("LPU", name, [lpu or "/" for lpu in find_lpus(reader)]))

@@ -1,0 +1,216 @@
+"""Lazy selections of a recording's arrays. The package reads through these."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpulog.format.clock import FOREVER, Clock
+from gpulog.format.kinds import FixedSpec
+from gpulog.format.sources import Places
+from gpulog.format.spec import Spec
+from gpulog.ids import as_ids, locate
+from gpulog.reading.indexing import index
+from gpulog.reading.reader import FileReader
+from gpulog.reading.stored import StoredArray, decoded
+
+BLOCK_BYTES = 16 << 20
+_TIMES_AT_ONCE = 1 << 16
+
+
+def concatenated(blocks: Iterable[np.ndarray], empty: np.ndarray) -> np.ndarray:
+    """Grows `empty` in place, where `np.concatenate` would hold every block beside the result."""
+    for block in blocks:
+        first = len(empty)
+        empty.resize((first + len(block), *empty.shape[1:]), refcheck=False)
+        empty[first:] = block
+    return empty
+
+
+class View:
+    """Looks its array up at every use, so that it follows `refresh`."""
+
+    def __init__(self, reader: FileReader, name: str) -> None:
+        self.reader, self.name = reader, name
+
+    @property
+    def leaf(self) -> str:
+        """The name without its groups."""
+        return self.name.rpartition("/")[2]
+
+    @property
+    def stored(self) -> StoredArray:
+        return self.reader.stored(self.name)
+
+    @property
+    def spec(self) -> Spec:
+        return self.stored.spec
+
+    @property
+    def clock(self) -> Clock:
+        spec = self.spec
+        if spec.clock is not None:
+            return spec.clock
+        if not spec.has_steps:
+            raise ValueError(f"{self.name} is a fixed array, and has no times")
+        raise ValueError(
+            f"{self.name} has no times, because its file stores no dt: pass dt to open"
+        )
+
+    @property
+    def steps(self) -> int:
+        """How many rows were given, kept or not."""
+        return self.stored.steps
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return self.stored.attrs
+
+    def _times_of_rows(self, rows: range) -> np.ndarray:
+        clock, starts = self.clock, range(0, len(rows), _TIMES_AT_ONCE)
+        blocks = (clock.times(rows[first : first + _TIMES_AT_ONCE]) for first in starts)
+        return concatenated(blocks, np.empty(0))
+
+    def _steps_within(self, start: float | None, stop: float | None) -> tuple[int, int]:
+        """The steps first < n <= last that have start < t <= stop."""
+        if any(time is not None and math.isnan(time) for time in (start, stop)):
+            raise ValueError(f"{self.name}: start and stop must be times, not NaN")
+        first = 0 if start is None else self.clock.steps_until(start)
+        return first, FOREVER if stop is None else self.clock.steps_until(stop)
+
+    def _locate(self, ids: np.ndarray, wanted: Any) -> np.ndarray:
+        is_one = isinstance(wanted, str | int | np.integer)
+        return locate(self.name, ids, as_ids(f"{self.name}: ids", [wanted] if is_one else wanted))
+
+
+class ArrayView(View):
+    """Reads only the chunks that an index touches."""
+
+    def __init__(
+        self,
+        reader: FileReader,
+        name: str,
+        rows: slice = slice(0, FOREVER),
+        columns: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(reader, name)
+        self._window, self._columns = rows, columns
+
+    @property
+    def _rows(self) -> range:
+        return range(self.stored.source.shape[0])[self._window]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        spec = self.spec
+        if isinstance(spec, FixedSpec) and spec.scalar:
+            return ()
+        if self._columns is None:
+            return (len(self._rows), *spec.shape)
+        return (len(self._rows), len(self._columns), *spec.shape[1:])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        spec = self.spec
+        is_text = isinstance(spec, FixedSpec) and spec.text
+        return np.dtype(f"U{spec.dtype.itemsize}") if is_text else spec.dtype
+
+    @property
+    def units(self) -> str:
+        return self.spec.units
+
+    @property
+    def ids(self) -> np.ndarray:
+        ids = self.stored.ids()
+        return ids if self._columns is None else ids[self._columns]
+
+    @property
+    def times(self) -> np.ndarray:
+        return self._times_of_rows(self._rows)
+
+    def sel(
+        self, ids: Any = None, start: float | None = None, stop: float | None = None
+    ) -> "ArrayView":
+        """A lazy view of these ids, in the order given, with start < t <= stop."""
+        columns, window = self._columns, self._window
+        if ids is not None:
+            if not self.spec.shape:
+                raise ValueError(f"{self.name} has no columns to choose from")
+            found = self._locate(self.ids, ids)
+            columns = found if columns is None else columns[found]
+        if start is not None or stop is not None:
+            first, end = map(self.clock.rows_after, self._steps_within(start, stop))
+            window = slice(max(first, window.start), min(end, window.stop))
+        return ArrayView(self.reader, self.name, window, columns)
+
+    def take(self, places: Sequence[Places]) -> np.ndarray:
+        if not places:
+            return self._read([range(1)]).reshape(())
+        rows, first = places[0], self._rows.start
+        if isinstance(rows, range):
+            rows = range(rows.start + first, rows.stop + first, rows.step)
+        else:
+            rows = rows + first
+        if self._columns is None:
+            return self._read([rows, *places[1:]])
+        columns, back = np.unique(self._columns[np.asarray(places[1], int)], return_inverse=True)
+        return self._read([rows, columns, *places[2:]])[:, back]
+
+    def _read(self, places: Sequence[Places]) -> np.ndarray:
+        values = self.reader.take(self.name, places)
+        return decoded(values) if self.dtype.kind == "U" else values
+
+    def __getitem__(self, key: Any) -> Any:
+        names = [key] if isinstance(key, str) else key
+        if self.dtype.names and isinstance(names, list) and names and isinstance(names[0], str):
+            if not self.shape:
+                return self[...][key]
+            empty = np.concatenate([self[:0][key]] * 2)  # which packs the chosen fields
+            return concatenated((block[key] for block in self.blocks()), empty)
+        return index(self.take, self.shape, key)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """All rows in order, a bounded number at a time."""
+        spec, rows = self.spec, len(self)
+        height = max(1, BLOCK_BYTES // max(1, self.dtype.itemsize * math.prod(self.shape[1:])))
+        if spec.chunk:
+            height = max(1, height // spec.height) * spec.height
+        for first in range(0, rows, height):
+            yield self[first : min(rows, first + height)]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name} is a scalar, and has no length")
+        return self.shape[0]
+
+
+class RaggedView(View):
+    """A sequence of vectors."""
+
+    @property
+    def times(self) -> np.ndarray:
+        return self._times_of_rows(range(len(self)))
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __getitem__(self, key: int | slice) -> Any:
+        if isinstance(key, slice):
+            return [self[row] for row in range(len(self))[key]]
+        if not -len(self) <= key < len(self):
+            raise IndexError(
+                f"index {key} is out of bounds for the {len(self)} rows of {self.name}"
+            )
+        row = key % len(self)
+        first, end = self.reader.take(f"{self.name}/offsets", [range(row, row + 2)])
+        values = f"{self.name}/values"
+        element = self.reader.stored(values).spec.shape
+        return self.reader.take(values, [range(first, end), *map(range, element)])
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[row] for row in range(len(self)))
