@@ -16,8 +16,8 @@ from gpulog.experiment.inputs.table import Table
 from gpulog.experiment.inputs.wiring import Neurons
 from gpulog.format.kinds import TraceSpec, reduction_of
 from gpulog.format.spec import STIMULI
-from gpulog.reading.entry import decoded
-from gpulog.reading.recording import Recording
+from gpulog.reading.recording import Recording, reader_of
+from gpulog.reading.stored import decoded
 
 _USUAL = re.compile(r"array|(.*/)?I|I/data")
 # An array's name, a unit, or the name of a Neurokernel output file.
@@ -91,11 +91,12 @@ def _from_matlab(path: Path, neurons: Neurons, dt: float) -> Table:
 
 def _recorded_input(recording: Recording) -> str:
     """Where `gpulog run` recorded no I, it stored its stimulus, unless that was wide."""
-    names = [name for name in recording if isinstance(recording._entry(name).spec, TraceSpec)]
+    arrays = reader_of(recording).listed()
+    names = [name for name, array in arrays.items() if isinstance(array.spec, TraceSpec)]
     stored = [f"{STIMULI}/{lpu}" for lpu in recording[STIMULI]] if STIMULI in recording else []
     is_one_current = len(names) == 1 and names[0].rpartition("/")[2].startswith("I")
     if not stored or is_one_current or any(map(_USUAL.fullmatch, names)):
-        return _the_input([name for name in names if not name.endswith("/uids")])
+        return _the_input(names)
     if len(stored) > 1:
         lpus = ", ".join(recording[STIMULI])
         raise ValueError(f"it holds the stimuli of several LPUs ({lpus}), where one is needed")
@@ -111,9 +112,9 @@ def _as_typed(time: float) -> float:
 def _from_hdf5(path: Path, dt: float) -> Table:
     recording = Recording(path)
     name = _recorded_input(recording)
-    values, entry = recording[name], recording._entry(name)
+    values, entry = recording[name], reader_of(recording).stored(name)
     table = Table(path.name, values)
-    is_ours = recording._contents.identity is not None
+    is_ours = reader_of(recording).identity is not None
     uids = f"{name.removesuffix('data')}uids"
     if entry.labels and not reduction_of(entry.spec):
         table.labels = [str(label) for label in values.ids]
