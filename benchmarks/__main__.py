@@ -8,6 +8,8 @@ from pathlib import Path
 from benchmarks.harness import Bench
 
 CPU = ["host.rows", "host.overhead", "host.compressed", "host.start_and_close", "host.chunks"]
+CPU += ["writer.wide", "writer.narrow", "writer.paced", "writer.discarded"]
+CPU += ["writer.memory", "writer.growth"]
 CPU += ["neurons.soma", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
 

@@ -34,7 +34,7 @@ class Bench:
 
     def fresh(self, name: str) -> Path:
         """A path with nothing at it, and no earlier contender's pages waiting for the disk."""
-        for old in self.folder.glob("*.h5"):
+        for old in [*self.folder.glob("*.h5"), *self.folder.glob("*.journal")]:
             old.unlink()
         if not self.small:
             os.sync()
@@ -54,8 +54,12 @@ class Bench:
         for _ in range(warm + (1 if self.small else rounds or self.rounds)):
             for name, contender in contenders.items():
                 costs[name].append(contender())
-        self.costs[f"{title} ({unit})"] = {name: own[warm:] for name, own in costs.items()}
-        return {name: show(name, own[warm:], unit) for name, own in costs.items()}
+        return self.report(title, unit, {name: own[warm:] for name, own in costs.items()})
+
+    def report(self, title: str, unit: str, costs: dict[str, list[float]]) -> dict[str, float]:
+        """Prints and keeps each contender's figures, and returns their medians."""
+        self.costs[f"{title} ({unit})"] = costs
+        return {name: show(name, own, unit) for name, own in costs.items()}
 
     def verdict(self, what: str, ratio: float, least: float = 0, most: float = 0) -> None:
         target = f"at least {least:g}" if least else f"at most {most:g}" if most else ""

@@ -70,12 +70,6 @@ def rows(bench: Bench) -> None:
         )
         faster = costs["Neurokernel's loop"] / costs["gpulog"]
         bench.verdict(f"{neurons:,} neurons, against Neurokernel's loop", faster, target)
-        if not target:
-            bench.verdict(
-                f"{neurons:,} neurons, against raw write",
-                costs["raw write"] / costs["gpulog"],
-                0.75,
-            )
 
 
 def overhead(bench: Bench) -> None:

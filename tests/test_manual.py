@@ -66,13 +66,22 @@ def test_the_mpi_driver():
         np.testing.assert_array_equal(counts_of(recording["cortex/spikes"]), expected > 0.9995)
 
 
-@pytest.mark.parametrize("part", ["host.chunks", pytest.param("gpu", marks=pytest.mark.gpu)])
-def test_the_benchmarks_work_at_a_small_size(request, tmp_path, part):
+@pytest.mark.parametrize(
+    ("part", "verdicts"),
+    [
+        ("host.chunks", 3),
+        pytest.param(
+            "writer", 13, marks=pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+        ),
+        pytest.param("gpu", 4, marks=pytest.mark.gpu),
+    ],
+)
+def test_the_benchmarks_work_at_a_small_size(request, tmp_path, part, verdicts):
     if part == "gpu":
         request.getfixturevalue("cuda_context")
     command = [sys.executable, "-m", "benchmarks", part, "--small", "--folder", tmp_path]
     said = subprocess.check_output(command, cwd=ROOT, text=True)
-    assert said.count("=>") == (4 if part == "gpu" else 3)
+    assert said.count("=>") == verdicts
 
 
 def snippets(page):
