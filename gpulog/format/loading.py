@@ -12,6 +12,8 @@ from gpulog.format.catalog import Catalog
 from gpulog.format.marker import CLOSED, read_marker
 from gpulog.format.trimming import settle
 
+HDF5_ERRORS = (OSError, ValueError, KeyError, RuntimeError, OverflowError)  # of a damaged file
+
 
 @dataclass
 class Loaded:
@@ -26,12 +28,12 @@ def current_opening(file: BinaryIO) -> tuple[bytes, bool] | None:
     return (marker.token, marker.state == CLOSED) if marker else None
 
 
-def _load_closed(file: BinaryIO, path: Path) -> Catalog | None:
+def _load_closed(file: BinaryIO, path: Path, outline: bool) -> Catalog | None:
     from gpulog.format.closed import read_catalog
 
     try:
-        return read_catalog(file)
-    except (OSError, ValueError, KeyError, RuntimeError, OverflowError) as error:
+        return read_catalog(file, outline)
+    except HDF5_ERRORS as error:
         if str(path) in str(error):
             raise
         if os.fstat(file.fileno()).st_size == 0:
@@ -39,9 +41,11 @@ def _load_closed(file: BinaryIO, path: Path) -> Catalog | None:
         raise OSError(f"{path} is not an HDF5 file, or is damaged: {error}") from None
 
 
-def _load_once(file: BinaryIO, path: Path, opening: tuple[bytes, bool] | None) -> Loaded:
+def _load_once(
+    file: BinaryIO, path: Path, opening: tuple[bytes, bool] | None, outline: bool
+) -> Loaded:
     if opening is None or opening[1]:
-        return Loaded(_load_closed(file, path), True, opening)
+        return Loaded(_load_closed(file, path, outline), True, opening)
     beside = journal.journal_path(path)
     try:
         replay = journal.replay(path)
@@ -59,12 +63,15 @@ def _load_once(file: BinaryIO, path: Path, opening: tuple[bytes, bool] | None) -
     return Loaded(replay.catalog, False, opening, replay.damaged)
 
 
-def load(file: BinaryIO, path: Path) -> Loaded:
-    """Takes no lock, and starts again if a writer opens or closes the file meanwhile."""
+def load(file: BinaryIO, path: Path, outline: bool = False) -> Loaded:
+    """Takes no lock, and starts again if a writer opens or closes the file meanwhile.
+
+    With `outline`, a closed file's catalog is only that: see `read_catalog`.
+    """
     while True:
         opening = current_opening(file)
         try:
-            loaded = _load_once(file, path, opening)
+            loaded = _load_once(file, path, opening, outline)
             if current_opening(file) == opening:
                 return loaded
         except OSError:

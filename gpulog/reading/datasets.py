@@ -153,14 +153,18 @@ def obstacle(dataset: Any) -> str | None:
     return None if provide_filters(dataset) else "a compression that needs a plug-in (hdf5plugin)"
 
 
+def escaped(name: str) -> str:
+    """A name as it is listed: bytes that are not UTF-8 are spelt out."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
 def dataset_arrays(
     file: h5py.File, names: Iterable[str], dt: float | None, cache: Cache, skipped: dict[str, str]
 ) -> dict[str, StoredArray]:
     """What cannot be read goes into `skipped`, with the reason."""
     arrays: dict[str, StoredArray] = {}
     for name in names:
-        stored = name.encode("utf-8", "surrogateescape")
-        dataset, name = file[stored], stored.decode("utf-8", "backslashreplace")
+        dataset, name = file[name.encode("utf-8", "surrogateescape")], escaped(name)
         if reason := obstacle(dataset):
             skipped[name] = reason
         else:

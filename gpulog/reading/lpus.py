@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gpulog.errors import unknown
 from gpulog.format.kinds import SpikeSpec, TraceSpec
-from gpulog.format.spec import STIMULI
+from gpulog.format.spec import PRIVATE, STIMULI
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView
@@ -56,7 +56,7 @@ def choose_lpu(reader: FileReader, name: str | None) -> Lpu:
             raise ValueError(f"{reader.path.name} holds several LPUs; choose one of {listed}")
         return next(iter(lpus.values()))
     group = name.strip("/")
-    members = (f"{group}/{leaf}".lstrip("/") for leaf in reader.snapshot.members(group))
+    members = [] if group.split("/")[0] == PRIVATE else reader.snapshot.members(group)
     if lpu := _lpu_of(reader, group, filter(reader.find, members)):
         return lpu
     raise ValueError(unknown("LPU", name, [lpu or "/" for lpu in find_lpus(reader)]))

@@ -69,7 +69,7 @@ class FileReader:
         if not isinstance(name, str):
             return False
         name = name.strip("/")
-        return bool(self.find(name)) or self.snapshot.is_group(name)
+        return bool(name and (self.find(name) or self.snapshot.has_members(name)))
 
     def require(self, name: str) -> str:
         """The name of an array or a group, without outer slashes. Any other is a KeyError."""

@@ -29,7 +29,8 @@ class Group(Mapping[str, Any]):
         return isinstance(key, str) and f"{self._name}/{key}" in self._reader
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._reader.snapshot.members(self._name))
+        members = self._reader.snapshot.members(self._name)
+        return (name.rpartition("/")[2] for name in members)
 
     def __len__(self) -> int:
         return len(self._reader.snapshot.members(self._name))
@@ -124,13 +125,6 @@ class Recording:
         order, which `seed` fixes.
         """
         return batches(self._reader, names, length, batch_size, shuffle, seed)
-
-    def _entry(self, name: str) -> Any:
-        return self._reader.stored(name)
-
-    @property
-    def _contents(self) -> Any:
-        return self._reader.snapshot
 
 
 def reader_of(recording: Recording) -> FileReader:

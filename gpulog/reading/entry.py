@@ -1,5 +1,0 @@
-"""Moved to stored.py."""
-
-from gpulog.reading.stored import decoded
-
-__all__ = ["decoded"]
