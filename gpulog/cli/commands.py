@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that all start quickly."""
 
+import io
 import signal
 import sys
 import warnings
@@ -118,6 +119,7 @@ def plot(
     """Draw the stimulus, currents, voltages, spikes and rate."""
     import matplotlib
 
+    from gpulog.export.outputs import write_file
     from gpulog.plotting import draw
     from gpulog.reading.lpus import find_lpus
     from gpulog.reading.recording import reader_of
@@ -132,8 +134,8 @@ def plot(
         labels = None if ids is None else [label.strip() for label in ids.split(",")]
         span = _seconds("--start", start), _seconds("--stop", stop)
         figure = draw(reader, names[0], labels, *span, show=True)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(output, dpi=150, format=output.suffix[1:] or "png")
+    figure.savefig(picture := io.BytesIO(), dpi=150, format=output.suffix[1:] or "png")
+    write_file(output, picture.getvalue())
     others = f" ({names[0]}; --lpu draws {', '.join(names[1:])})" if names[1:] else ""
     say(f"wrote {output}{others}")
 

@@ -9,6 +9,7 @@ from typing import Self
 import h5py
 
 from gpulog.errors import WriteError
+from gpulog.format.litter import remove_quietly, undoing_on_failure
 from gpulog.format.shielded import shielded_hdf5
 
 
@@ -26,9 +27,11 @@ def _blaming(path: Path) -> Iterator[None]:
         raise WriteError(error.errno, error.strerror, str(path)) from None
 
 
-def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.rmdir() if path.is_dir() else path.unlink()
+def write_file(path: Path, data: bytes) -> None:
+    """Writes in place, so that a link or a device stays what it is. A failure names the path."""
+    with undoing_on_failure(path), _blaming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
 
 
 class Outputs:
@@ -59,9 +62,9 @@ class Outputs:
         if path.exists():
             raise ValueError(f"{path} exists, and an export replaces nothing")
         for folder in reversed([*itertools.filterfalse(Path.exists, path.parents)]):
-            self._undo.callback(_remove, folder)
+            self._undo.callback(remove_quietly, folder)
         draft = self.drafts[path] = path.with_name(f".draft-{path.name}")
-        self._undo.callback(_remove, draft)
+        self._undo.callback(remove_quietly, draft)
         with _blaming(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield draft
@@ -75,5 +78,5 @@ class Outputs:
         for path, draft in self.drafts.items():
             with _blaming(path):
                 draft.replace(path)
-            self._undo.callback(_remove, path)
+            self._undo.callback(remove_quietly, path)
         self._undo.pop_all()

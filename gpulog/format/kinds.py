@@ -1,6 +1,6 @@
 """One class for each kind of node. A new kind is added here."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
@@ -57,6 +57,13 @@ class TraceSpec(Spec):
             "select before reduce": (reduction.count, reduction.ids),
         }
 
+    def for_neurons(self, count: int) -> "TraceSpec":
+        """The same trace, recorded from this many neurons."""
+        shape = (count, *self.shape[1:])
+        if self.reduction:
+            return replace(self, given_shape=shape, reduction=replace(self.reduction, count=count))
+        return replace(self, given_shape=shape, shape=shape)
+
 
 @dataclass(frozen=True)
 class TableSpec(Spec):
@@ -75,6 +82,10 @@ class SpikeSpec(Spec):
 
     def width(self, rows: int) -> int:
         return self.columns
+
+    def for_neurons(self, count: int) -> "SpikeSpec":
+        """The same spikes, recorded from this many neurons."""
+        return replace(self, given_shape=(count,), columns=count)
 
     def shown_attrs(self, steps: int) -> dict[str, Any]:
         return super().shown_attrs(steps) | {"columns": self.columns}

@@ -4,49 +4,26 @@ import contextlib
 import math
 import os
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from gpulog.format.catalog import Node
-from gpulog.format.kinds import GroupSpec, Parts, RaggedSpec, SpikeSpec, TableSpec, TraceSpec
+from gpulog.format.kinds import Parts, SpikeSpec, TraceSpec
+from gpulog.format.litter import undoing_on_failure
 from gpulog.format.marker import sync_folder
-from gpulog.format.spec import PRIVATE, STIMULI, choose_chunk
+from gpulog.format.spec import PRIVATE, choose_chunk
 from gpulog.logger.fixed import vector_item
-from gpulog.logger.names import Names
-from gpulog.merging import joins
 from gpulog.merging.attributes import merged_attrs
-from gpulog.merging.joins import Hint, JoinedArray
+from gpulog.merging.joins import Hint, JoinedArray, misfit
+from gpulog.merging.planning import clashing_states, links_and_empty_groups, plan
 from gpulog.merging.virtual import add_virtual_datasets
 from gpulog.progress import Progress
 from gpulog.reading.reader import FileReader
 from gpulog.writer.building import building, draft_of, refuse_existing, write_error
 from gpulog.writer.store import Store
-
-
-def _clashing_states(files: list[FileReader]) -> list[str]:
-    """The names under which several files hold a saved population, which cannot be joined."""
-    saved = Counter(
-        name
-        for file in files
-        for name, stored in file.snapshot.arrays().items()
-        if isinstance(stored.spec, GroupSpec)
-        and stored.spec.clock
-        and not name.startswith(f"{PRIVATE}/")
-    )
-    return [name for name, count in saved.items() if count > 1]
-
-
-def _names(file: FileReader, left_out: list[str]) -> Iterator[str]:
-    """All but those, and gpulog's own nodes."""
-    skipped = tuple(f"{name}/" for name in (PRIVATE, *left_out))
-    for name, stored in file.snapshot.arrays().items():
-        is_part = not (stored.spec.is_listed or stored.spec.is_group)
-        if name.startswith(f"{STIMULI}/") or not (is_part or f"{name}/".startswith(skipped)):
-            yield name
 
 
 def _check_files(files: list[FileReader], virtual: bool) -> float:
@@ -55,41 +32,16 @@ def _check_files(files: list[FileReader], virtual: bool) -> float:
         if file.snapshot.dt is None or dt is None:
             raise ValueError(f"{file.path} stores no dt, so its times cannot be joined")
         if not math.isclose(file.snapshot.dt, dt, rel_tol=1e-12):
-            raise joins.misfit(
-                "all", [files[0], file], f"dt is {dt:g} s and {file.snapshot.dt:g} s"
-            )
+            raise misfit("all", [files[0], file], f"dt is {dt:g} s and {file.snapshot.dt:g} s")
         if virtual and not (file.snapshot.closed and file.identity):
             raise ValueError(f"{file.path} is no closed gpulog file, as a virtual merge needs")
-        if file.identity and file.snapshot.foreign:
-            raise ValueError(f"{file.path}: {file.snapshot.foreign[0]} was added by another tool")
+        if foreign := file.snapshot.foreign_names():
+            raise ValueError(f"{file.path}: {foreign[0]} was added by another tool")
         for name, stored in file.snapshot.arrays().items():
             if stored.spec.dtype.hasobject:
                 raise ValueError(f"{file.path}: {name} has items of any size, and cannot be stored")
     assert dt is not None
     return dt
-
-
-def _plan(
-    files: list[FileReader], hints: Mapping[str, Hint], left_out: list[str]
-) -> list[JoinedArray]:
-    holders: dict[str, list[FileReader]] = {}
-    for file in files:
-        for name in _names(file, left_out):
-            holders.setdefault(name, []).append(file)
-    planned, later, taken = [], [], Names()
-    for name in sorted(holders):
-        owners = holders[name]
-        kinds = {type(file.stored(name).spec) for file in owners}
-        if kinds == {GroupSpec}:
-            planned.append(joins.end_to_end(name, owners[:1]))
-        elif kinds & {TableSpec, RaggedSpec}:
-            later.append(name)
-        else:
-            planned.append(joins.join(name, owners, hints.get(name, Hint())))
-        taken.require_free(name)
-        taken.add(name, kinds == {GroupSpec})
-    runs = max((join.files for join in planned if join.in_time), key=len, default=[])
-    return planned + [join for name in later for join in joins.records(name, holders[name], runs)]
 
 
 def _store_vector(store: Store, values: np.ndarray | None) -> str | None:
@@ -103,44 +55,42 @@ def _store_vector(store: Store, values: np.ndarray | None) -> str | None:
     return node.spec.name
 
 
-def _is_virtual(join: JoinedArray) -> bool:
-    is_public = not join.spec.name.startswith(f"{PRIVATE}/")
-    return bool(join.pieces and join.rows and is_public) and join.spec.dtype.kind in "iuf"
+def _is_virtual(joined: JoinedArray) -> bool:
+    is_public = not joined.spec.name.startswith(f"{PRIVATE}/")
+    return bool(joined.pieces and joined.rows and is_public) and joined.spec.dtype.kind in "iuf"
 
 
 def _joined_trace(
-    store: Store, spec: TraceSpec, join: JoinedArray, folder: Path | None
+    store: Store, spec: TraceSpec, joined: JoinedArray, folder: Path | None
 ) -> TraceSpec:
     if spec.reduction:
-        weights = _store_vector(store, join.weights)
+        weights = _store_vector(store, joined.weights)
         spec = replace(
             spec, ids=None, reduction=replace(spec.reduction, ids=spec.ids, weights=weights)
         )
-    if folder is None or not _is_virtual(join):
+    if folder is None or not _is_virtual(joined):
         return replace(spec, parts=None)
-    files = [(os.path.relpath(f.path, folder), str(f.identity)) for f in join.files]
-    return replace(spec, chunk=(), parts=Parts(join.axis, files, join.pieces))
+    files = [(os.path.relpath(f.path, folder), str(f.identity)) for f in joined.files]
+    return replace(spec, chunk=(), parts=Parts(joined.axis, files, joined.pieces))
 
 
-def _write(store: Store, join: JoinedArray, folder: Path | None, progress: Progress) -> Node:
+def _write(store: Store, joined: JoinedArray, folder: Path | None, progress: Progress) -> Node:
     """With a folder, a trace refers to its files from there."""
-    is_default = join.ids is None or np.array_equal(join.ids, np.arange(len(join.ids)))
-    spec, labels = join.spec, None if is_default else _store_vector(store, join.ids)
-    node = Node(replace(spec, ids=labels), join.rows, join.steps)
-    if isinstance(node.spec, GroupSpec):
-        node.spec = replace(node.spec, digest=None)  # it stood for one file's share
-    elif isinstance(node.spec, TraceSpec):
-        node.spec = _joined_trace(store, node.spec, join, folder)
+    is_default = joined.ids is None or np.array_equal(joined.ids, np.arange(len(joined.ids)))
+    spec, labels = joined.spec, None if is_default else _store_vector(store, joined.ids)
+    node = Node(replace(spec, ids=labels), joined.rows, joined.steps)
+    if isinstance(node.spec, TraceSpec):
+        node.spec = _joined_trace(store, node.spec, joined, folder)
     if not spec.has_steps and not spec.chunk and not spec.is_group:
-        node.tail = join.files[0].stored(spec.name).source.rows(0, join.rows)
+        node.tail = joined.files[0].stored(spec.name).source.rows(0, joined.rows)
     elif not (spec.is_group or node.spec.is_virtual):
         most = 1 << 16 if isinstance(spec, SpikeSpec) else 4096
-        most = most if spec.has_steps else max(1, join.rows)
+        most = most if spec.has_steps else max(1, joined.rows)
         chunk = choose_chunk(spec.shape, spec.dtype.itemsize, most_rows=most)
         node.spec = replace(node.spec, chunk=chunk)
     store.add(node)
     if node.spec.chunk:
-        store.fill(node, progress.track(join.blocks(), lambda block: block.nbytes))
+        store.fill(node, progress.track(joined.blocks(), lambda block: block.nbytes))
     store.publish([node])
     return node
 
@@ -160,11 +110,13 @@ def merge_files(
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(FileReader(path)) for path in paths]
         dt = _check_files(files, virtual)
-        left_out = _clashing_states(files)
-        planned = _plan(files, hints or {}, left_out)
-        attrs = merged_attrs(files, {join.spec.name for join in planned})
-        copied = (join for join in planned if not (virtual and _is_virtual(join)))
-        total = sum(join.rows * join.spec.row_bytes for join in copied)
+        left_out = clashing_states(files)
+        planned = plan(files, hints or {}, left_out)
+        attrs = merged_attrs(files, {joined.spec.name for joined in planned})
+        copied = (joined for joined in planned if not (virtual and _is_virtual(joined)))
+        total = sum(joined.rows * joined.spec.row_bytes for joined in copied)
+        dropped = {file.path: links_and_empty_groups(file) for file in files}
+        stack.enter_context(undoing_on_failure(output.parent))
         draft = stack.enter_context(draft_of(output))
         with building(draft, dt, output) as store, Progress("Merging", total, show) as progress:
             nodes = [
@@ -187,6 +139,10 @@ def merge_files(
     if left_out:
         names = ", ".join(left_out)
         warnings.warn(f"left out {names}: several files hold that saved state", stacklevel=2)
+    for path, others in dropped.items():
+        if others:
+            reason = "a merge keeps no links and no groups without arrays"
+            warnings.warn(f"left out {', '.join(others)} of {path.name}: {reason}", stacklevel=2)
     return output
 
 
@@ -198,6 +154,7 @@ def merge(
 ) -> Path:
     """Joins the files of several LPUs, of ranks that share an LPU, or of consecutive runs.
 
+    `paths` are the recordings, in any order, and `output` is the new file, whose path is returned.
     With `virtual`, traces are not copied: the output refers to the files by relative paths.
     """
     if isinstance(paths, str | os.PathLike):

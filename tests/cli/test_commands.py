@@ -1,12 +1,14 @@
 """What the commands print, and how they end when nobody reads it."""
 
+import importlib
 import json
 import os
+import resource
 import subprocess
 
 import numpy as np
 import pytest
-from support import GPULOG, cli, logger, python
+from support import GPULOG, cli, logger, python, refusal
 
 import gpulog
 from gpulog.cli.info import as_json, print_report
@@ -131,3 +133,15 @@ def test_the_plot_command_names_what_it_leaves_out(path):
     done = cli("plot", path, "--ids", "a", cwd=path.parent)
     assert done.stdout == "wrote run.png (/; --lpu draws other)\n"
     assert done.stderr == "gpulog: warning: the plot leaves out what has none of these ids: W\n"
+
+
+def test_a_plot_that_cannot_be_written_is_named_and_leaves_nothing(path):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    with logger(path) as log:
+        log.create_array("V", 1).append(np.ones(1))
+    importlib.import_module("matplotlib.font_manager")  # whose cache could not be written either
+    output = path.parent / "new" / "out.png"
+    line = refusal("plot", path, "-o", output, preexec_fn=small_files)
+    assert line == f"gpulog: {output}: File too large" and not output.parent.exists()

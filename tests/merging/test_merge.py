@@ -151,3 +151,25 @@ def test_saved_states_and_the_attributes_of_groups_are_kept(tmp_path, virtual):
         assert cells["V"] == 2 and "state" not in recording
     with h5py.File(joined) as file:
         assert file["a"].attrs["side"] == b"left"
+
+
+@both_ways
+def test_other_tools_links_and_empty_groups_are_named(tmp_path, virtual):
+    with h5py.File(path := part(tmp_path / "a.h5"), "r+") as file:
+        file["lpu/alias"], file["away"] = h5py.SoftLink("/lpu/V"), h5py.ExternalLink("b.h5", "/V")
+        file.create_group("notes/drafts").attrs["by"] = "me"
+    with pytest.warns(UserWarning, match=r"left out away, notes, lpu/alias of a\.h5"):
+        joined = gpulog.merge([path], tmp_path / "all.h5", virtual=virtual)
+    assert contents(joined) == contents(path)
+
+
+def test_a_failed_merge_leaves_no_folder_that_it_made(tmp_path):
+    with h5py.File(path := part(tmp_path / "a.h5")) as file:
+        offset = file["lpu/V"].id.get_chunk_info(0).byte_offset
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(b"\xff" * 8)
+    (tmp_path / "old").mkdir()
+    with pytest.raises(OSError, match="damaged"):
+        gpulog.merge([path], tmp_path / "old/new/newer/all.h5")
+    assert list((tmp_path / "old").iterdir()) == []

@@ -1,0 +1,83 @@
+"""Decides what a joined file holds, and what it leaves out."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+
+import h5py
+
+from gpulog.format.closed import datasets_at, member_names, path_to, tree_of
+from gpulog.format.kinds import FixedSpec, GroupSpec, SpikeSpec, TraceSpec
+from gpulog.format.spec import PRIVATE, STIMULI, Spec
+from gpulog.logger.names import Names
+from gpulog.merging.joins import Hint, JoinedArray, require_alike
+from gpulog.merging.spikes import join_spikes
+from gpulog.merging.traces import join_traces
+from gpulog.merging.untimed import join_fixed, join_groups, join_records
+from gpulog.reading.reader import FileReader
+
+# The other kinds are records, which are joined last.
+_JOINERS: dict[type[Spec], Callable[..., JoinedArray]] = {
+    FixedSpec: join_fixed,
+    GroupSpec: join_groups,
+    SpikeSpec: join_spikes,
+    TraceSpec: join_traces,
+}
+
+
+def clashing_states(files: list[FileReader]) -> list[str]:
+    """The names under which several files hold a saved population, which cannot be joined."""
+    saved = Counter(
+        name
+        for file in files
+        for name, stored in file.snapshot.arrays().items()
+        if isinstance(stored.spec, GroupSpec)
+        and stored.spec.clock
+        and not name.startswith(f"{PRIVATE}/")
+    )
+    return [name for name, count in saved.items() if count > 1]
+
+
+def links_and_empty_groups(file: FileReader) -> list[str]:
+    """What other tools have put into a closed file, and a joined file has no place for."""
+    if not file.snapshot.closed:
+        return []
+    arrays = file.snapshot.arrays()
+    groups = tree_of(arrays, (name for name in arrays if arrays[name].spec.is_group))
+    with h5py.File(file.snapshot.file, "r") as opened:
+        return [
+            name
+            for group, known in groups.items()
+            for name in member_names(opened, group)
+            if not (name in known or name.split("/")[0] == PRIVATE or datasets_at(opened, name))
+        ]
+
+
+def _names(file: FileReader, skipped: set[str]) -> Iterator[str]:
+    """All but the parts of ragged arrays, and what lies in the skipped groups."""
+    for name, stored in file.snapshot.arrays().items():
+        is_whole = stored.spec.is_listed or stored.spec.is_group
+        if name.startswith(f"{STIMULI}/") or (is_whole and skipped.isdisjoint(path_to(name))):
+            yield name
+
+
+def plan(
+    files: list[FileReader], hints: Mapping[str, Hint], left_out: list[str]
+) -> list[JoinedArray]:
+    holders: dict[str, list[FileReader]] = {}
+    skipped = {PRIVATE, *left_out}
+    for file in files:
+        for name in _names(file, skipped):
+            holders.setdefault(name, []).append(file)
+    planned, records, taken = [], [], Names()
+    for name, owners in sorted(holders.items()):
+        spec = owners[0].stored(name).spec
+        if not all(isinstance(file.stored(name).spec, GroupSpec) for file in owners):
+            require_alike(name, owners)
+        if join := _JOINERS.get(type(spec)):
+            planned.append(join(spec, owners, hints.get(name, Hint())))
+        else:
+            records.append(name)
+        taken.require_free(name)
+        taken.add(name, isinstance(spec, GroupSpec))
+    runs = max((joined.files for joined in planned if joined.in_time), key=len, default=[])
+    return planned + [part for name in records for part in join_records(name, holders[name], runs)]
