@@ -40,9 +40,9 @@ def _seconds(flag: str, given: Time) -> float | None:
 
 
 def _open(file: Path, dt: Time = None) -> Any:
-    from gpulog.reading import recording
+    import gpulog
 
-    return recording.open(file, dt=_seconds("--dt", dt))
+    return gpulog.open(file, dt=_seconds("--dt", dt))
 
 
 @app.command()
