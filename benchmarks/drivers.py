@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import gpulog
-from gpulog.logger.lifetime import shared_link
+from gpulog.logger.lifetime import shared_writer
 
 
 def sample_of(width: int) -> np.ndarray:
@@ -34,7 +34,7 @@ def until_flushed(path: str, width: int, steps: int, buffer_bytes: int) -> None:
         array.append(row)
     log.flush()
     print(time.perf_counter() - began, flush=True)
-    writer = shared_link().process
+    writer = shared_writer().process
     writer.kill()
     writer.wait()
     os._exit(0)
@@ -55,7 +55,7 @@ def peak_memory(path: str, width: int, steps: int, buffer_bytes: int) -> None:
             for row in round_the(sample_of(width), steps):
                 array.append(row)
 
-    pids, samples = (os.getpid(), shared_link().process.pid), []
+    pids, samples = (os.getpid(), shared_writer().process.pid), []
     with ThreadPoolExecutor() as pool:
         driving = pool.submit(drive)
         while not driving.done():

@@ -12,8 +12,12 @@ from pycuda.compiler import SourceModule
 
 import gpulog
 from benchmarks.harness import Bench, require
-from gpulog.logger.courier import Courier
-from gpulog.logger.ring import Ring
+from gpulog import native
+from gpulog.format.bands import Band, layout_of
+from gpulog.format.kinds import TraceSpec
+from gpulog.format.spec import choose_chunk
+from gpulog.logger.downloader import Downloader
+from gpulog.logger.logger import recorder_of
 
 _MODULE = SourceModule(Path(__file__).with_name("neurokernel_way.cu").read_text())
 _OWN_STEP = _MODULE.get_function("own_step").prepare("iiPP")
@@ -81,39 +85,48 @@ def slow_step(bench: Bench) -> None:
 
 def transfer(bench: Bench) -> None:
     """A default band of 10,000 neurons, by the logger's own way and by a plain copy."""
-    values = np.arange(bench.size(1_280_000, 1000), dtype=float)
+    width = bench.size(10_000, 2000)
+    spec = TraceSpec("V", np.dtype(float), (width,), choose_chunk((width,), 8))
+    values = np.arange(spec.height * width, dtype=float).reshape(-1, width)
     source, repeats, stream = gpuarray.to_gpu(values), bench.size(200, 2), driver.Stream()
     pinned = driver.pagelocked_empty_like(values)
 
-    def timed(copy: Any, target: np.ndarray) -> float:
+    def timed(copy: Any, target: np.ndarray, rows: Any) -> float:
         target[:] = 0
         began = time.perf_counter()
         for _ in range(repeats):
             copy()
         seconds = time.perf_counter() - began
-        require(np.array_equal(target, values), "the copy")
+        require(np.array_equal(rows[:], values), "the copy")
         return 1e6 * seconds / repeats
 
     def plain() -> None:
         driver.memcpy_dtoh_async(pinned, source.ptr, stream)
         stream.synchronize()
 
-    with gpulog.Logger(bench.fresh("ring"), 1e-4) as log:
-        ring: Ring = log._ring
-        slot, courier = (
-            np.frombuffer(ring.memory, float, values.size, 1 << 20),
-            Courier(ring.memory),
+    with gpulog.Logger(bench.fresh("shared"), 1e-4) as log:
+        buffer, layout, slot = recorder_of(log).buffer, layout_of(spec), native.HEADER_BYTES
+        memory = np.frombuffer(buffer.memory, np.uint8, layout.nbytes, slot)
+        downloader, band = (
+            Downloader(buffer.memory, buffer.budget),
+            Band(spec, layout, memory, len(values)),
         )
+
+        def ours() -> None:
+            if not downloader.to_band(source.ptr, len(values), spec, slot, 0):
+                downloader.to_host(source.ptr, rows := np.empty_like(values))
+                band.fill(rows)
+
         contenders = {
-            "to the ring": lambda: timed(lambda: courier.to_ring(source.ptr, slot), slot),
-            "plain pinned copy": lambda: timed(plain, pinned),
+            "to its chunks in shared memory": lambda: timed(ours, memory, band),
+            "plain pinned copy": lambda: timed(plain, pinned, pinned),
         }
-        ours, theirs = bench.race(
+        mine, theirs = bench.race(
             f"A transfer of {values.nbytes:,} bytes", "us", contenders
         ).values()
-        print(f"  the ring could be pinned: {all(courier._pinned.values())}")
-        courier.close()
-    bench.verdict("device to ring, against a pinned copy", theirs / ours, 0.9)
+        print(f"  the shared memory could be pinned: {all(downloader.pinned.values())}")
+        downloader.close()
+    bench.verdict("device to shared memory, against a pinned copy", theirs / mine, 0.9)
 
 
 def million(bench: Bench) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 # Python that leaves in `peak` the most MiB that the driver and its writer have held. The ring
 # counts twice. getrusage would not do: a child inherits its parent's peak.
 FIND_PEAK = """
-from gpulog.logger.lifetime import shared_link
-statuses = [open(f"/proc/{pid}/status").read() for pid in ("self", shared_link().process.pid)]
+from gpulog.logger.lifetime import shared_writer
+statuses = [open(f"/proc/{pid}/status").read() for pid in ("self", shared_writer().process.pid)]
 peak = sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) / 1024
 """
 Contender = Callable[[], float]  # does the work, checks its output, and returns its cost

@@ -18,7 +18,7 @@ import numpy as np
 import gpulog
 from benchmarks.drivers import round_the, sample_of
 from benchmarks.harness import Bench, output_of, require
-from gpulog.logger.lifetime import shared_link
+from gpulog.logger.lifetime import shared_writer
 
 _HERE = Path(__file__).parent
 _PEERS = {"TensorStore": "tensorstore", "acquire-zarr": "acquire_zarr", "ADIOS2": "adios2"}
@@ -35,7 +35,7 @@ class Cost(NamedTuple):
 
 def _writers_time() -> float:
     """User and system seconds of all the writer's threads, ended ones too."""
-    pid, clock = shared_link().process.pid, ctypes.c_int()
+    pid, clock = shared_writer().process.pid, ctypes.c_int()
     if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, os.strerror(error))
     return time.clock_gettime(clock.value)

@@ -134,6 +134,6 @@ def path(tmp_path):
 
 @pytest.fixture
 def faults(tmp_path, monkeypatch, pytestconfig):
-    lifetime._close_all()  # the next writer starts with the library preloaded
+    lifetime.close_all()  # the next writer starts with the library preloaded
     yield Faults(tmp_path, monkeypatch, pytestconfig)
-    lifetime._close_all()
+    lifetime.close_all()

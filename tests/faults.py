@@ -17,7 +17,7 @@ KINDS = {"kill": 0, "tear": 1, "fail_once": 2, "stay_full": 3}
 
 class Faults:
     def __init__(self, tmp_path, monkeypatch, config):
-        self.folder, self._everything = tmp_path / "disk", config.getoption("--all-faults")
+        self.folder, self.is_exhaustive = tmp_path / "disk", config.getoption("--all-faults")
         library, source = tmp_path / "faults.so", Path(__file__).with_name("faults.c")
         subprocess.run(["cc", "-shared", "-fPIC", "-w", source, "-o", library, "-ldl"], check=True)
         self._plan = np.memmap(tmp_path / "plan", np.int64, "w+", shape=3)
@@ -37,7 +37,7 @@ class Faults:
         """Among the calls made since `arm`."""
         calls = np.arange(1, self._plan[0] + 1)
         print(f"{len(calls)} write calls")
-        if self._everything:
+        if self.is_exhaustive:
             return calls
         return [1, *np.random.default_rng(seed).choice(calls[1:], sample - 1, replace=False)]
 

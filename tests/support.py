@@ -100,11 +100,11 @@ def copy_as_crashed(path, target):
 
 
 def writer_pid():
-    return lifetime.shared_link().process.pid
+    return lifetime.shared_writer().process.pid
 
 
 def kill_writer():
-    link = lifetime.shared_link()
+    link = lifetime.shared_writer()
     link.process.kill()
     wait_until(lambda: link.death)
 

@@ -124,7 +124,7 @@ def test_a_pages_links_lead_somewhere(page):
 def test_the_manual_has_every_parameters_default():
     text = (ROOT / "docs/models.md").read_text()
     for model in MODELS.values():
-        for field in model._model.parameters:
+        for field in model.parameters:
             listed = f"| `{field.name}` | {field.default:g} {field.unit}" in text
             assert listed or field.name in ("bias", "binding_rate"), field.name
 
@@ -137,7 +137,10 @@ def test_a_wheel_from_the_git_url_runs_outside_the_checkout(pytestconfig, tmp_pa
     wheels = list(tmp_path.glob("gpulog-*.whl"))
     subprocess.run([*pip, "install", "--no-deps", "--target", "site", *wheels], check=True)
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    found = python("from gpulog.native import *; print(KERNELS, library())", env=installed)
+    found = python(
+        "from gpulog.cuda.compiler import *; import gpulog.native as n; print(KERNELS, n)",
+        env=installed,
+    )
     assert found.stdout.count(str(tmp_path / "site")) == 2
     shutil.copy(EXAMPLES / "odour_pulses.yaml", tmp_path)
     for device in ["cpu"] if pytestconfig.no_cuda else ["cpu", "cuda"]:

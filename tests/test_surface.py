@@ -42,7 +42,7 @@ def test_the_top_level():
     assert issubclass(found.pop("WriteError"), OSError)
     assert {name: signature(item) for name, item in found.items()} == {
         "Logger": "path, dt, *, mode='x', rewind=None, compression=None, "
-        "buffer_bytes=268435456, flush_interval=1.0",
+        "buffer_bytes=268435456, flush_interval=1.0, sync=False",
         "HodgkinHuxley": "size, dt, *, device='auto', dtype='float64', ids=None, **values",
         "OlfactoryReceptor": "size, dt, *, device='auto', dtype='float64', ids=None, seed=0, "
         "**values",

@@ -75,7 +75,7 @@ def examine() -> bool:
     """Prints the findings. False if gpulog cannot record at all."""
     checks: dict[str, Callable[[], str]] = {
         "Python": lambda: f"{platform.python_version()}, {_versions('gpulog', 'numpy', 'tables')}",
-        "CPU kernels": lambda: f"{native.best_variant()} build, {kernel_threads()} threads",
+        "CPU kernels": lambda: f"{native.instruction_sets()[-1]} build, {kernel_threads()} threads",
         "CPU": lambda: _trial("cpu"),
         "GPU": _gpus,
         "nvcc": _nvcc,

@@ -5,7 +5,7 @@ import warnings
 
 from gpulog.cli.output import complain, say
 from gpulog.errors import describe
-from gpulog.experiment.ranks import Team
+from gpulog.experiment.ranks import Ranks
 from gpulog.experiment.runner import Outcome, Request, Run
 from gpulog.reading.reader import FileReader
 from gpulog.reading.summary import summarise
@@ -33,28 +33,28 @@ def _print_summary(outcome: Outcome, ranks: int) -> None:
             if spikes.get("rate")
             else ""
         )
-        say(f"{lpu.name}: {len(lpu.ids)} {lpu.model.__name__}, {', '.join(lpu.record)}{rate}")
+        say(f"{lpu.name}: {len(lpu.ids)} {lpu.model.name}, {', '.join(lpu.record)}{rate}")
     for path in outcome.files:
         say(f"wrote {path} ({size_text(path.stat().st_size)}{', joining the ranks' * (ranks > 1)})")
 
 
 def run(request: Request) -> int:
     """Returns the exit status. Of several ranks, only the first speaks."""
-    team = Team()
-    if team.rank:
+    ranks = Ranks()
+    if ranks.rank:
         warnings.filterwarnings("ignore", category=UserWarning)
     try:
-        outcome = Run(request, team).run()
+        outcome = Run(request, ranks).run()
     except ValueError as error:
-        if team.rank == 0:
+        if ranks.rank == 0:
             complain(describe(error))
-        team.together(lambda: None)  # the launcher may end the job as soon as one rank has left
+        ranks.together(lambda: None)  # the launcher may end the job as soon as one rank has left
         return 2
-    if team.rank == 0:
-        _print_summary(outcome, team.size)
+    if ranks.rank == 0:
+        _print_summary(outcome, ranks.size)
         if outcome.signal:
             reached = outcome.last_step * outcome.experiment.dt
             name = signal.Signals(outcome.signal).name
             complain(f"stopped by {name} at {reached:.9g} s; --resume goes on from there")
-    team.together(lambda: None)
+    ranks.together(lambda: None)
     return 128 + outcome.signal if outcome.signal else 0

@@ -14,8 +14,10 @@ from gpulog.cuda import driver
 from gpulog.cuda.context import Context
 from gpulog.cuda.driver import CudaError, call, query
 from gpulog.errors import import_extra
-from gpulog.native import KERNELS
 
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the sources inside the package, a checkout beside it.
+KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
 # Without contraction an expression rounds the same wherever it is inlined.
 OPTIONS = ["-std=c++17", "--fmad=false"]
 THREADS = 128

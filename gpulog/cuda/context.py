@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable
 from ctypes import c_int, c_uint64
@@ -12,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from gpulog import native
 from gpulog.cuda import driver
 from gpulog.cuda.driver import CudaError, call, query
 
@@ -37,34 +37,27 @@ def _context_of(pointer: int) -> int:
         return 0
 
 
-class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.capture_modes: list[int] = []
-
-
-_this_thread = _ThreadState()
-
-
-class Context:
+class Context(native.CudaScope):
     """The caller's current context if it is on the right device, else the primary one.
 
     Inside `with`, it is current, and allocating, freeing and waiting do not break a graph that
     another stream is capturing.
     """
 
-    def __init__(self, ordinal: int | None = None) -> None:
+    def __init__(self, ordinal: int | None = None, handle: int = 0) -> None:
+        """With a handle, it is that context of the device."""
         count = driver.device_count()
         if ordinal is not None and ordinal >= count:
             raise CudaError(f"there is no cuda:{ordinal}: the driver sees {count} GPU(s)")
-        device, handle = query("cuDeviceGet", ordinal or 0, kind=c_int), query("cuCtxGetCurrent")
-        current_device = query("cuCtxGetDevice", kind=c_int) if handle else None
-        if current_device is not None and (ordinal is None or current_device == device):
-            self._borrow(current_device, handle)
-        else:
-            self._borrow(device, _primary(device))
-
-    def _borrow(self, device: int, handle: int) -> None:
-        self.device, self.handle = device, handle
+        device = query("cuDeviceGet", ordinal or 0, kind=c_int)
+        if not handle and (current := query("cuCtxGetCurrent")):
+            current_device = query("cuCtxGetDevice", kind=c_int)
+            if ordinal is None or current_device == device:
+                device, handle = current_device, current
+        self.device, self.handle = device, handle or _primary(device)
+        push, pop = map(driver.address_of, ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"))
+        exchange = driver.address_of("cuThreadExchangeStreamCaptureMode")
+        super().__init__(self.handle, push, pop, exchange, driver.raise_failure)
         # PyCUDA destroys a context with its last reference, which may go before our exit handler.
         pycuda = sys.modules.get("pycuda.driver")
         self._pycuda_context = pycuda and pycuda.Context.get_current()
@@ -72,12 +65,7 @@ class Context:
     @classmethod
     def owning(cls, pointer: int) -> Self:
         driver.device_count()
-        device = _device_of(pointer)
-        if not (handle := _context_of(pointer)):
-            return cls(device)
-        context = cls.__new__(cls)
-        context._borrow(device, handle)
-        return context
+        return cls(_device_of(pointer), _context_of(pointer))
 
     def is_current(self) -> bool:
         return query("cuCtxGetCurrent") == self.handle
@@ -91,15 +79,6 @@ class Context:
             raise ValueError(f"{what} is on cuda:{device}, but {user} is on cuda:{self.device}")
         if owner:
             raise ValueError(f"{what} is in another CUDA context than {user}")
-
-    def __enter__(self) -> Self:
-        call("cuCtxPushCurrent_v2", self.handle)
-        _this_thread.capture_modes.append(driver.exchange_capture_mode(driver.CAPTURE_MODE_RELAXED))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        driver.exchange_capture_mode(_this_thread.capture_modes.pop())
-        query("cuCtxPopCurrent_v2")
 
     def release_with(self, owner: object, release: Callable[[], None]) -> weakref.finalize:
         """Calls `release` in this context when `owner` goes, or when the result is called."""

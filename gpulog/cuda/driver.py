@@ -8,7 +8,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from typing import Any
+from typing import Any, NoReturn
 
 LEGACY_STREAM = 1
 STREAM_NON_BLOCKING = 1
@@ -16,6 +16,7 @@ EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING = 1, 2
 POINTER_CONTEXT, POINTER_DEVICE_ORDINAL = 1, 9
 COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
 CAPTURE_MODE_RELAXED = 2
+MEMORYTYPE_HOST, MEMORYTYPE_DEVICE = 1, 2
 ERROR_OUT_OF_MEMORY, ERROR_STUB_LIBRARY, ERROR_NO_DEVICE = 2, 34, 100
 ERROR_NOT_READY, ERROR_CAPTURE_IMPLICIT = 600, 906
 
@@ -46,6 +47,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuMemHostAlloc": [_P, c_size_t, c_uint],
     "cuMemHostRegister_v2": [_P, c_size_t, c_uint],
     "cuMemHostUnregister": [_P],
+    "cuMemcpy2DAsync_v2": [_P, _P],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, _P],
     "cuMemcpyDtoHAsync_v2": [_P, c_uint64, c_size_t, _P],
     "cuMemcpyHtoDAsync_v2": [c_uint64, _P, c_size_t, _P],
@@ -60,6 +62,16 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuStreamWaitEvent": [_P, _P, c_uint],
     "cuThreadExchangeStreamCaptureMode": [_P],
 }
+
+
+def _side(name: str) -> list[tuple[str, Any]]:
+    kinds = {"XInBytes": c_size_t, "Y": c_size_t, "MemoryType": c_int, "Host": c_void_p}
+    kinds |= {"Device": c_uint64, "Array": c_void_p, "Pitch": c_size_t}
+    return [(name + field, kind) for field, kind in kinds.items()]
+
+
+class Memcpy2D(ctypes.Structure):
+    _fields_ = (*_side("src"), *_side("dst"), ("WidthInBytes", c_size_t), ("Height", c_size_t))
 
 
 class CudaError(RuntimeError):
@@ -89,15 +101,19 @@ def _function(name: str) -> Callable[..., int]:
     return function
 
 
-def _failure(name: str, code: int) -> CudaError:
+def raise_failure(name: str, code: int) -> NoReturn:
     text = c_char_p()
     _function("cuGetErrorName")(code, ctypes.byref(text))
-    return CudaError(f"{name} failed: {text.value.decode() if text.value else code}", code)
+    raise CudaError(f"{name} failed: {text.value.decode() if text.value else code}", code)
+
+
+def address_of(name: str) -> int:
+    return ctypes.cast(_function(name), c_void_p).value or 0  # type: ignore[arg-type]
 
 
 def call(name: str, *arguments: Any) -> None:
     if code := _function(name)(*arguments):
-        raise _failure(name, code)
+        raise_failure(name, code)
 
 
 def query(name: str, *arguments: Any, kind: Any = c_void_p) -> int:
@@ -142,9 +158,18 @@ def new_event() -> int:
     return query("cuEventCreate", EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING)
 
 
+def copy_rows_to_host(
+    host: int, host_pitch: int, pointer: int, pitch: int, size: int, rows: int, stream: int
+) -> None:
+    copy = Memcpy2D(WidthInBytes=size, Height=rows)
+    copy.srcMemoryType, copy.srcDevice, copy.srcPitch = MEMORYTYPE_DEVICE, pointer, pitch
+    copy.dstMemoryType, copy.dstHost, copy.dstPitch = MEMORYTYPE_HOST, host, host_pitch
+    call("cuMemcpy2DAsync_v2", ctypes.byref(copy), stream)
+
+
 def has_happened(event: int) -> bool:
     if (code := _function("cuEventQuery")(event)) not in (0, ERROR_NOT_READY):
-        raise _failure("cuEventQuery", code)
+        raise_failure("cuEventQuery", code)
     return not code
 
 

@@ -5,23 +5,19 @@ stream than the one that the array was made on.
 """
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
+from gpulog import native
 from gpulog.cuda import driver
 from gpulog.cuda.context import Context
 from gpulog.cuda.driver import call
 
 
-class Event:
+class Event(NamedTuple):
     """Its handle is used again when nothing refers to it any more."""
 
-    __slots__ = ("_spare", "handle")
-
-    def __init__(self, handle: int, spare: list[int]) -> None:
-        self.handle, self._spare = handle, spare
-
-    def __del__(self) -> None:
-        self._spare.append(self.handle)
+    handle: int
+    lease: native.Lease
 
 
 class InFlight:
@@ -31,13 +27,14 @@ class InFlight:
         self._context, self._most_cost, self._cost = context, most_cost, 0.0
         self._work: deque[tuple[Event, float, Any]] = deque()
         self._handles: list[int] = []
-        self._spare: list[int] = []
+        self._lender = native.Lender(1 << 62)  # of places in `_handles`, the lowest first
 
     def new_event(self) -> Event:
-        if not self._spare:
+        lease = self._lender.lend(1)
+        assert lease is not None
+        while lease.start >= len(self._handles):
             self._handles.append(driver.new_event())
-            self._spare.append(self._handles[-1])
-        return Event(self._spare.pop(), self._spare)
+        return Event(self._handles[lease.start], lease)
 
     def add(self, end: Event, cost: float, source: Any) -> None:
         self._work.append((end, cost, source))
@@ -46,6 +43,7 @@ class InFlight:
     def drop_finished(self) -> None:
         """Waits for the oldest work while all together costs too much."""
         if not self._work:
+            self._cost = 0  # Ctrl-C may have made the sum drift
             return
         with self._context:
             while self._work:

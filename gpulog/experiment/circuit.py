@@ -50,7 +50,7 @@ def _only_model(neurons: dict[str, dict[str, str]]) -> str:
     found = set()
     for name, count in collections.Counter(n.get("model", "") for n in neurons.values()).items():
         try:
-            found.add(model_named(name).__name__)
+            found.add(model_named(name).name)
         except ValueError:
             model = f"the model {name}" if name else "no model"
             raise ValueError(
@@ -126,7 +126,7 @@ def read_circuit(path: Path) -> dict[str, Any]:
             "model": model,
             "ids": [label for label, _ in order],
             "extern": extern if 0 < len(extern) < len(order) else None,
-            "parameters": _values(neurons, MODELS[model]._model),
+            "parameters": _values(neurons, MODELS[model]),
         }
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None

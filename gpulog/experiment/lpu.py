@@ -15,10 +15,10 @@ from gpulog.ids import distinct_ids, locate
 from gpulog.logger.names import clean_name
 from gpulog.logger.selection import Selection
 from gpulog.logger.settings import plan_array
-from gpulog.neurons.population import (
+from gpulog.neurons.model import Model
+from gpulog.neurons.simulation import (
     ARRAY_OPTIONS,
     SPIKE_OPTIONS,
-    Population,
     check_precision,
     settable_field,
 )
@@ -36,7 +36,7 @@ class Recorded:
 @dataclass
 class Lpu:
     name: str
-    model: type[Population]
+    model: Model
     ids: np.ndarray
     dtype: np.dtype
     values: dict[str, np.ndarray]
@@ -52,7 +52,7 @@ def _with_circuit(given: dict[str, Any], folder: Path) -> dict[str, Any]:
         if key in given:
             raise ValueError(f"{key} and circuit exclude each other")
     circuit = mapping("circuit", read_circuit(find_file(folder, given.pop("circuit"))))
-    if model_named(given.get("model", circuit["model"])).__name__ != circuit["model"]:
+    if model_named(given.get("model", circuit["model"])).name != circuit["model"]:
         raise ValueError(f"the circuit's model is {circuit['model']}, not {given['model']}")
     parameters = circuit["parameters"] | mapping("parameters", given.get("parameters", {}))
     return circuit | given | {"parameters": parameters}
@@ -108,7 +108,7 @@ def parse_lpu(
     extern = distinct_ids("extern", given["extern"]) if "extern" in given else None
     if extern is not None:
         locate("extern: the LPU", ids, extern)
-    dtype, table = check_precision(given.get("dtype", "float64")), model._model
+    dtype, table = check_precision(given.get("dtype", "float64")), model
     fields = {
         k: settable_field(table, k) for k in mapping("parameters", given.get("parameters", {}))
     }
@@ -125,6 +125,6 @@ def parse_lpu(
         planned = plan_array(variable, size, dtype, compression, ids=ids, dt=dt, **options)
         record[variable] = Recorded(options, *planned)
     resolved = {key: given[key] for key in ("ids", "extern") if key in given}
-    resolved |= {"model": model.__name__, "size": size, "dtype": dtype.name, "record": written}
+    resolved |= {"model": model.name, "size": size, "dtype": dtype.name, "record": written}
     resolved |= {"parameters": parameters, "stimulus": stimulus.resolved}
     return Lpu(name, model, ids, dtype, values, stimulus, record, resolved)

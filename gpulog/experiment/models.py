@@ -3,16 +3,14 @@
 from typing import Any
 
 from gpulog.errors import unknown
-from gpulog.neurons.hodgkin_huxley import HodgkinHuxley
-from gpulog.neurons.olfactory_receptor import OlfactoryReceptor
-from gpulog.neurons.population import Population
+from gpulog.neurons.hodgkin_huxley import SOMA
+from gpulog.neurons.model import Model
+from gpulog.neurons.olfactory_receptor import RECEPTOR
 
-MODELS: dict[str, type[Population]] = {
-    model.__name__: model for model in (HodgkinHuxley, OlfactoryReceptor)
-}
+MODELS = {model.name: model for model in (SOMA, RECEPTOR)}
 
 
-def model_named(given: Any) -> type[Population]:
+def model_named(given: Any) -> Model:
     """Ignores case and separators, so Neurokernel's Olfactory_receptor is found too."""
     plain = "".join(filter(str.isalnum, str(given))).lower()
     for name, model in MODELS.items():

@@ -25,7 +25,7 @@ def _why_apart() -> str:
     return "mpi4py's MPI library does not fit the launcher; srun --mpi=list shows srun's choices"
 
 
-class Team:
+class Ranks:
     def __init__(self) -> None:
         self.rank, self.size, self._local_rank = 0, 1, 0
         self._world: Any = None

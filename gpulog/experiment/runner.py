@@ -11,13 +11,13 @@ from typing import Any
 from gpulog.errors import positive_number
 from gpulog.experiment.inputs.values import seconds
 from gpulog.experiment.outputs import Outputs
-from gpulog.experiment.ranks import Team
+from gpulog.experiment.ranks import Ranks
 from gpulog.experiment.resuming import checkpoint_name, require_own_debug_files, saved_steps
 from gpulog.experiment.schema import Experiment, Overrides, load_experiment
-from gpulog.experiment.share import Share, neurons_by_lpu
+from gpulog.experiment.share import LpuShare, neurons_by_lpu
 from gpulog.format.clock import FOREVER
 from gpulog.interrupts import noting
-from gpulog.logger.logger import Logger
+from gpulog.logger.logger import Logger, recorder_of
 from gpulog.neurons.debug_files import open_pair
 from gpulog.progress import Progress
 from gpulog.reading.recording import Recording
@@ -50,41 +50,41 @@ class Outcome:
 class Run:
     """Each phase is run by all ranks together, so that a failure on one ends them all."""
 
-    def __init__(self, request: Request, team: Team) -> None:
-        self._request, self._team = request, team
+    def __init__(self, request: Request, ranks: Ranks) -> None:
+        self._request, self._ranks = request, ranks
         self._logs: list[Logger] = []
         self._closing = contextlib.ExitStack()
         self._done = 0
 
     def run(self) -> Outcome:
-        began, team = time.monotonic(), self._team
+        began, ranks = time.monotonic(), self._ranks
         with warnings.catch_warnings(record=True) as doubts:  # a refusal stays one line
-            devices = team.together(self._prepare)
+            devices = ranks.together(self._prepare)
             if self._request.resume:
                 self._done = self._resume_step()
-                team.together(self._restore)
+                ranks.together(self._restore)
             self._require_room()
         for doubt in doubts:
             warnings.showwarning(doubt.message, doubt.category, doubt.filename, doubt.lineno)
         first = self._done
         with noting(signal.SIGINT, signal.SIGTERM) as signals:
-            if team.size > 1:
-                team.first_rank(self._outputs.remove_joined)
+            if ranks.size > 1:
+                ranks.first_rank(self._outputs.remove_joined)
             try:
-                team.together(self._open)
+                ranks.together(self._open)
                 stopped_by = self._simulate(signals)
-                team.together(self._closing.close)
+                ranks.together(self._closing.close)
             finally:
                 with contextlib.suppress(OSError):  # all ranks must leave with the one error
                     self._closing.close()
-            if team.size > 1:
-                team.first_rank(self._outputs.join)
+            if ranks.size > 1:
+                ranks.first_rank(self._outputs.join)
         names = sorted({name for own in devices for name in own})
         files, taken = list(self._outputs.parts()), time.monotonic() - began
         return Outcome(self._experiment, files, names, first, self._done, taken, stopped_by)
 
     def _prepare(self) -> list[str]:
-        request, team = self._request, self._team
+        request, ranks = self._request, self._ranks
         if request.overwrite and request.resume:
             raise ValueError("--overwrite and --resume exclude each other")
         experiment = self._experiment = load_experiment(request.source, request.overrides)
@@ -92,25 +92,25 @@ class Run:
         if request.checkpoint is not None:
             interval = positive_number("--checkpoint", seconds("--checkpoint", request.checkpoint))
             self._interval = max(1, round(interval / experiment.dt))
-        self._outputs = Outputs(experiment, request.output.resolve(), request.debug, team.size)
+        self._outputs = Outputs(experiment, request.output.resolve(), request.debug, ranks.size)
         self._outputs.check(may_exist=request.overwrite or request.resume)
-        self._path = self._outputs.of_rank(self._outputs.path, team.rank)
-        own = neurons_by_lpu(experiment.lpus, team.rank, team.size)
-        with team.own_gpu(experiment.device):
+        self._path = self._outputs.of_rank(self._outputs.path, ranks.rank)
+        own = neurons_by_lpu(experiment.lpus, ranks.rank, ranks.size)
+        with ranks.own_gpu(experiment.device):
             lpus = (lpu for lpu in experiment.lpus if lpu.name in own)
-            self._shares = [Share(experiment, lpu, own[lpu.name]) for lpu in lpus]
+            self._shares = [LpuShare(experiment, lpu, own[lpu.name]) for lpu in lpus]
         # The experiment goes last: a file that has it has the others.
         self._attrs: dict[str, Any] = {
             "seed": experiment.seed,
-            "ranks": team.size,
+            "ranks": ranks.size,
             "debug": request.debug,
         }
         self._attrs["experiment"] = experiment.resolved
-        return [share.cells.device for share in self._shares]
+        return [share.cells.engine.name for share in self._shares]
 
-    def _debug_paths(self) -> list[tuple[Share, tuple[Path, Path]]]:
+    def _debug_paths(self) -> list[tuple[LpuShare, tuple[Path, Path]]]:
         shares = self._shares if self._request.debug else []
-        return [(s, self._outputs.debug_pair(s.lpu.name, self._team.rank)) for s in shares]
+        return [(s, self._outputs.debug_pair(s.lpu.name, self._ranks.rank)) for s in shares]
 
     def _own_paths(self) -> list[Path]:
         return [self._path, *(path for _, pair in self._debug_paths() for path in pair)]
@@ -118,7 +118,7 @@ class Run:
     def _resume_step(self) -> int:
         """The last checkpoint that all ranks have."""
         lpus = [share.lpu.name for share in self._shares]
-        found = self._team.together(
+        found = self._ranks.together(
             lambda: (
                 saved_steps(self._path, self._attrs, lpus),
                 [path for path in self._own_paths() if not path.exists()],
@@ -147,12 +147,12 @@ class Run:
         left = self._experiment.steps - self._done
         traces = sum(share.sizes(self._done)[1] for share in self._shares)
         debug = sum(3 * 8 * left * len(share.neurons) for share, _ in self._debug_paths())
-        needs = self._team.together(
+        needs = self._ranks.together(
             lambda: (traces, debug, [] if self._done else self._own_paths())
         )
         replaced = [path for _, _, own in needs for path in own]
         totals = sum(need[0] for need in needs), sum(need[1] for need in needs)
-        self._team.first_rank(lambda: self._outputs.require_room(*totals, replaced))
+        self._ranks.first_rank(lambda: self._outputs.require_room(*totals, replaced))
 
     def _open(self) -> None:
         experiment = self._experiment
@@ -172,25 +172,25 @@ class Run:
         self._logs.append(self._closing.enter_context(log))
         log.attrs.update(self._attrs)
         for share in self._shares:
-            share.record(log)
+            share.record(recorder_of(log))
         for share, paths in self._debug_paths():
             pair = open_pair(
                 paths, len(share.neurons), experiment.dt, "a" if self._done else "w", rewind
             )
             self._logs += map(self._closing.enter_context, pair)
             for debug_log in pair:
-                debug_log.attrs["run"] = log._registry.catalog.identity
-            share.record_debug(*pair)
+                debug_log.attrs["run"] = recorder_of(log).catalog.identity
+            share.record_debug(*map(recorder_of, pair))
 
     def _slice_steps(self) -> int:
         """A fraction of a second's work."""
         effort = max(1, self._experiment.dt / 1e-4)
-        load = sum(len(s.neurons) / s.cells._engine.neuron_steps for s in self._shares) * effort
+        load = sum(len(s.neurons) / s.cells.engine.neuron_steps for s in self._shares) * effort
         return max(16, min(20_000, int(2 / max(load, 1e-9))))
 
     def _simulate(self, signals: list[int]) -> int:
-        team, total = self._team, self._experiment.steps
-        length = min(team.together(self._slice_steps))
+        ranks, total = self._ranks, self._experiment.steps
+        length = min(ranks.together(self._slice_steps))
         due, stopped_by = time.monotonic() + _CHECKPOINT_EVERY, 0
 
         def advance() -> tuple[int, bool]:
@@ -198,18 +198,18 @@ class Run:
                 share.advance(self._done, steps)
             return max(signals, default=0), self._interval == FOREVER and time.monotonic() > due
 
-        with Progress("Simulating", total, team.rank == 0, self._done) as progress:
+        with Progress("Simulating", total, ranks.rank == 0, self._done) as progress:
             while self._done < total and not stopped_by:
                 steps = min(
                     length, total - self._done, self._interval - self._done % self._interval
                 )
-                news = team.together(advance)
+                news = ranks.together(advance)
                 stopped_by = max(number for number, _ in news)
                 self._done += steps
                 progress.advance(steps)
                 is_due = self._done % self._interval == 0 or any(overdue for _, overdue in news)
                 if is_due or stopped_by or self._done == total:
-                    team.together(self._save)
+                    ranks.together(self._save)
                     due = time.monotonic() + _CHECKPOINT_EVERY
         return stopped_by if self._done < total else 0
 
@@ -217,4 +217,6 @@ class Run:
         for log in self._logs[1:]:
             log.flush()
         for share in self._shares:
-            share.cells._save(self._logs[0], checkpoint_name(self._done, share.lpu.name))
+            share.cells.save(
+                recorder_of(self._logs[0]), checkpoint_name(self._done, share.lpu.name)
+            )

@@ -15,7 +15,7 @@ from gpulog.experiment.lpu import Lpu, parse_lpu
 from gpulog.format.clock import FOREVER, grid_step
 from gpulog.format.spec import CODECS
 from gpulog.neurons.engines import check_device
-from gpulog.neurons.population import check_dt
+from gpulog.neurons.simulation import check_dt
 from gpulog.reading.recording import Recording
 
 _KEYS = ("dt", "duration", "seed", "device", "compression", "lpus")

@@ -10,8 +10,9 @@ from gpulog.experiment.schema import Experiment
 from gpulog.experiment.stimuli import Window
 from gpulog.format.clock import Clock
 from gpulog.format.spec import STIMULI
-from gpulog.logger.logger import Logger
+from gpulog.logger.recorder import Recorder
 from gpulog.neurons.olfactory_receptor import binding_rates
+from gpulog.neurons.simulation import Simulation
 
 
 def neurons_by_lpu(lpus: list[Lpu], rank: int, ranks: int) -> dict[str, range]:
@@ -27,7 +28,7 @@ def neurons_by_lpu(lpus: list[Lpu], rank: int, ranks: int) -> dict[str, range]:
 
 
 @dataclass
-class Share:
+class LpuShare:
     experiment: Experiment
     lpu: Lpu
     neurons: range
@@ -35,16 +36,10 @@ class Share:
     def __post_init__(self) -> None:
         lpu, own = self.lpu, slice(self.neurons.start, self.neurons.stop)
         values: dict[str, Any] = {k: v[own] if v.ndim else v for k, v in lpu.values.items()}
-        if "binding_rate" in lpu.model._model.settable and "binding_rate" not in values:
+        if "binding_rate" in lpu.model.settable and "binding_rate" not in values:
             values["binding_rate"] = binding_rates(self.experiment.seed, self.neurons, lpu.name)
-        self.cells = lpu.model(
-            len(self.neurons),
-            self.experiment.dt,
-            device=self.experiment.device,
-            dtype=lpu.dtype,
-            ids=lpu.ids[own],
-            **values,
-        )
+        size, dt, device = len(self.neurons), self.experiment.dt, self.experiment.device
+        self.cells = Simulation(lpu.model, size, dt, device, lpu.dtype, lpu.ids[own], values)
         self._stimulus_log: Any = None
 
     def options_for(self, recorded: Recorded) -> dict[str, Any] | None:
@@ -78,26 +73,26 @@ class Share:
             total += size * (clock.rows_after(self.experiment.steps) - clock.rows_after(done))
         return row, total
 
-    def record(self, log: Logger) -> None:
+    def record(self, log: Recorder) -> None:
         lpu = self.lpu
-        self.cells.record(log, lpu.name, [])  # the parameters, even where no trace is kept
+        self.cells.record(log, lpu.name, [], {})  # the parameters, even where no trace is kept
         for variable, recorded in lpu.record.items():
             if (options := self.options_for(recorded)) is not None:
-                self.cells.record(log, lpu.name, variable, **options)
+                self.cells.record(log, lpu.name, variable, options)
         if self.neurons.start == 0 and lpu.stimulus.width <= 16 and "I" not in lpu.record:
             width, columns = lpu.stimulus.width, lpu.stimulus.column_of
             fed = None if columns is None else lpu.ids[np.argsort(columns)[-width:]]
-            self._stimulus_log = log._create_private(
-                f"{STIMULI}/{lpu.name}", width, units=lpu.model._model.input_unit, ids=fed
+            self._stimulus_log = log.create_array(
+                f"{STIMULI}/{lpu.name}", width, "float64", units=lpu.model.input_unit, ids=fed
             )
 
-    def record_debug(self, currents: Logger, voltages: Logger) -> None:
+    def record_debug(self, currents: Recorder, voltages: Recorder) -> None:
         options = {"store_as": "float64"}
-        self.cells._tap(currents, "array", "I", options)
-        self.cells._tap(voltages, "array", "V", options)
-        if "I_drive" in self.lpu.model._model.outputs:
-            self.cells._tap(currents, "I_drive", "I_drive", options)
-            self.cells._write_binding_rate(currents)
+        self.cells.tap(currents, "array", "I", options)
+        self.cells.tap(voltages, "array", "V", options)
+        if "I_drive" in self.lpu.model.outputs:
+            self.cells.tap(currents, "I_drive", "I_drive", options)
+            self.cells.write_binding_rate(currents)
 
     def advance(self, done: int, steps: int) -> None:
         self.cells.run(steps, Window(self.lpu.stimulus, done, steps, self.neurons))

@@ -1,24 +1,27 @@
 """NWB: a TimeSeries for each trace, and one Units table for the spikes of all LPUs."""
 
-import itertools
 import json
 import re
 import tempfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any
 
 import h5py
 import numpy as np
 
+from gpulog import native
 from gpulog.errors import import_extra
 from gpulog.export.job import ExportJob, require_free, require_real
 from gpulog.export.outputs import flat_name
+from gpulog.format import codecs
+from gpulog.format.bands import Band
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.spec import choose_chunk
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView
-from gpulog.writer.encoders import encoded
+from gpulog.threads import usable_cores
 
 pynwb = import_extra("pynwb", "nwb")
 common = import_extra("hdmf.common", "nwb")
@@ -42,19 +45,30 @@ def _unwritten(shape: tuple[int, ...], dtype: Any) -> Any:
     return pynwb.H5DataIO(shape=shape, dtype=np.dtype(dtype), chunks=chunks, **filters)
 
 
+def _encoded(spec: TraceSpec, chunk: np.ndarray) -> bytes:
+    packed = codecs.compress(spec, chunk)
+    return packed + native.fletcher32(packed).to_bytes(codecs.CHECKSUM_BYTES, "little")
+
+
 def _write_trace(job: ExportJob, data: h5py.Dataset, array: ArrayView) -> None:
     """With gpulog's own encoder of those filters, which is many times faster than HDF5's."""
     job.used.add(array.name)
     if not len(array):
         return
     spec = TraceSpec(array.name, data.dtype, data.shape[1:], data.chunks, "zlib")
-    starts = range(0, len(array), spec.height)
-    bands = (array[first : first + spec.height] for first in starts)
-    tiles = (band[(slice(None), *tile)] for band in bands for tile in spec.tiles)
-    places = itertools.product(starts, spec.tiles)
-    for (first, tile), (height, chunk) in zip(places, encoded(spec, tiles), strict=True):
-        data.id.write_direct_chunk((first, *(part.start for part in tile)), chunk)
-        job.advance(height * spec.row_bytes / len(spec.tiles))
+    # Several bands at a time, so that the threads have work also where a band is one chunk.
+    height = spec.height * max(1, 2 * usable_cores() // len(spec.tiles))
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        for first in range(0, len(array), height):
+            rows, encoding = array[first : first + height], {}
+            for row in range(0, len(rows), spec.height):
+                (band := Band.holding(spec, rows[row : row + spec.height])).clear_padding()
+                for number, corner in enumerate(spec.corners):
+                    place = (first + row, *corner)
+                    encoding[place] = pool.submit(_encoded, spec, band.chunk(number))
+            for place, chunk in encoding.items():
+                data.id.write_direct_chunk(place, chunk.result())
+            job.advance(rows.nbytes)
 
 
 def _series(name: str, array: ArrayView) -> Any:

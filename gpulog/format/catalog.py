@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpulog.format.bands import Band
 from gpulog.format.spec import Spec
 
 UNKNOWN = -1  # in place of a checksum that only the chunk itself holds
@@ -21,7 +22,7 @@ class Node:
     # Offset, size and checksum of each chunk, band after band.
     chunks: array = field(default_factory=lambda: array("q"))
     # The rows that follow the last band of chunks.
-    tail: np.ndarray = field(default_factory=lambda: np.empty(0))
+    tail: np.ndarray | Band = field(default_factory=lambda: np.empty(0))
 
     @property
     def chunked_rows(self) -> int:
@@ -42,6 +43,13 @@ class Catalog:
     nodes: dict[str, Node] = field(default_factory=dict)
     attrs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by node; the root is ""
     foreign: list[str] = field(default_factory=list)  # datasets that other tools added or rewrote
+    removed_attrs: set[tuple[str, str]] = field(default_factory=set)  # since the file was closed
+    has_additions: bool = False  # other tools have added groups, links or their attributes
+    driver: str | None = None  # of a live file: the name of the process that logs to it
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.nodes or self.attrs)
 
     def drop(self, group: str) -> None:
         """Removes a node and all that lies in it."""
@@ -52,5 +60,7 @@ class Catalog:
         """Sets an attribute or, without a value, removes it."""
         if value:
             self.attrs.setdefault(name, {})[key] = value[0]
+            self.removed_attrs.discard((name, key))
         else:
             self.attrs.get(name, {}).pop(key, None)
+            self.removed_attrs.add((name, key))

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from isal import isal_zlib
 
 from gpulog import native
 from gpulog.format.spec import Spec
@@ -12,7 +11,7 @@ CHECKSUM_BYTES = 4
 
 
 def stored_form(spec: Spec, rows: np.ndarray) -> np.ndarray:
-    """The rows as the file holds them: records packed, floats rounded to the tolerance."""
+    """The rows as the file holds them, with floats rounded to the tolerance."""
     if spec.tolerance is None:
         return rows.astype(spec.dtype, copy=False)
     # A power of two keeps every operation exact and leaves the low bits zero.
@@ -26,21 +25,17 @@ def stored_form(spec: Spec, rows: np.ndarray) -> np.ndarray:
     return rounded if finite.all() else np.where(finite, rounded, rows)
 
 
-def _checksum(data: np.ndarray) -> int:
-    return int(native.library().fletcher32(data.ctypes.data, data.size))
-
-
 def stored_checksum(chunk: np.ndarray) -> int:
     return int.from_bytes(chunk[-CHECKSUM_BYTES:].tobytes(), "little")
 
 
-def _compress(spec: Spec, raw: np.ndarray) -> bytes:
-    itemsize = spec.dtype.itemsize
+def compress(spec: Spec, chunk: np.ndarray) -> bytes:
+    """All that is stored of a chunk but its checksum. The libraries let other threads run."""
+    raw, itemsize = stored_form(spec, chunk).reshape(-1).view(np.uint8), spec.dtype.itemsize
     if spec.compression == "zlib":
-        planes = np.empty_like(raw)
-        native.library().shuffle(
-            raw.ctypes.data, planes.ctypes.data, raw.size // itemsize, itemsize
-        )
+        from isal import isal_zlib
+
+        native.shuffle(raw, planes := np.empty_like(raw), itemsize)
         return isal_zlib.compress(planes.data, 1)
     import blosc
 
@@ -55,31 +50,17 @@ def _decompress(spec: Spec, data: np.ndarray) -> np.ndarray:
         import blosc
 
         return np.frombuffer(blosc.decompress(data.data), np.uint8)
+    from isal import isal_zlib
+
     planes = np.frombuffer(isal_zlib.decompress(data.data), np.uint8)
-    raw, itemsize = np.empty_like(planes), spec.dtype.itemsize
-    native.library().unshuffle(planes.ctypes.data, raw.ctypes.data, raw.size // itemsize, itemsize)
+    native.unshuffle(planes, raw := np.empty_like(planes), spec.dtype.itemsize)
     return raw
-
-
-def encode(spec: Spec, tile: np.ndarray) -> np.ndarray:
-    """One chunk's bytes. A tile that is smaller than the chunk is padded with zeros."""
-    size = math.prod(spec.chunk) * spec.dtype.itemsize
-    chunk = (np.empty if tile.shape == spec.chunk else np.zeros)(size + CHECKSUM_BYTES, np.uint8)
-    values = chunk[:size].view(spec.dtype).reshape(spec.chunk)
-    values[tuple(map(slice, tile.shape))] = stored_form(spec, tile)
-    if spec.compression:
-        packed = _compress(spec, chunk[:size])
-        size = len(packed)
-        chunk = np.empty(size + CHECKSUM_BYTES, np.uint8)
-        chunk.data[:size] = packed
-    chunk.data[size:] = _checksum(chunk[:size]).to_bytes(CHECKSUM_BYTES, "little")
-    return chunk
 
 
 def decode(spec: Spec, chunk: np.ndarray) -> np.ndarray:
     """The values of a whole chunk. Raises ValueError if it is damaged."""
     data = chunk[:-CHECKSUM_BYTES]
-    if _checksum(data) != stored_checksum(chunk):
+    if native.fletcher32(data) != stored_checksum(chunk):
         raise ValueError("its checksum does not match")
     try:
         raw = _decompress(spec, data) if spec.compression else data

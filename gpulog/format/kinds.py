@@ -83,6 +83,9 @@ class SpikeSpec(Spec):
     def width(self, rows: int) -> int:
         return self.columns
 
+    def whole_steps(self, rows: int, steps: int, kept_steps: int) -> int:
+        return super().whole_steps(kept_steps, steps, kept_steps)
+
     def for_neurons(self, count: int) -> "SpikeSpec":
         """The same spikes, recorded from this many neurons."""
         return replace(self, given_shape=(count,), columns=count)

@@ -37,15 +37,21 @@ def native_attr(key: str, value: Any) -> Any:
     """A user's attribute in a form that HDF5 holds without pickling, or None if it has none."""
     if is_reserved_attr(key) or "/" in key or key == "." or len(key) > 255 or not _fits(key):
         return None
+    return _native(value)
+
+
+def _native(value: Any) -> Any:
     if isinstance(value, bool | float) or (isinstance(value, int) and abs(value) < 1 << 63):
-        return np.asarray(value)[()]
+        return value
     text = value if isinstance(value, str) else json.dumps(value)
     return text if _fits(text) else None
 
 
 def own_attrs(node: Node) -> dict[str, Any]:
-    attrs = node.spec.shown_attrs(node.steps)
-    return {key: v for key, v in attrs.items() if not isinstance(v, str) or _fits(v)}
+    attrs = {key: _native(value) for key, value in node.spec.shown_attrs(node.steps).items()}
+    if node.spec.chunk and node.spec.dtype.names:
+        attrs["NROWS"] = node.rows  # as PyTables keeps it for a Table
+    return {key: value for key, value in attrs.items() if value is not None}
 
 
 def fixed_node(name: str, values: np.ndarray, compression: str | None = None) -> Node:

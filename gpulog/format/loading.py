@@ -9,10 +9,11 @@ from typing import BinaryIO
 
 from gpulog.format import journal
 from gpulog.format.catalog import Catalog
-from gpulog.format.marker import CLOSED, read_marker
+from gpulog.format.marker import CLOSED, has_ended, has_writer, read_marker
 from gpulog.format.trimming import settle
 
 HDF5_ERRORS = (OSError, ValueError, KeyError, RuntimeError, OverflowError)  # of a damaged file
+_PATIENCE = 20  # seconds for a writer to close the file of a driver that has ended
 
 
 @dataclass
@@ -78,3 +79,14 @@ def load(file: BinaryIO, path: Path, outline: bool = False) -> Loaded:
             time.sleep(0.02)
             if current_opening(file) == opening:
                 raise
+
+
+def load_for_reading(file: BinaryIO, path: Path) -> Loaded:
+    """As an outline. If the driver has just ended, its writer may not have stored the last rows."""
+    loaded, deadline = load(file, path, outline=True), time.monotonic() + _PATIENCE
+    if loaded.catalog and loaded.catalog.driver and has_ended(loaded.catalog.driver):
+        while time.monotonic() < deadline and has_writer(path):
+            time.sleep(0.01)
+        if current_opening(file) != loaded.opening:
+            return load(file, path, outline=True)
+    return loaded

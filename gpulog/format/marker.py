@@ -1,5 +1,6 @@
 """A few bytes at a fixed place in the file that say who wrote it last, and the writer's lock."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -42,7 +43,7 @@ def is_at(file: BinaryIO, path: Path) -> bool:
     """Whether the open file is still the one that the path names."""
     try:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return False
 
 
@@ -74,6 +75,24 @@ def open_locked(path: Path, mode: str = "r+b") -> BinaryIO:
         if time.monotonic() > deadline and not (marker and marker.state == CLOSING):
             raise OSError(errno.EBUSY, "in use by another writer or HDF5 program", str(path))
         time.sleep(0.02)
+
+
+def process_name(process: int) -> str:
+    """Its id, after what tells this machine and container from others."""
+    place = os.uname().nodename
+    with contextlib.suppress(OSError):
+        place += os.readlink("/proc/self/ns/pid")
+    return f"{place} {process}"
+
+
+def has_ended(name: str) -> bool:
+    """Whether the process of this name was on this machine, and is gone."""
+    process = int(name.rpartition(" ")[2])
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError) and name == process_name(process)
+    return False
 
 
 def sync_folder(folder: Path) -> None:

@@ -139,7 +139,7 @@ class NodeSource(BlockSource):
     def load(self, numbers: tuple[int, ...]) -> np.ndarray:
         node, spec = self._node, self._node.spec
         if not spec.chunk:
-            return node.tail
+            return node.tail[:]
         tile = sum(n * math.prod(spec.grid[axis + 1 :]) for axis, n in enumerate(numbers[1:]))
         first = numbers[0] * spec.height
         if first >= node.chunked_rows:

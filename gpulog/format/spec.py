@@ -3,19 +3,18 @@
 import functools
 import itertools
 import math
-from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
+import operator
+from dataclasses import dataclass, field, fields
+from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
 from gpulog.format.clock import Clock
 
-if TYPE_CHECKING:
-    from gpulog.format.catalog import Catalog, Node
-
 FORMAT_VERSION = 1
 PRIVATE = "_gpulog"
 STIMULI = f"{PRIVATE}/stimulus"  # by LPU: what `gpulog run` fed to all its neurons alike
+VECTORS = f"{PRIVATE}/vectors/"  # ids and weights
 CODECS = ("zlib", "lz4", "zstd")
 
 
@@ -55,6 +54,8 @@ class Spec:
     clock: Clock | None = None
     units: str = ""
     ids: str | None = None  # the name of the node that labels the columns
+    # Of its chunks, unless the user chose them. An array that is shorter is stored in lower ones.
+    full_height: int | None = None
 
     @property
     def grows(self) -> bool:
@@ -90,6 +91,20 @@ class Spec:
         axes = zip(self.grid, self.chunk[1:], strict=True)
         cuts = ([slice(i * step, (i + 1) * step) for i in range(count)] for count, step in axes)
         return list(itertools.product(*cuts))
+
+    @functools.cached_property
+    def corners(self) -> list[tuple[int, ...]]:
+        return [tuple(part.start for part in tile) for tile in self.tiles]
+
+    @functools.cached_property
+    def edge_tiles(self) -> list[int]:
+        """Those that reach beyond the end of a row."""
+        overhangs = (map(operator.gt, (part.stop for part in t), self.shape) for t in self.tiles)
+        return [number for number, own in enumerate(overhangs) if any(own)]
+
+    def whole_steps(self, rows: int, steps: int, kept_steps: int) -> int:
+        """The steps that a channel's counts stand for, although its driver goes on counting."""
+        return self.clock.reconcile(steps, rows) if self.clock else rows
 
     def width(self, rows: int) -> int:
         """How many ids it has."""
@@ -128,16 +143,16 @@ class Spec:
             "chunkshape": self.chunk,
         }
 
-    def rewind(self, catalog: "Catalog", steps: int) -> None:
+    def rewind(self, catalog: Any, steps: int) -> None:
         """Cuts its node back to fewer steps. `settle` follows."""
         assert self.clock is not None
         node = catalog.nodes[self.name]
         node.rows, node.steps = self.clock.rows_after(steps), steps
 
-    def settle(self, catalog: "Catalog", file: BinaryIO) -> None:
+    def settle(self, catalog: Any, file: BinaryIO) -> None:
         """Drops the rows of a step that is not whole."""
 
-    def steps_left(self, node: "Node", last_rows: np.ndarray) -> int:
+    def steps_left(self, node: Any, last_rows: np.ndarray) -> int:
         """The steps that are whole, after the node has lost all that followed `last_rows`."""
         return self.clock.reconcile(node.steps, node.rows) if self.clock else node.steps
 
@@ -148,11 +163,11 @@ class Spec:
 
     def to_json(self) -> dict[str, Any]:
         common = {name: getattr(self, name) for name in _COMMON}
-        plain = {"dtype": dtype_to_json(self.dtype), "clock": self.clock and asdict(self.clock)}
+        plain = {"dtype": dtype_to_json(self.dtype), "clock": self.clock and vars(self.clock)}
         return {**common, **plain, "kind": self.kind, "details": self.details()}
 
 
-_COMMON = [field.name for field in fields(Spec)]
+_COMMON = [field.name for field in fields(Spec) if field.name != "full_height"]
 
 CHUNK_BYTES = 1 << 20
 BAND_BYTES = 32 << 20
@@ -161,10 +176,7 @@ BAND_BYTES = 32 << 20
 def choose_chunk(
     shape: tuple[int, ...], itemsize: int, band_bytes: int = BAND_BYTES, most_rows: int = 4096
 ) -> tuple[int, ...]:
-    """A chunk of about CHUNK_BYTES whose band fits `band_bytes`, or else is one row high.
-
-    `most_rows` bounds the padding that the last chunk of a short recording carries.
-    """
+    """A chunk of about CHUNK_BYTES whose band fits `band_bytes`, or else is one row high."""
     values = math.prod(shape)
     row_bytes = values * itemsize
     wanted = min(most_rows, max(128, CHUNK_BYTES // row_bytes))

@@ -1,6 +1,7 @@
 """Cuts a catalog back: to a time, or to the last step that all parts of a node have."""
 
 import contextlib
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
@@ -30,7 +31,10 @@ def rewind(catalog: Catalog, file: BinaryIO, time: float) -> list[str]:
 def unpack_last_band(node: Node, file: BinaryIO) -> None:
     """Leaves only whole bands in chunks, with the remaining rows in the tail."""
     spec = node.spec
-    bands = node.rows // spec.height
-    tail: np.ndarray = NodeSource(file, node).rows(bands * spec.height, node.rows)
+    height = spec.height
+    if spec.full_height and node.rows < spec.full_height:  # its chunks were fitted to its rows
+        height = spec.full_height
+    bands = node.rows // height
+    tail: np.ndarray = NodeSource(file, node).rows(bands * height, node.rows)
     del node.chunks[3 * bands * len(spec.tiles) :]
-    node.tail = tail
+    node.spec, node.tail = replace(spec, chunk=(height, *spec.chunk[1:])), tail

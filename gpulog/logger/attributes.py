@@ -6,36 +6,39 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.logger.ring import Ring
+from gpulog.logger.connection import Connection
+from gpulog.writer.messages import RemoveAttribute, SetAttribute, plain
+
+# Beyond these, a reader's Python could not parse the catalog.
+_DEEPEST, _TOO_LARGE = 200, 10**4300
 
 
-def _plain(key: str, value: Any) -> Any:
+def _storable(key: str, value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
-    for kind in (type(None), bool, int, float, str):
-        if isinstance(value, kind):
-            return value if type(value) is kind else _BASES[kind](value)
+    if depth > _DEEPEST:
+        raise ValueError(f"attribute {key!r} is nested more than {_DEEPEST} deep")
+    if isinstance(value, int) and abs(value) >= _TOO_LARGE:
+        raise ValueError(f"attribute {key!r} holds an integer of more than 4,300 digits")
+    if value is None or isinstance(value, int | float | str):
+        return plain(value)
     if isinstance(value, list | tuple):
-        return [_plain(key, item) for item in value]
+        return [_storable(key, item, depth + 1) for item in value]
     if isinstance(value, Mapping):
         if not all(isinstance(name, str) for name in value):
             raise TypeError(f"attribute {key!r}: the keys of a dict must be strings")
-        return {str(name): _plain(key, item) for name, item in value.items()}
+        return {plain(name): _storable(key, item, depth + 1) for name, item in value.items()}
     raise TypeError(
         f"attribute {key!r}: a {type(value).__name__} cannot be stored; "
         "use real numbers, text, None, lists and dicts"
     )
 
 
-# The value of a subclass, such as an enum's member, which the writer could not import.
-_BASES: dict[type, Any] = {int: int.__int__, float: float.__float__, str: str.__str__}
-
-
 class Attributes(MutableMapping[str, Any]):
     """A change is committed before the assignment returns."""
 
-    def __init__(self, ring: Ring, name: str, stored: dict[str, Any]) -> None:
-        self._ring, self._name, self._values = ring, name, stored
+    def __init__(self, connection: Connection, name: str, stored: dict[str, Any]) -> None:
+        self._connection, self._name, self._values = connection, name, stored
 
     def __getitem__(self, key: str) -> Any:
         return copy.deepcopy(self._values[key])
@@ -43,15 +46,16 @@ class Attributes(MutableMapping[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str) or not key:
             raise TypeError(f"an attribute's name must be a non-empty string, not {key!r}")
-        value = _plain(key, value)
-        self._ring.check(f"attribute {key!r}")
-        self._ring.request("set_attr", self._name, str.__str__(key), value)
+        key, value = plain(key), _storable(key, value)
+        self._connection.check(f"attribute {key!r}")
+        letter = self._connection.post(SetAttribute(self._name, key, value))
         self._values[key] = value
+        self._connection.wait_for(letter)
 
     def __delitem__(self, key: str) -> None:
-        self._ring.check(f"attribute {key!r}")
+        self._connection.check(f"attribute {key!r}")
         del self._values[key]
-        self._ring.request("set_attr", self._name, str.__str__(key))
+        self._connection.request(RemoveAttribute(self._name, key))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

@@ -12,8 +12,9 @@ from gpulog.cuda.exporters import as_host_array
 from gpulog.format.catalog import Node
 from gpulog.format.kinds import FixedSpec, GroupSpec
 from gpulog.format.layout import fixed_node
-from gpulog.format.spec import PRIVATE
+from gpulog.format.spec import VECTORS
 from gpulog.logger.names import check_part, named
+from gpulog.writer.messages import plain
 
 # A node, and the rows that have yet to be written to it.
 Item = tuple[Node, np.ndarray | None]
@@ -74,8 +75,8 @@ def fixed_items(name: str, given: Any, compression: str | None) -> Iterator[Item
     for key, value in given.items():
         if not isinstance(key, str):
             raise TypeError(f"{name}: the keys of a dict must be strings, not {key!r}")
-        check_part(f"{name}/{key}", key)
-        yield from fixed_items(f"{name}/{key}", value, compression)
+        check_part(inner := f"{name}/{plain(key)}", key)
+        yield from fixed_items(inner, value, compression)
 
 
 def vector_item(values: np.ndarray) -> Item:
@@ -83,5 +84,5 @@ def vector_item(values: np.ndarray) -> Item:
     node, rows = _array_item("", values, None)
     assert rows is not None
     digest = hashlib.sha256(rows.dtype.str.encode() + rows.tobytes()).hexdigest()[:24]
-    node.spec = replace(node.spec, name=f"{PRIVATE}/vectors/{digest}")
+    node.spec = replace(node.spec, name=VECTORS + digest)
     return node, rows

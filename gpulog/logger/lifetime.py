@@ -1,59 +1,72 @@
 """One writer for each driver process, and what happens to open loggers at a fork and at exit."""
 
 import atexit
+import multiprocessing.util
 import os
 import sys
 import threading
+from pathlib import Path
 from typing import Protocol
 
-from gpulog.logger.link import Link
+from gpulog.logger.writer_process import WriterProcess
 
 
 class Open(Protocol):
+    path: Path
+
     def close(self) -> None: ...
-    def _disown(self) -> None: ...
+    def disown(self) -> None: ...
 
 
-open_loggers: set[Open] = set()
-_link: Link | None = None
+open_recorders: set[Open] = set()
+_writer: WriterProcess | None = None
 _lock = threading.Lock()
 
 
-def shared_link() -> Link:
-    global _link
+def _fill_standard_streams() -> None:
+    """If one is closed, a file of ours would get its number, and with it somebody's output."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def shared_writer() -> WriterProcess:
+    global _writer
     with _lock:
-        if _link is None or _link.death:
-            _link = Link()
+        _fill_standard_streams()
+        if _writer is None or _writer.death:
+            _writer = WriterProcess()
             close_first_at_exit()
-        return _link
+            if multiprocessing.parent_process():  # whose workers run no other exit handlers
+                multiprocessing.util.Finalize(None, close_all, exitpriority=0)
+        return _writer
 
 
 def close_first_at_exit() -> None:
     """Exit handlers run last to first, and PyCUDA's takes the context away."""
-    atexit.unregister(_close_all)
-    atexit.register(_close_all)
+    atexit.register(close_all)
 
 
-def _close_all() -> None:
-    global _link
-    for logger in list(open_loggers):
+def close_all() -> None:
+    global _writer
+    for recorder in list(open_recorders):
         try:
-            logger.close()
+            recorder.close()
         except OSError as error:
             print(f"gpulog: {error}", file=sys.stderr)
-    if _link is not None:
-        _link.hang_up()
-        _link = None
+    if _writer is not None:
+        _writer.hang_up()
+        _writer = None
 
 
 def _forget_parents() -> None:
-    global _link, _lock
-    for logger in open_loggers:
-        logger._disown()
-    open_loggers.clear()
-    if _link is not None:
-        _link.disown()
-    _link, _lock = None, threading.Lock()
+    global _writer, _lock
+    for recorder in open_recorders:
+        recorder.disown()
+    open_recorders.clear()
+    if _writer is not None:
+        _writer.disown()
+    _writer, _lock = None, threading.Lock()
 
 
 os.register_at_fork(after_in_child=_forget_parents)

@@ -12,6 +12,8 @@ def check_part(name: str, part: str) -> None:
         raise ValueError(f"{name!r} is no valid name: {part!r} cannot be a part of an HDF5 path")
     if re.search("[\0\ud800-\udfff]", part):
         raise ValueError(f"{name!r} is no valid name: HDF5 holds only UTF-8 text without NUL")
+    if len(part) > 8000:
+        raise ValueError(f"{name[:80]!r}... is no valid name: a part has over 8,000 characters")
     if _RESERVED.fullmatch(part):
         raise ValueError(f"{name!r} is no valid name: PyTables reserves {part!r}")
 

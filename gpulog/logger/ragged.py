@@ -1,31 +1,29 @@
-"""What `create_ragged` returns: one vector of any length for each step."""
+"""Takes one vector of any length for each step."""
 
-import threading
-from collections.abc import Iterable, MutableMapping
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from gpulog.cuda.exporters import is_on_device
-from gpulog.logger.logs import ArrayLog, Rows, checked_array, require_dtype
+from gpulog.logger.appenders import Appender, Rows, WholeSteps, checked_array, require_dtype
 
 
-class RaggedLog:
+class RaggedAppender(WholeSteps):
     """Vector i is values[offsets[i]:offsets[i + 1]]."""
 
-    def __init__(self, name: str, values: ArrayLog, offsets: ArrayLog) -> None:
+    def __init__(self, name: str, values: Appender, offsets: Appender) -> None:
+        super().__init__()
         self._name, self._values, self._offsets = name, values, offsets
-        self._lock = threading.RLock()
+        self._dtype, self._connection = values.spec.dtype, values.connection
         if not offsets.steps:
             offsets.append(np.int64(0))
 
     @property
-    def attrs(self) -> MutableMapping[str, Any]:
-        return self._values.attrs
-
-    @property
     def steps(self) -> int:
-        return self._offsets.steps - 1
+        with self.lock:
+            return self._unfinished[1] if self._unfinished else self._offsets.steps - 1
 
     def append(self, row: Any, stream: Any = None) -> None:
         self.extend([row], stream)
@@ -38,26 +36,47 @@ class RaggedLog:
                 raise ValueError(f"{self._name}: extend takes vectors, not shape {matrix.shape}")
             rows = [matrix[index : index + 1] for index in range(len(matrix))]
         vectors = [self._vector(row, stream) for row in rows]
-        with self._lock:
-            self._values._ring.check(self._name)
+        with self.lock:
+            self._connection.check(self._name)
+            self.finish_step()
             for vector in vectors:
-                with self._values._channel.all_or_nothing():
-                    self._values.extend(vector, stream)
-                    self._offsets.append(np.int64(self._values.steps))
+                self._add(vector, stream)
+
+    def _add(self, vector: Rows, stream: Any) -> None:
+        first, steps = self._values.steps, self._offsets.steps
+        if isinstance(vector, np.ndarray):
+            log = functools.partial(self._put, vector.copy(), stream, first, steps)
+            return self._log_whole(log, steps)
+        try:
+            self._put(vector, stream, first, steps)
+        except BaseException:
+            if self._values.steps > first and self._connection.is_usable:
+                self._finish_now(vector, stream, first, steps)
+            raise
+
+    def _finish_now(self, vector: Rows, stream: Any, first: int, steps: int) -> None:
+        """By the next call, a vector on a device might hold other values."""
+        try:
+            self._put(vector, stream, first, steps)
+        except BaseException:
+            self._connection.refuse(f"was interrupted twice in a step of {self._name}; close it")
+            raise
+
+    def _put(self, vector: Rows, stream: Any, first: int, steps: int) -> None:
+        """Logs what is still missing of the vector that starts at `first`, and is step `steps`."""
+        if len(left := vector[self._values.steps - first :]):
+            self._values.take_kept(left, 0, stream)
+        if self._offsets.steps == steps:
+            self._offsets.take_kept(np.array([first + len(vector)], np.int64), 0, None)
 
     def _vector(self, row: Any, stream: Any) -> Rows:
         if isinstance(row, list | tuple) and not row:
-            return np.empty(0, self._values._dtype)
+            return np.empty(0, self._dtype)
         vector = checked_array(self._name, row, stream)
-        require_dtype(self._name, vector, self._values._dtype)
+        require_dtype(self._name, vector, self._dtype)
         if vector.ndim != 1 and not (vector.ndim == 2 and 1 in vector.shape):
             raise ValueError(f"{self._name} takes vectors, not shape {vector.shape}")
         return vector.reshape((int(np.prod(vector.shape)),))
 
-    def _wait_for_appends(self) -> None:
-        with self._lock:
-            pass
-
-    def _release(self) -> None:
-        self._values._release()
-        self._offsets._release()
+    def release(self) -> None:
+        self._values.release()

@@ -1,25 +1,23 @@
 """The driver's view of what its file holds, and the requests that add to it."""
 
-import math
 from collections.abc import Sequence
 
-import numpy as np
-
+from gpulog import native
 from gpulog.format.catalog import Catalog, Node
 from gpulog.format.kinds import GroupSpec
-from gpulog.format.spec import Spec
+from gpulog.format.spec import VECTORS, Spec
+from gpulog.logger.connection import Connection
 from gpulog.logger.fixed import Item
+from gpulog.logger.host_buffer import HostBuffer
 from gpulog.logger.names import Names
-from gpulog.logger.ring import Channel, Ring
 from gpulog.logger.settings import require_same
+from gpulog.writer.messages import Publish, Stage, StageRows
 
 
 class Registry:
-    def __init__(self, ring: Ring, catalog: Catalog) -> None:
-        self._ring, self.catalog = ring, catalog
-        self._resumable = {
-            name: node for name, node in catalog.nodes.items() if node.spec.has_steps
-        }
+    def __init__(self, connection: Connection, buffer: HostBuffer, catalog: Catalog) -> None:
+        self._connection, self._buffer, self.catalog = connection, buffer, catalog
+        self._resumable = {name: n for name, n in catalog.nodes.items() if n.spec.has_steps}
         self._names = Names()
         for node in catalog.nodes.values():
             self._names.add(node.spec.name, isinstance(node.spec, GroupSpec))
@@ -35,51 +33,41 @@ class Registry:
 
     def write(self, name: str, items: Sequence[Item]) -> None:
         self._names.require_free(name)
-        self._publish(items)
+        self._publish(self._stage(items), {})
 
-    def create(
-        self, specs: Sequence[Spec], dtypes: Sequence[np.dtype], vectors: Sequence[Item] = ()
-    ) -> list[Channel]:
-        """Makes or continues nodes, and gives each growing one a channel of the next dtype."""
+    def create(self, specs: Sequence[Spec], vectors: Sequence[Item] = ()) -> list[native.Channel]:
+        """Makes or continues nodes, and gives each growing one a channel."""
         name = specs[0].name
-        continued = name in self._resumable
-        if continued:
-            for spec in specs:
-                require_same(self._resumable[spec.name].spec, spec)
+        if name in self._resumable:
+            nodes = [self._resumable[spec.name] for spec in specs]
+            for node, spec in zip(nodes, specs, strict=True):
+                require_same(node.spec, spec)
+            staged = self._stage([])
         else:
             self._names.require_free(name)
-        growing = list(zip([spec for spec in specs if spec.grows], dtypes, strict=True))
-        row_bytes = [dtype.itemsize * math.prod(spec.shape) for spec, dtype in growing]
-        offsets = []
-        for (spec, _), size in zip(growing, row_bytes, strict=True):
-            self._ring.require(name, size, spec.height)
-            offsets.append(self._ring.first_slot(name, size * spec.height))
-        if not continued:
-            self._publish([*vectors, *((Node(spec), None) for spec in specs)])
+            nodes = [Node(spec) for spec in specs]
+            staged = self._stage([*vectors, *((node, None) for node in nodes)])
+        channels = {n.spec.name: self._buffer.open_channel(name, n) for n in nodes if n.spec.grows}
+        self._publish(staged, {own: channel.number for own, channel in channels.items()})
         for spec in specs:
             self._resumable.pop(spec.name, None)
-        return [
-            Channel(self._ring, self.catalog.nodes[spec.name], dtype, offset)
-            for (spec, dtype), offset in zip(growing, offsets, strict=True)
-        ]
+        return list(channels.values())
 
-    def _publish(self, items: Sequence[Item]) -> None:
-        # Only shared vectors of ids can be here twice, or stored already.
+    def _stage(self, items: Sequence[Item]) -> list[Node]:
         by_name = {node.spec.name: (node, rows) for node, rows in items}
-        items = [item for name, item in by_name.items() if name not in self.catalog.nodes]
-        try:
-            for node, rows in items:
-                self._ring.post("stage", node)
-                if rows is None:
-                    continue
-                for first in range(0, len(rows), node.spec.height):
-                    band = rows[first : first + node.spec.height]
-                    self._ring.request("stage_band", node.spec.name, band)
-        except BaseException:
-            self._ring.post("discard")
-            raise
-        published = self._ring.post("publish")
-        for node, _ in items:
+        stored = {name for name in by_name if name.startswith(VECTORS)} & self.catalog.nodes.keys()
+        items = [item for name, item in by_name.items() if name not in stored]
+        self._connection.request(Stage(nodes := [node for node, _ in items]))
+        for node, rows in items:
+            if rows is not None:
+                for first in range(0, len(rows), height := node.spec.height):
+                    self._connection.request(
+                        StageRows(node.spec.name, rows[first : first + height])
+                    )
+        return nodes
+
+    def _publish(self, nodes: list[Node], channels: dict[str, int]) -> None:
+        self._connection.request(Publish(channels))
+        for node in nodes:
             self.catalog.nodes[node.spec.name] = node
             self._names.add(node.spec.name, isinstance(node.spec, GroupSpec))
-        self._ring.wait_for(published)

@@ -104,7 +104,7 @@ def choose(
     if chosen.ids is not None and np.array_equal(chosen.ids, np.arange(len(chosen.ids))):
         chosen.ids = None
     if isinstance(reduce, str) and reduce in ("mean", "sum"):
-        chosen.reduce = reduce
+        chosen.reduce = str.__str__(reduce)  # it may be an enum's member
     elif reduce is not None:
         chosen.reduce, chosen.weights = "weights", _weights(name, reduce, chosen.width)
     if store_as is not None:

@@ -87,7 +87,9 @@ def _write(store: Store, joined: JoinedArray, folder: Path | None, progress: Pro
         most = 1 << 16 if isinstance(spec, SpikeSpec) else 4096
         most = most if spec.has_steps else max(1, joined.rows)
         chunk = choose_chunk(spec.shape, spec.dtype.itemsize, most_rows=most)
-        node.spec = replace(node.spec, chunk=chunk)
+        node.spec = replace(
+            node.spec, chunk=chunk, full_height=chunk[0] if spec.has_steps else None
+        )
     store.add(node)
     if node.spec.chunk:
         store.fill(node, progress.track(joined.blocks(), lambda block: block.nbytes))

@@ -13,13 +13,14 @@ from gpulog.cuda.context import Context
 from gpulog.cuda.exporters import as_array, as_host_array
 from gpulog.cuda.gpuarrays import as_gpuarray
 from gpulog.format.marker import has_writer
-from gpulog.logger.logger import Logger
+from gpulog.logger.appenders import Appender
+from gpulog.logger.logger import Logger, recorder_of
 from gpulog.neurokernel.synapses import Synapses, device_pointer
 from gpulog.neurons.debug_files import debug_paths, open_pair
 from gpulog.neurons.engines import CpuEngine, CudaEngine, Engine
-from gpulog.neurons.job import Buffer, Job, require_aligned
+from gpulog.neurons.job import Buffer, KernelJob, require_aligned
 from gpulog.neurons.olfactory_receptor import RECEPTOR
-from gpulog.neurons.population import check_dt
+from gpulog.neurons.simulation import check_dt
 
 _FLOAT = np.dtype(np.float64)
 _STARTING = {"V": "V", "V_prev": "V", "X_1": "n", "X_2": "m", "X_3": "h"}
@@ -59,21 +60,20 @@ def _open_debug_files(lpu: Any, size: int, dt: float) -> tuple[Any, Logger, Logg
     raise AssertionError
 
 
-class _Live:
+def _live(name: str) -> Any:
     """An array that the kernel uses. Assigning copies into it, so it cannot be left behind."""
 
-    def __set_name__(self, _: type, name: str) -> None:
-        self._name = name
+    def get(self: "Olfactory_receptor") -> Any:
+        return self._shown[name]
 
-    def __get__(self, neurons: Any, _: type) -> Any:
-        return self if neurons is None else neurons._shown[self._name]
-
-    def __set__(self, neurons: Any, given: Any) -> None:
-        if given is neurons._shown[self._name]:  # as after +=
+    def assign(self: "Olfactory_receptor", given: Any) -> None:
+        if given is self._shown[name]:  # as after +=
             return
-        target, values = neurons._arrays[self._name], as_host_array(given)
-        with neurons._engine.on():
-            neurons._engine.upload(target, values.reshape(target.shape) if values.ndim else values)
+        target, values = self._arrays[name], as_host_array(given)
+        with self._engine.on():
+            self._engine.upload(target, values.reshape(target.shape) if values.ndim else values)
+
+    return property(get, assign)
 
 
 class Olfactory_receptor:
@@ -82,15 +82,15 @@ class Olfactory_receptor:
     The array attributes are live: the kernel reads and writes them in place.
     """
 
-    I = _Live()  # noqa: E741
-    I_drive = _Live()
-    binding_rate = _Live()
-    state = _Live()
-    V = _Live()
-    V_prev = _Live()
-    X_1 = _Live()
-    X_2 = _Live()
-    X_3 = _Live()
+    I = _live("I")  # noqa: E741
+    I_drive = _live("I_drive")
+    binding_rate = _live("binding_rate")
+    state = _live("state")
+    V = _live("V")
+    V_prev = _live("V_prev")
+    X_1 = _live("X_1")
+    X_2 = _live("X_2")
+    X_3 = _live("X_3")
 
     def __init__(
         self,
@@ -117,19 +117,21 @@ class Olfactory_receptor:
         self._synapses = Synapses(n_dict, size, self._engine)
         rates = np.random.rand(size, 1)
         self._allocate(n_dict, rates)
-        self._job = Job(RECEPTOR, _FLOAT, size, self.dt, self._fields() | {"spikes": flags})
+        self._job = KernelJob(RECEPTOR, _FLOAT, size, self.dt, self._fields() | {"spikes": flags})
         self._engine.prepare(self._job)
         self._step = self._job.pack(1, self._arrays["I"].reshape((1, size)), {})
         self.I_file: Logger | None = None
         self.V_file: Logger | None = None
-        self._traces: list[tuple[Any, Buffer]] = []
+        self._traces: list[tuple[Appender, Buffer]] = []
         if debug:
             self.LPU_id, self.I_file, self.V_file = _open_debug_files(LPU_id, size, self.dt)
             self.I_file.write("binding_rate", rates[:, 0])
             traces = (self.I_file, "array", "I"), (self.I_file, "I_drive", "I_drive")
             for log, name, variable in (*traces, (self.V_file, "array", "V")):
                 units = RECEPTOR.outputs[variable]
-                array = log.create_array(name, size, units=units, ids=n_dict["id"])
+                array = recorder_of(log).create_array(
+                    name, size, _FLOAT, units=units, ids=n_dict["id"]
+                )
                 self._traces.append((array, self._arrays[variable]))
 
     def _allocate(self, n_dict: Mapping[str, Any], rates: np.ndarray) -> None:
@@ -144,7 +146,7 @@ class Olfactory_receptor:
             except ValueError as error:
                 raise ValueError(f"n_dict[{key!r}]: {error}") from None
         self._arrays = {name: self._engine.empty(v.shape, _FLOAT) for name, v in start.items()}
-        self._shown = {}
+        self._shown: dict[str, Any] = {}
         with self._engine.on():
             for name, array in self._arrays.items():
                 self._engine.upload(array, start[name])
@@ -175,10 +177,10 @@ class Olfactory_receptor:
     def eval(self, st: Any = None) -> None:
         """Advances by dt with the input I."""
         for trace, _ in self._traces:
-            trace._ring.check("eval")
+            trace.connection.check("eval")
         with self._engine.on(st):
             self._engine.copy(self._arrays["V_prev"], self._arrays["V"])
-            self._engine.launch(self._job, self._step)
+            self._engine.launch(self._job, self._step, 1)
             for trace, values in self._traces:
                 trace.append(values, st)
 

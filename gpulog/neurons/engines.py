@@ -16,7 +16,7 @@ from gpulog.cuda.compiler import Kernel
 from gpulog.cuda.context import Context, LastUse, Memory
 from gpulog.cuda.driver import CudaError, NoGpuError, call
 from gpulog.cuda.in_flight import InFlight
-from gpulog.neurons.job import Buffer, Job
+from gpulog.neurons.job import Buffer, KernelJob
 from gpulog.neurons.model import Model
 from gpulog.threads import kernel_threads
 
@@ -45,14 +45,11 @@ class CpuEngine:
     def copy(self, target: Any, source: Any) -> None:
         target[...] = source
 
-    def prepare(self, job: Job) -> None:
-        entry = f"advance_{job.model.name}_{job.dtype}"
-        if not hasattr(native.library(), entry):
-            raise ImportError(f"the CPU kernels lack {job.model.name}: install gpulog again")
-        self._advance = getattr(native.library(), entry)
+    def prepare(self, job: KernelJob) -> None:
+        self._kernel = f"{job.model.name}_{job.dtype}"
 
-    def launch(self, job: Job, packed: bytes) -> None:
-        self._advance(packed, self._threads)
+    def launch(self, job: KernelJob, packed: bytes, steps: int) -> None:
+        native.advance(self._kernel, packed, job.size, steps, self._threads)
 
     @contextlib.contextmanager
     def reading(self, source: Any, launches: float = 0) -> Iterator[None]:
@@ -104,10 +101,10 @@ class CudaEngine:
         definitions = {"MODEL": model.name, "REAL": real, "VARYING": f"{varying}ull"}
         return Kernel(self.context, "models/neurons.cu", "advance_neurons", **definitions)
 
-    def prepare(self, job: Job) -> None:
+    def prepare(self, job: KernelJob) -> None:
         self._kernel = self.compile(job.model, job.dtype, job.varying)
 
-    def launch(self, job: Job, packed: bytes) -> None:
+    def launch(self, job: KernelJob, packed: bytes, steps: int) -> None:
         self._kernel.launch(packed, job.size, self._stream)
 
     @contextlib.contextmanager
@@ -144,5 +141,5 @@ def choose_engine(device: str, model: Model, dtype: np.dtype, varying: int) -> E
             raise CudaError(f"device {device!r} cannot be used: {error}") from error
         if not isinstance(error, NoGpuError):
             message = f"running on the CPU, because the GPU cannot be used: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
     return CpuEngine()

@@ -36,7 +36,7 @@ def varying_mask(model: Model, per_neuron: Collection[str]) -> int:
 
 
 @dataclass
-class Job:
+class KernelJob:
     """`fields` maps names to vectors with a value for each neuron, or to shared parameters."""
 
     model: Model

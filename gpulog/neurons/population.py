@@ -1,57 +1,15 @@
-"""Neurons of one model that run together."""
+"""Neurons of one model that run together, as users see them."""
 
-import inspect
-import math
-import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpulog.errors import positive_number, unknown, whole_number
-from gpulog.ids import distinct_ids
-from gpulog.interrupts import noting_ctrl_c
-from gpulog.logger.logger import Logger
-from gpulog.logger.logs import ArrayLog
+from gpulog.logger.logger import Logger, recorder_of
 from gpulog.logger.names import clean_name
-from gpulog.neurons import storing
-from gpulog.neurons.engines import choose_engine
-from gpulog.neurons.job import varying_mask
-from gpulog.neurons.model import Field, Model
-from gpulog.neurons.state import State, output_dtype
-from gpulog.neurons.stimulus import Stimulus
-from gpulog.progress import Progress
-
-_OWN_OPTIONS = ("self", "name", "shape", "dtype", "ids", "dt", "t0")
-ARRAY_OPTIONS = [
-    o for o in inspect.signature(Logger.create_array).parameters if o not in _OWN_OPTIONS
-]
-SPIKE_OPTIONS = ("select", "start", "stop")
-_MOST_STEPS = 1 << 16  # in one launch
-
-
-def check_dt(dt: Any) -> float:
-    if not 1e-6 * (1 - 1e-9) <= positive_number("dt", dt) <= 1e-2 * (1 + 1e-9):
-        raise ValueError(f"dt must be from 1e-06 to 0.01, in seconds, not {dt}")
-    return float(dt)
-
-
-def check_precision(dtype: Any) -> np.dtype:
-    try:
-        if np.dtype(dtype) in (np.float32, np.float64):
-            return np.dtype(dtype)
-    except TypeError:
-        pass
-    raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
-
-
-def settable_field(model: Model, name: str) -> Field:
-    if name in model.settable:
-        return model.settable[name]
-    if name in model.outputs:
-        raise ValueError(f"{name} cannot be set: it follows from the states and the stimulus")
-    raise ValueError(unknown(f"{model.name} parameter or state", name, model.settable))
+from gpulog.neurons.model import Model
+from gpulog.neurons.simulation import Simulation
 
 
 class Population:
@@ -69,175 +27,38 @@ class Population:
         ids: Any = None,
         **values: Any,
     ) -> None:
-        model = self._model
-        size, dt, dtype = whole_number("size", size, 1), check_dt(dt), check_precision(dtype)
-        self._ids = None if ids is None else distinct_ids("ids", ids, size)
-        start = {name: np.array(0.0) for name in model.outputs}
-        start |= {name: np.array(field.default) for name, field in model.settable.items()}
-        start |= {k: settable_field(model, k).checked(v, size, dtype) for k, v in values.items()}
-        varying = varying_mask(model, [name for name, value in start.items() if value.ndim])
-        self._engine = choose_engine(device, model, dtype, varying)
-        self._state = State(model, size, dt, dtype, self._engine)
-        with self._engine.on():
-            self._state.assign(start)
-        self._steps = 0
-        self._warned_of_input = False
-        self._taps: list[tuple[str, ArrayLog]] = []
+        self._simulation = Simulation(self._model, size, dt, device, dtype, ids, values)
 
     @property
     def time(self) -> float:
-        return self._steps * self._state.dt
+        return self._simulation.time
 
     @property
     def device(self) -> str:
         """Where it runs: "cpu" or "cuda:N"."""
-        return self._engine.name
+        return self._simulation.engine.name
 
     def __getitem__(self, variable: str) -> np.ndarray:
         """A copy of a variable or a parameter, with one value for each neuron."""
-        if variable not in self._state.fields:
-            raise KeyError(unknown("variable", variable, self._state.fields))
-        with self._engine.on():
-            values = self._state.read(variable)
-        return values if values.ndim else np.full(self._state.size, values)
+        return self._simulation.read(variable)
 
     def __setitem__(self, variable: str, values: Any) -> None:
-        if variable not in self._state.fields:
-            raise KeyError(unknown("variable", variable, self._state.fields))
-        field = settable_field(self._model, variable)
-        checked = field.checked(values, self._state.size, self._state.dtype)
-        with self._engine.on():
-            self._state.assign({variable: checked})
+        self._simulation.assign(variable, values)
 
     def record(
         self, log: Logger, name: str, variables: str | Iterable[str], **array_options: Any
     ) -> None:
         """From now on, logs each variable at `name`/variable, with `create_array`'s options."""
-        lpu = clean_name(name)
-        variables = [variables] if isinstance(variables, str) else list(variables)
-        for option in array_options:
-            if option not in ARRAY_OPTIONS:
-                raise TypeError(unknown("option of record", option, ARRAY_OPTIONS))
-        for variable in variables:
-            if variable not in self._model.outputs:
-                raise ValueError(unknown("variable", variable, self._model.outputs))
-            if variables.count(variable) > 1:
-                raise ValueError(f"{variable} is listed twice")
-            self._origin(log, f"{lpu}/{variable}")
-        # Traces have more options to get wrong, and then no array should be left behind.
-        for variable in sorted(variables, key=lambda variable: variable == "spikes"):
-            self._tap(log, f"{lpu}/{variable}", variable, array_options)
-        with self._engine.on():
-            storing.write_parameters(log, lpu, self._state, self._ids)
-
-    def _origin(self, log: Logger, path: str) -> float:
-        """The t0 of the array at `path`, which must be new or end at the population's time."""
-        stored = log._registry.resumable(path)
-        if stored is None or stored.spec.clock is None:
-            log._registry.require_free(path)
-            return self.time
-        end = stored.spec.clock.time_of(stored.steps)
-        if not math.isclose(end, self.time, rel_tol=1e-12, abs_tol=1e-3 * self._state.dt):
-            advice = "restore a checkpoint and open the log with rewind=population.time"
-            if not stored.steps and end > self.time:
-                advice = "it was first recorded then, so run until then before you record it"
-            raise ValueError(
-                f"{path} ends at {end:.9g} s, but the population is at {self.time:.9g} s; {advice}"
-            )
-        return stored.spec.clock.t0
-
-    def _tap(self, log: Logger, path: str, variable: str, options: dict[str, Any]) -> None:
-        state = self._state
-        own: dict[str, Any] = {"ids": self._ids, "dt": state.dt, "t0": self._origin(log, path)}
-        array: ArrayLog
-        if variable == "spikes":
-            chosen = {key: options[key] for key in SPIKE_OPTIONS if key in options}
-            array = log.create_spikes(path, state.size, **own, **chosen)
-        else:
-            options = {"units": self._model.outputs[variable], **options}
-            array = log.create_array(path, state.size, state.dtype, **own, **options)
-        self._taps.append((variable, array))
-
-    def _write_binding_rate(self, log: Logger) -> None:
-        with self._engine.on():
-            storing.write_binding_rate(log, "binding_rate", self._state, self._ids)
+        self._simulation.record(recorder_of(log), clean_name(name), variables, array_options)
 
     def run(self, steps: int, stimulus: Any, *, progress: bool = False, stream: Any = None) -> None:
         """Advances by `steps`. On a GPU it may return before the work is done."""
-        steps = whole_number("steps", steps, 0)
-        source = Stimulus(stimulus, steps, self._state, stream)
-        if source.on_device is not None and stream is None:
-            stream = source.on_device.handle_for(None)
-        self._taps = [tap for tap in self._taps if not tap[1]._ring.refusal]  # closed logs
-        height = self._block_steps(source.bytes_per_step)
-        with (
-            self._engine.on(stream) as stream,
-            Progress("Running", steps, progress) as bar,
-            noting_ctrl_c() as interrupted,  # so that the state and the logs stop at one step
-        ):
-            for count, block in source.blocks(height):
-                self._warn_of_input(source.lowest)
-                with self._engine.reading(block, count / height):
-                    self._advance(count, block, stream)
-                bar.advance(count)
-                if interrupted:
-                    raise KeyboardInterrupt
-
-    def _warn_of_input(self, lowest: float) -> None:
-        model = self._model
-        if lowest < model.lowest_input and not self._warned_of_input:
-            self._warned_of_input = True
-            warnings.warn(
-                f"the stimulus of {model.name} is {lowest:g} {model.input_unit}; below "
-                f"{model.lowest_input:g} it has no meaning, and the states leave their ranges",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-
-    def _block_steps(self, stimulus_bytes: int) -> int:
-        state, engine = self._state, self._engine
-        recorded = sum(
-            state.size * output_dtype(variable, state.dtype).itemsize / log._clock.every
-            for variable, log in self._taps
-        )
-        by_memory = int(engine.scratch_bytes / max(1, recorded + stimulus_bytes))
-        by_time = int(engine.neuron_steps / state.size / max(1, state.dt / 1e-4))
-        return max(1, min(by_memory, max(16, by_time), _MOST_STEPS))
-
-    def _advance(self, steps: int, stimulus: Any, stream: Any) -> None:
-        """The kernel writes only the steps that some log keeps."""
-        plans = []
-        wanted: dict[str, range] = {}
-        for variable, log in self._taps:
-            log._ring.raise_failure()
-            done = log.steps
-            kept = log._clock.kept(done, steps)
-            plans.append((variable, log, kept, done + steps))
-            if kept:
-                wanted[variable] = kept if wanted.get(variable, kept) == kept else range(steps)
-        rows = self._state.advance(steps, stimulus, wanted)
-        self._steps += steps
-        for variable, log, kept, total in plans:
-            if not kept:
-                log._take(np.empty(0), total, stream)
-            elif kept == wanted[variable]:
-                log._take(rows[variable], total, stream)
-            else:
-                log._take(rows[variable][kept.start : kept.stop : kept.step], total, stream)
+        self._simulation.run(steps, stimulus, progress, stream)
 
     def save(self, log: Logger, name: str) -> None:
         """Commits the log's rows, then stores the time, parameters and states at `name`."""
-        self._save(log, clean_name(name))
-
-    def _save(self, log: Logger, name: str) -> None:
-        with self._engine.on():
-            storing.write_checkpoint(log, name, self._state, self._steps, self._ids)
+        self._simulation.save(recorder_of(log), clean_name(name))
 
     def restore(self, recording: Any, name: str) -> None:
         """Takes the time, parameters and states that `save` stored at `name`."""
-        values, steps = storing.read_checkpoint(recording, name, self._state, self._ids)
-        if steps != self._steps and any(not log._ring.refusal for _, log in self._taps):
-            raise ValueError("restore would move the clock of an open log: call it before record")
-        with self._engine.on():
-            self._state.assign(values)
-        self._steps = steps
+        self._simulation.restore(recording, name)

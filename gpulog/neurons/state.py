@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.neurons.engines import Engine
-from gpulog.neurons.job import Buffer, Job
+from gpulog.neurons.job import Buffer, KernelJob
 from gpulog.neurons.model import Model
 
 SPIKE_COUNT = np.dtype(np.int32)
@@ -31,7 +31,7 @@ class State:
                 dtype = SPIKE_COUNT if name == "spikes" else self.dtype
                 self.fields[name] = self.engine.empty((self.size,), dtype)
             self.engine.upload(self.fields[name], value)
-        self._job = Job(self.model, self.dtype, self.size, self.dt, self.fields)
+        self._job = KernelJob(self.model, self.dtype, self.size, self.dt, self.fields)
         self.engine.prepare(self._job)
         self.advance(0, 0.0, {})
 
@@ -63,7 +63,7 @@ class State:
             for name, kept in wanted.items()
         }
         outputs = {name: (rows[name], kept) for name, kept in wanted.items()}
-        self.engine.launch(self._job, self._job.pack(steps, stimulus, outputs))
+        self.engine.launch(self._job, self._job.pack(steps, stimulus, outputs), steps)
         return rows
 
 

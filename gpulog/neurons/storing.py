@@ -11,18 +11,18 @@ from gpulog.format.catalog import Node
 from gpulog.format.clock import Clock
 from gpulog.format.kinds import FixedSpec, GroupSpec
 from gpulog.logger.fixed import Item, fixed_items, vector_item
-from gpulog.logger.logger import Logger
+from gpulog.logger.recorder import Recorder
 from gpulog.neurons.model import Field
 from gpulog.neurons.state import State
 
 
 def _parameter_items(
-    log: Logger, name: str, field: Field, state: State, ids: np.ndarray | None
+    log: Recorder, name: str, field: Field, state: State, ids: np.ndarray | None
 ) -> list[Item]:
     values = state.read(field.name)
     if field.name == "binding_rate":
         values = np.broadcast_to(values, state.size)
-    ((node, rows),) = fixed_items(name, values, log._compression)
+    ((node, rows),) = fixed_items(name, values, log.compression)
     node.spec = replace(node.spec, units=field.unit)
     if not values.ndim:
         return [(node, rows)]
@@ -33,22 +33,22 @@ def _parameter_items(
     return [*labels, (node, rows)]
 
 
-def write_binding_rate(log: Logger, name: str, state: State, ids: np.ndarray | None) -> None:
+def write_binding_rate(log: Recorder, name: str, state: State, ids: np.ndarray | None) -> None:
     """Does nothing if the log has it already, or the model has none."""
     field = state.model.settable.get("binding_rate")
-    if field and name not in log._registry.catalog.nodes:
-        log._write(name, _parameter_items(log, name, field, state, ids))
+    if field and name not in log.catalog.nodes:
+        log.write(name, _parameter_items(log, name, field, state, ids))
 
 
-def write_parameters(log: Logger, lpu: str, state: State, ids: np.ndarray | None) -> None:
+def write_parameters(log: Recorder, lpu: str, state: State, ids: np.ndarray | None) -> None:
     """Stores them once for each LPU, and warns if it has others already."""
     group, digest = f"{lpu}/parameters", _parameter_digest(state)
-    stored = log._registry.catalog.nodes.get(group)
+    stored = log.catalog.nodes.get(group)
     if stored and isinstance(stored.spec, GroupSpec) and stored.spec.digest not in (None, digest):
         warnings.warn(
             f"{lpu} holds other parameters already, so this population's are not stored: "
             "record it under a name of its own to keep them",
-            stacklevel=3,
+            stacklevel=4,
         )
     if stored:
         return
@@ -57,7 +57,7 @@ def write_parameters(log: Logger, lpu: str, state: State, ids: np.ndarray | None
     for field in state.model.parameters:
         if field.name != "binding_rate":
             items += _parameter_items(log, f"{group}/{field.name}", field, state, ids)
-    log._write(group, items)
+    log.write(group, items)
 
 
 def _parameter_digest(state: State) -> str:
@@ -81,7 +81,7 @@ def _digest(ids: np.ndarray) -> bytes:
 
 
 def write_checkpoint(
-    log: Logger, name: str, state: State, steps: int, ids: np.ndarray | None
+    log: Recorder, name: str, state: State, steps: int, ids: np.ndarray | None
 ) -> None:
     values = {field: state.read(field) for field in (*state.model.settable, "I", "spikes")}
     shared = {field: value for field, value in values.items() if value.ndim == 0}
@@ -92,11 +92,11 @@ def write_checkpoint(
         "neurons": _as_records({k: v for k, v in values.items() if v.ndim}, state.size),
         "shared": _as_records(shared | {"steps": np.array(steps)}, 1),
     }
-    (group, _), *tables = fixed_items(name, checkpoint, log._compression)
+    (group, _), *tables = fixed_items(name, checkpoint, log.compression)
     # Its clock lets a rewind to an earlier time drop it.
     stamped = Node(replace(group.spec, clock=Clock(state.dt)), steps=steps)
     log.flush()  # a checkpoint must never be ahead of the rows
-    log._write(name, [(stamped, None), *tables])
+    log.write(name, [(stamped, None), *tables])
 
 
 def read_checkpoint(

@@ -46,7 +46,7 @@ def _rebuild(experiment: dict[str, Any], name: str, steps: int) -> Trace:
             yield chosen.rows(first, min(first + height, rows.stop), neurons)
 
     rows = range(min(steps, round(experiment["duration"] / dt)))
-    units, is_common = lpu.model._model.input_unit, signal.column_of is None
+    units, is_common = lpu.model.input_unit, signal.column_of is None
     return Trace("stimulus", units, ids, ids.shape, Clock(dt), rows, read, is_common)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from gpulog.format.catalog import Catalog, Node
 from gpulog.format.closed import plain_attrs
 from gpulog.format.kinds import Parts, TraceSpec
-from gpulog.format.loading import Loaded, current_opening, load
+from gpulog.format.loading import Loaded, current_opening, load, load_for_reading
 from gpulog.format.sources import ArraySource, Cache, NodeSource
 from gpulog.format.spec import Spec
 from gpulog.reading import neurodriver
@@ -61,7 +61,7 @@ class Snapshot:
         self._handles = contextlib.ExitStack()
         try:
             self.file = self._handles.enter_context(open(str(path), "rb", buffering=0))  # noqa: SIM115
-            loaded = load(self.file, path, outline=True)
+            loaded = load_for_reading(self.file, path)
             self.closed, self._opening, self.damaged = loaded.closed, loaded.opening, loaded.damaged
             if loaded.catalog is None:
                 self._read_foreign_file(self._handles.enter_context(h5py.File(path, "r")))

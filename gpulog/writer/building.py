@@ -6,12 +6,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import tables
-
-from gpulog.errors import DamageError, WriteError
+from gpulog.errors import DamageError, WriteError, describe
 from gpulog.format.journal import journal_path
-from gpulog.writer.hdf5 import system_error
-from gpulog.writer.store import Store
+from gpulog.writer.store import Options, Store
 
 
 def refuse_existing(path: Path) -> None:
@@ -20,7 +17,9 @@ def refuse_existing(path: Path) -> None:
 
 
 def write_error(path: Path, error: BaseException) -> WriteError:
-    return WriteError(*system_error(error), str(path))
+    if isinstance(error, OSError) and error.errno:
+        return WriteError(error.errno, error.strerror, str(path))
+    return WriteError(errno.EIO, describe(error), str(path))
 
 
 @contextlib.contextmanager
@@ -43,7 +42,7 @@ def building(draft: Path, dt: float, shown: Path) -> Iterator[Store]:
     """A store that is closed on exit. A failure to write is reported for the path `shown`."""
     try:
         with open(os.fspath(draft), "x+b", buffering=0) as file:
-            store = Store.create(draft, file, dt)
+            store = Store.create(draft, file, dt, Options())
             try:
                 yield store
                 store.close()
@@ -52,5 +51,5 @@ def building(draft: Path, dt: float, shown: Path) -> Iterator[Store]:
                 raise
     except DamageError:
         raise
-    except (OSError, tables.HDF5ExtError) as error:
+    except OSError as error:
         raise write_error(shown, error) from error

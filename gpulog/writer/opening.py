@@ -3,25 +3,18 @@
 import errno
 import math
 import os
-import warnings
 from pathlib import Path
 from typing import BinaryIO
 
 from gpulog.format import trimming
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import current_opening, load
-from gpulog.format.marker import new_token, open_locked, read_marker
+from gpulog.format.marker import CLOSED, Marker, new_token, open_locked, read_marker
+from gpulog.writer.additions import has_additions
+from gpulog.writer.hdf5_index import empty_image
+from gpulog.writer.journal_writer import keep_orphan_journal
 from gpulog.writer.recovery import recover_file
-from gpulog.writer.store import Store
-
-
-def _keep_orphan_journal(path: Path) -> None:
-    """A journal without its file may belong to a crashed file that was moved away."""
-    orphan = journal_path(path)
-    if orphan.exists():
-        kept = orphan.with_name(f"{orphan.name}.orphan-{new_token()[:8].decode()}")
-        orphan.rename(kept)
-        warnings.warn(f"{orphan} had no file beside it, and is kept as {kept.name}", stacklevel=1)
+from gpulog.writer.store import Options, Store
 
 
 def claim(path: Path, mode: str) -> BinaryIO:
@@ -43,21 +36,30 @@ def claim(path: Path, mode: str) -> BinaryIO:
         with file:  # a new inode leaves the old file whole for anyone still reading it
             path.unlink()
             journal_path(path).unlink(missing_ok=True)
-    _keep_orphan_journal(path)
+    keep_orphan_journal(path)
     return open_locked(path, "x+b")
 
 
-def _is_unborn(file: BinaryIO) -> bool:
-    """Whether the file is empty, or a crash cut its very first write short, at a page."""
-    size = os.fstat(file.fileno()).st_size
-    return size == 0 or (size <= 4096 and read_marker(file) is not None)
+def _is_unborn(file: BinaryIO, dt: float) -> bool:
+    """Whether the file is empty, or holds no more than a part of its very first write."""
+    start, marker = os.pread(file.fileno(), 4097, 0), read_marker(file)
+    if marker and marker.state != CLOSED:
+        return False
+    superblock = empty_image(Marker(new_token(), CLOSED), dt)[:48]  # which holds the file's size
+    # A file with the older superblock, of version 0, has never been as small as a page.
+    return (
+        not start
+        or start[:48] == superblock
+        or bool(marker and len(start) <= 4096 and not start[8])
+    )
 
 
-def open_store(path: Path, file: BinaryIO, dt: float, rewind: float | None) -> Store:
-    if _is_unborn(file):
+def open_store(
+    path: Path, file: BinaryIO, dt: float, rewind: float | None, options: Options
+) -> Store:
+    if _is_unborn(file, dt):
         try:
-            file.seek(0)
-            return Store.create(path, file, dt)
+            return Store.create(path, file, dt, options)
         except Exception:
             journal_path(path).unlink(missing_ok=True)
             path.unlink()  # it holds nothing, and would make the next attempt fail
@@ -73,5 +75,6 @@ def open_store(path: Path, file: BinaryIO, dt: float, rewind: float | None) -> S
         raise ValueError(f"{path} cannot be continued: it only joins other files")
     if not math.isclose(dt, catalog.dt, rel_tol=1e-12):
         raise ValueError(f"{path} has dt = {catalog.dt:g} s, so it cannot continue with {dt:g} s")
+    catalog.has_additions = has_additions(file, catalog)
     dropped = [] if rewind is None else trimming.rewind(catalog, file, rewind)
-    return Store(path, file, catalog, dropped)
+    return Store(path, file, catalog, options, dropped)

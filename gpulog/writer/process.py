@@ -1,128 +1,71 @@
 """The writer process. It serves all of one driver's loggers, and outlives the driver's crash."""
 
 import contextlib
-import errno
 import os
-import pickle
+import resource
 import signal
 import socket
 import sys
 import threading
 import time
-import types
 import warnings
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
-from pathlib import Path
 from typing import Any
 
-import tables.attributeset
-
-from gpulog.errors import DamageError
-from gpulog.writer.building import write_error
-from gpulog.writer.feed import Feed
-from gpulog.writer.protocol import BELL
-
-# What opening a path may fail with through no fault of the disk.
-_REFUSALS = (errno.EEXIST, errno.EBUSY, errno.EINVAL, errno.ENOTDIR, errno.EACCES, errno.EPERM)
+from gpulog.writer.file_thread import FileThread
+from gpulog.writer.messages import ADDRESS, Answer, Close, Open, Refused, decode, encode
 
 
-class Writer:
-    def __init__(self, control: Connection, doorbell: int) -> None:
-        self._control, self._doorbell = control, doorbell
-        self._feeds: dict[int, Feed] = {}
-        self._failures: dict[int, OSError] = {}
-        self._orphaned = False
+class Dispatcher:
+    """Hands each request to the thread of its file, so that no file waits for another."""
+
+    def __init__(self, control: Connection, driver: int) -> None:
+        self._control, self._driver = control, driver
+        self._files: dict[int, FileThread] = {}
+        self._sending = threading.Lock()
 
     def serve(self) -> None:
-        sources: list[Any] = [self._control, self._doorbell]
-        while True:
-            due = min((feed.due for feed in self._feeds.values()), default=float("inf"))
-            ready = wait(sources, min(60, max(0, due - time.monotonic())))
-            if not self._hear():
-                sources = [self._control]
-            if self._control in ready and not self._answer():
-                break
-            for number, feed in list(self._feeds.items()):
-                self._try(number, "commit" if feed.due <= time.monotonic() else "pump")
-        self._orphaned = True
-        for action in ("announce_closing", "close"):
-            for number in list(self._feeds):
-                self._try(number, action)
+        with contextlib.suppress(EOFError, OSError, RuntimeError):  # the driver is gone
+            while True:
+                self._dispatch(self._control.recv_bytes())
+        for file in self._files.values():
+            file.post(0, Close(is_orphaned=True))
+        for file in self._files.values():
+            file.join()
 
-    def _hear(self) -> bool:
-        """Takes in all that the doorbell has said. False once nobody can ring it."""
+    def _dispatch(self, encoded: bytes) -> None:
+        ticket, logger = ADDRESS.unpack_from(encoded)
         try:
-            while rung := os.read(self._doorbell, BELL.size * 2048):
-                for number, *news in BELL.iter_unpack(rung):
-                    if number in self._feeds:
-                        self._feeds[number].hear(*news)
-        except BlockingIOError:
-            return True
-        return False
-
-    def _answer(self) -> bool:
-        """Serves one request. False once the driver is gone."""
-        try:
-            ticket, number, action, arguments = self._control.recv()
-            if action == "open":
-                arguments = (recv_handle(self._control), *arguments)
-        except (EOFError, OSError, RuntimeError):
-            return False
-        try:
-            if action == "open":
-                self._send(ticket, self._open(number, *arguments))
-            else:
-                self._do(number, action, *arguments)
-                self._send(ticket, None)
-        except (OSError, ValueError) as error:
-            self._send(ticket, error)
-        return True
-
-    def _send(self, ticket: int, reply: Any) -> None:
-        with contextlib.suppress(OSError):
-            self._control.send((ticket, reply))
-
-    def _open(self, number: int, ring: int, path: Path, *options: Any) -> Any:
-        try:
-            with warnings.catch_warnings(
-                record=True, action="always", category=UserWarning
-            ) as said:
-                self._feeds[number] = Feed(ring, path, *options)
-        except (ValueError, DamageError):
-            raise
+            request = decode(encoded)
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (None, *_REFUSALS):
-                raise
-            raise write_error(path, error) from None
-        finally:
-            os.close(ring)
-        return self._feeds[number].describe(), [str(warning.message) for warning in said]
+            refusal = TypeError(f"the writer cannot take this: {error}")
+            return self._answer(logger, ticket, Refused(refusal))
+        if isinstance(request, Open):
+            self._open(logger, ticket, request)
+        elif logger not in self._files or not self._files[logger].post(ticket, request):
+            self._answer(logger, ticket, Refused(ValueError("the logger is closed")))
 
-    def _do(self, number: int, action: str, *arguments: Any) -> None:
-        if number in self._failures:
-            raise self._failures[number]
-        if (feed := self._feeds.get(number)) is None:
-            raise ValueError("the logger is closed")
+    def _open(self, logger: int, ticket: int, request: Open) -> None:
+        self._files = {number: file for number, file in self._files.items() if file.is_alive()}
+        handles = [recv_handle(self._control) for _ in range(3)]
+
+        def answer(ticket: int, answer: Answer) -> None:
+            self._answer(logger, ticket, answer)
+
+        file = FileThread(ticket, request, handles, self._driver, answer)
         try:
-            if action in ("commit", "close"):
-                feed.sample()
-                self._hear()
-            getattr(feed, action)(*arguments)
-        except Exception as error:
-            failure = self._failures[number] = write_error(feed.path, error)
-            del self._feeds[number]
-            feed.abandon()
-            self._send(-number, failure)
-            if self._orphaned:
-                print(f"gpulog: {failure}; gpulog recover saves what it can", file=sys.stderr)
-            raise failure from None
-        if action == "close":
-            del self._feeds[number]
+            file.start()
+            self._files[logger] = file
+        except RuntimeError as error:  # there is no room for another thread
+            file.end()
+            answer(ticket, Refused(OSError(f"{request.path} cannot be opened: {error}")))
 
-    def _try(self, number: int, action: str) -> None:
-        with contextlib.suppress(OSError):  # the driver has been told
-            self._do(number, action)
+    def _answer(self, logger: int, ticket: int, answer: Answer) -> None:
+        encoded = encode(answer)
+        ADDRESS.pack_into(encoded, 0, ticket, logger)
+        with self._sending, contextlib.suppress(OSError):
+            self._control.send_bytes(encoded)
 
 
 def _hang_up_when_orphaned(driver: int, control: int) -> None:
@@ -132,25 +75,22 @@ def _hang_up_when_orphaned(driver: int, control: int) -> None:
     socket.socket(fileno=os.dup(control)).shutdown(socket.SHUT_RDWR)
 
 
-def _refuse_pickle(*_: Any, **__: Any) -> None:
-    raise pickle.UnpicklingError("gpulog runs no pickles")
+def _keep_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if isinstance(thread := threading.current_thread(), FileThread):
+        thread.warnings.append(str(message))
 
 
-def main() -> None:
-    driver, control, doorbell = map(int, sys.argv[1:])
+def main(driver: int, control: int) -> None:
     # A scheduler signals every process of a job. This one ends when its driver has.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    # PyTables would run the pickles that others have put in a file that is being continued.
-    tables.attributeset.pickle = types.SimpleNamespace(
-        loads=_refuse_pickle, dumps=_refuse_pickle, UnpicklingError=pickle.UnpicklingError
-    )
-    os.set_blocking(doorbell, False)
+    with contextlib.suppress(OSError, ValueError):  # each file takes half a dozen descriptors
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    warnings.simplefilter("always", UserWarning)
+    warnings.showwarning = _keep_warning
+    sys.setswitchinterval(0.001)  # so that a busy file delays the others' answers but little
     threading.Thread(target=_hang_up_when_orphaned, args=(driver, control), daemon=True).start()
-    Writer(Connection(control), doorbell).serve()
+    Dispatcher(Connection(control), driver).serve()
     sys.stderr.flush()
-    os._exit(0)  # all is on disk, and HDF5's own exit code can crash after a failed write
-
-
-if __name__ == "__main__":
-    main()
+    os._exit(0)  # all is on disk

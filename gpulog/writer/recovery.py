@@ -15,7 +15,8 @@ from gpulog.format.loading import load
 from gpulog.format.marker import new_token, open_locked, sync_folder
 from gpulog.format.sources import NodeSource
 from gpulog.progress import Progress
-from gpulog.writer.building import building, draft_of, refuse_existing
+from gpulog.writer.additions import copy_additions
+from gpulog.writer.building import building, draft_of, refuse_existing, write_error
 from gpulog.writer.store import Store
 
 
@@ -46,20 +47,6 @@ def _copy_node(
     if copy.rows < node.rows:
         copy.steps = spec.steps_left(copy, last)
     return copy
-
-
-def _copy_foreign(file: BinaryIO, draft: Path, names: list[str]) -> bool:
-    """Carries over what other tools had added, as far as the crashed file's HDF5 still reads."""
-    import h5py
-
-    try:
-        with h5py.File(file, "r") as old, h5py.File(draft, "r+") as new:
-            for name in names:
-                new.require_group(name.rpartition("/")[0] or "/")
-                old.copy(name, new, name)
-    except (OSError, KeyError, ValueError, RuntimeError):
-        return False
-    return True
 
 
 def _set_aside(path: Path) -> None:
@@ -98,14 +85,19 @@ def recover_file(path: Path, output: Path | None, show: bool = False) -> Path:
             raise ValueError(f"{path} only joins other files: recover those")
         with draft_of(target) as draft:
             damage = _rebuild(file, catalog, draft, target, salvage=target != path, show=show)
-            whole = not catalog.foreign or _copy_foreign(file, draft, catalog.foreign)
+            try:
+                whole = copy_additions(file, draft, catalog)
+            except OSError as error:
+                raise write_error(target, error) from error
             # The lock follows the new file, so no writer can start a journal that we then remove.
             with open_locked(draft) as new:
                 os.fsync(new.fileno())
                 if target == path and (loaded.damaged or not whole):
                     _set_aside(path)
                 elif not whole:
-                    warnings.warn(f"{', '.join(catalog.foreign)} could not be copied", stacklevel=2)
+                    warnings.warn(
+                        f"what other tools added to {path} could not be read", stacklevel=2
+                    )
                 os.chmod(draft, os.fstat(file.fileno()).st_mode & 0o777 | 0o600)
                 draft.replace(target)
                 sync_folder(target.parent)

@@ -2,22 +2,41 @@
 
 import contextlib
 import errno
-import functools
-import itertools
+import mmap
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from gpulog.format import codecs, trimming
+from gpulog.format import trimming
+from gpulog.format.bands import Band
 from gpulog.format.catalog import Catalog, Node
-from gpulog.format.journal import Journal, journal_path, write_all
-from gpulog.format.layout import CATALOG, native_attr, own_attrs
-from gpulog.format.marker import CLOSED, CLOSING, WRITING, new_token, read_marker, sync_folder
-from gpulog.writer.encoders import encoded
-from gpulog.writer.hdf5 import Hdf5, empty_image
+from gpulog.format.layout import CATALOG, catalog_text, fixed_node, native_attr
+from gpulog.format.marker import (
+    CLOSED,
+    CLOSING,
+    WRITING,
+    Marker,
+    is_at,
+    new_token,
+    read_marker,
+    sync_folder,
+)
+from gpulog.writer.chunk_queue import ChunkQueue
+from gpulog.writer.deferred_file import write_at
+from gpulog.writer.hdf5_index import Hdf5Index, empty_image, unindexed
+from gpulog.writer.journal_writer import JournalWriter, locate
+from gpulog.writer.templates import dataset_template
+
+
+@dataclass(frozen=True)
+class Options:
+    sync: bool = False  # each commit waits for the disk
+    shared_memory: mmap.mmap | None = None  # which says when the driver is in a hurry
+    driver: str | None = None  # the name of its process
 
 
 def _in_bands(blocks: Iterable[np.ndarray], height: int) -> Iterator[np.ndarray]:
@@ -37,38 +56,42 @@ def _in_bands(blocks: Iterable[np.ndarray], height: int) -> Iterator[np.ndarray]
 
 class Store:
     def __init__(
-        self, path: Path, file: BinaryIO, catalog: Catalog, dropped: Iterable[str] = ()
+        self,
+        path: Path,
+        file: BinaryIO,
+        catalog: Catalog,
+        options: Options,
+        dropped: Iterable[str] = (),
     ) -> None:
         """Takes over a closed, locked file. `catalog` may have been cut back since it was read."""
-        self.path, self.catalog, self._file = path, catalog, file
+        self.path, self.catalog, self._file, self._sync = path, catalog, file, options.sync
         self._changed_attrs: dict[str, set[str]] = {}
-        self._unpublished: list[str] = []
+        self._unpublished: dict[str, Node] = {}
         marker = read_marker(file)
         assert marker is not None
         self._marker, marker.token = marker, new_token()
+        about = {"token": marker.token.decode(), "driver": options.driver}
         with contextlib.ExitStack() as undo:
             self._unpack_last_bands()
-            self._journal = Journal(path, marker.token, catalog)
+            self._journal = JournalWriter(path, catalog, about, self._sync)
             undo.callback(self._journal.close)
             marker.write(file, WRITING)
-            if catalog.nodes:
+            if self._sync or not catalog.is_empty:
                 os.fsync(file.fileno())
-                sync_folder(path.parent)
-            self._hdf5 = Hdf5(path, file)
-            undo.callback(lambda: self._hdf5.abandon())
+            self._index = Hdf5Index(file)
+            undo.callback(self._index.abandon)
             for name in (CATALOG, *dropped):
-                self._hdf5.remove(name)
+                self._index.remove(name)
             self._drop_last_bands()
-            # Reopening makes HDF5 forget the space just freed. New chunks then lie at the end.
-            self._hdf5.close()
-            self._hdf5 = Hdf5(path, file)
+            self._index.flush()
+            self.chunks = ChunkQueue(file, self._index, options.shared_memory)
             undo.pop_all()
 
     @classmethod
-    def create(cls, path: Path, file: BinaryIO, dt: float) -> "Store":
+    def create(cls, path: Path, file: BinaryIO, dt: float, options: Options) -> "Store":
         """Starts a recording in an empty, locked file."""
-        write_all(file, [empty_image(dt)])
-        return cls(path, file, Catalog(dt))
+        write_at(file.fileno(), empty_image(Marker(new_token(), CLOSED), dt), 0)
+        return cls(path, file, Catalog(dt), options)
 
     def _growing(self) -> list[Node]:
         return [node for node in self.catalog.nodes.values() if node.spec.grows]
@@ -79,27 +102,47 @@ class Store:
 
     def _drop_last_bands(self) -> None:
         for node in self._growing():
-            self._hdf5.resize(node.spec.name, node.chunked_rows)
+            self._index.cut_back(node.spec, node.chunked_rows)
+
+    def check(self, node: Node) -> None:
+        """Raises ValueError now if the node cannot be stored, as it is made only later."""
+        spec = node.spec
+        if spec.name in self.catalog.nodes:
+            raise ValueError(f"the name {spec.name!r} is taken")
+        self._index.require_free(spec)
+        if not spec.is_group and (spec.dtype.names or not spec.grows):
+            dataset_template(spec)
 
     def add(self, node: Node) -> None:
-        """Makes a node in the file. It is no part of the recording until it is published."""
-        if not node.spec.is_virtual:
-            self._hdf5.create(node)
-        self._unpublished.append(node.spec.name)
+        """The node may then be given rows. It is no part of the recording until it is published."""
+        self._unpublished[node.spec.name] = node
+
+    def fill(self, node: Node, blocks: Iterable[np.ndarray]) -> None:
+        """Gives a new node all its rows, in blocks of any height."""
+        node.rows = 0
+        for rows in _in_bands(blocks, node.spec.height):
+            node.rows += len(rows)
+            if len(rows) < node.spec.height and node.spec.grows:
+                node.tail = rows
+            else:
+                self.chunks.write_rows(node, rows)
 
     def publish(self, nodes: list[Node]) -> None:
         """Adds nodes to the recording, all of them or, in a crash, none."""
-        self._hdf5.flush()
+        if any(node.rows and node.spec.chunk for node in nodes):
+            self._finish_chunks()
         self._journal.record(nodes)
         for node in nodes:
-            self.catalog.nodes[node.spec.name] = node
-            self._unpublished.remove(node.spec.name)
-            if not node.spec.grows:
-                self._hdf5.release(node.spec.name)
+            self.catalog.nodes[node.spec.name] = self._unpublished.pop(node.spec.name)
+            if node.chunks and not node.spec.grows:
+                self._index.complete(node)
 
     def discard_unpublished(self) -> None:
+        if self._unpublished:
+            self.chunks.finish()
         while self._unpublished:
-            self._hdf5.remove(self._unpublished.pop())
+            if (node := self._unpublished.popitem()[1]).chunks:
+                self._index.remove(node.spec.name)
 
     def set_attr(self, name: str, key: str, *value: Any) -> None:
         """Sets an attribute or, without a value, removes it."""
@@ -112,39 +155,20 @@ class Store:
             for key, value in attrs.items():
                 self.set_attr(name, key, value)
 
-    def write_bands(
-        self, node: Node, bands: Iterable[np.ndarray], done: Callable[[], None] = lambda: None
-    ) -> None:
-        """Writes whole bands, of which only a node's very last may be short."""
-        spec = node.spec
-        corners = [tuple(part.start for part in tile) for tile in spec.tiles]
-        tiles = (band[(slice(None), *tile)] for band in bands for tile in spec.tiles)
-        for (height, chunk), corner in zip(encoded(spec, tiles), itertools.cycle(corners)):
-            if corner is corners[0]:
-                first = node.chunked_rows
-                self._hdf5.resize(spec.name, first + height)
-            offset = self._hdf5.write_chunk(spec.name, (first, *corner), chunk)
-            node.chunks.extend((offset, chunk.size, codecs.stored_checksum(chunk)))
-            if corner is corners[-1]:
-                done()
+    def _finish_chunks(self) -> None:
+        """So that the journal may point at them."""
+        self.chunks.finish()
+        if self._index.flush() and self._sync:
+            os.fsync(self._file.fileno())
 
-    def fill(self, node: Node, blocks: Iterable[np.ndarray]) -> None:
-        """Gives a new node all its rows, in blocks of any height."""
-        node.rows = 0
-
-        def whole_bands() -> Iterator[np.ndarray]:
-            for band in _in_bands(blocks, node.spec.height):
-                node.rows += len(band)
-                if len(band) < node.spec.height and node.spec.grows:
-                    node.tail = band
-                else:
-                    yield band
-
-        self.write_bands(node, whole_bands())
+    def has_moved(self) -> bool:
+        return not (is_at(self._file, self.path) and self._journal.is_beside(self.path))
 
     def commit(self) -> None:
         """Makes every node's chunks, tail and counts survive any crash from now on."""
-        self._hdf5.flush()
+        self._finish_chunks()
+        self.path = locate(self._file, self.path)
+        self._journal.follow(self.path)
         self._journal.commit()
 
     def announce_closing(self) -> None:
@@ -154,61 +178,53 @@ class Store:
     def close(self) -> None:
         """Leaves plain HDF5. The journal goes only once the file is checked and on disk."""
         self.commit()
-        self._drop_unfinished_steps()
         self.discard_unpublished()
-        for node in self._growing():
-            if len(node.tail):
-                self.write_bands(node, [node.tail])
-                node.tail = np.empty(0)
+        self._drop_unfinished_steps()
+        for node in self.catalog.nodes.values():
+            self._complete(node)
+        text = catalog_text(self.catalog)
+        self.fill(stored_catalog := fixed_node(CATALOG, text), [text])
+        self.chunks.finish()
         self._write_attrs()
-        self._hdf5.close(self.catalog)
-        self._check()
+        self.chunks.close()
+        self._index.close()
+        for name in unindexed(self._file, [*self.catalog.nodes.values(), stored_catalog]):
+            raise OSError(errno.EIO, f"{name} did not read back after closing")
         os.fsync(self._file.fileno())
         self._marker.write(self._file, CLOSED)
         os.fsync(self._file.fileno())
-        self._journal.close()
-        journal_path(self.path).unlink(missing_ok=True)
-        sync_folder(self.path.parent)
+        self._journal.remove()
+        sync_folder(locate(self._file, self.path).parent)
 
     def abandon(self) -> None:
         """Stops after a failure. The journal keeps what was committed."""
         self._journal.close()
-        self._hdf5.abandon()
+        self.chunks.close()
+        self._index.abandon()
 
     def _drop_unfinished_steps(self) -> None:
         before = [node.rows for node in self._growing()]
         trimming.settle(self.catalog, self._file)
         if before != [node.rows for node in self._growing()]:
             self._unpack_last_bands()
-            self._journal.rewrite()
+            self._journal.rewrite(durably=True)
             self._drop_last_bands()
 
+    def _complete(self, node: Node) -> None:
+        spec, tail = node.spec, node.tail
+        if spec.grows and len(tail):
+            if spec.full_height and not node.chunks:  # or a short run would be mostly padding
+                node.spec = replace(spec, chunk=(len(tail), *spec.chunk[1:]))
+            if not isinstance(tail, Band) or node.spec is not spec:
+                tail = Band.holding(node.spec, tail[:])
+            self.chunks.write_band(node, tail, lambda: self._index.complete(node))
+            node.tail = np.empty(0)
+        elif not spec.is_virtual and (spec.grows or not node.chunks):  # or `publish` has done it
+            self._index.complete(node)
+
     def _write_attrs(self) -> None:
-        for name, node in self.catalog.nodes.items():
-            if name in self._hdf5 and (attrs := own_attrs(node)):
-                self._hdf5.set_attrs(name, attrs)
         for name, keys in self._changed_attrs.items():
-            if name and name not in self._hdf5:
-                continue
             values = self.catalog.attrs.get(name, {})
             shown = [key for key in sorted(keys) if native_attr(key, 0) is not None]
             attrs = {k: native_attr(k, values[k]) if k in values else None for k in shown}
-            self._hdf5.set_attrs(name, attrs)
-
-    def _check(self) -> None:
-        """Reads the closed file's index back, because HDF5 hides failures in closing."""
-        from gpulog.format.closed import read_catalog
-
-        stored = read_catalog(self._file)
-        for name, node in self.catalog.nodes.items():
-            found = stored.nodes.get(name) if stored else None
-            if not node.spec.is_virtual and not (found and self._same_chunks(node, found)):
-                raise OSError(errno.EIO, f"{name} did not read back after closing")
-
-    def _same_chunks(self, written: Node, found: Node) -> bool:
-        if written.rows != found.rows or written.chunks[1::3] != found.chunks[1::3]:
-            return False
-        read = functools.partial(os.pread, self._file.fileno())
-        places = zip(written.chunks[0::3], found.chunks[0::3], found.chunks[1::3], strict=True)
-        # The journal may point at an identical chunk instead of the chunk itself.
-        return all(a == b or read(size, a) == read(size, b) for a, b, size in places)
+            self._index.set_attrs(name, attrs)

@@ -16,7 +16,7 @@ from support import DT, ROOT, counts_of, logger, python, ramp, read, wait_until
 import gpulog
 from gpulog.cuda import compiler, context
 from gpulog.cuda import driver as calls
-from gpulog.logger import courier, lanes, staging
+from gpulog.logger import device_buffer, downloader, packers
 from gpulog.neurons import engines
 
 equal = np.testing.assert_array_equal
@@ -102,11 +102,20 @@ def test_rows_arrive_where_the_ring_cannot_be_pinned(driver, path):
     equal(read(path, "V"), ramp(900, 300))
 
 
-def test_a_block_may_span_pinned_pieces(cuda, path, monkeypatch):
-    monkeypatch.setattr(courier, "PIN_BYTES", 1 << 16)
+@pytest.mark.parametrize("chunk", [None, (50, 700), (7, 1300)])
+def test_a_block_and_a_row_may_span_pinned_pieces(cuda, path, monkeypatch, chunk):
+    monkeypatch.setattr(downloader, "PIN_BYTES", 1 << 13)
     with logger(path) as log:
-        log.create_array("V", 300).extend(cuda.array(ramp(900, 300)))
-    equal(read(path, "V"), ramp(900, 300))
+        log.create_array("V", 3000, chunkshape=chunk).extend(cuda.array(ramp(90, 3000)))
+    equal(read(path, "V"), ramp(90, 3000))
+
+
+def test_wide_rows_take_one_transfer_for_each_chunk_and_no_kernel(driver, path):
+    rows, names = gpu.array(ramp(20, 3000)), ("cuMemcpy2DAsync_v2", "cuLaunchKernel")
+    with counting(driver, *names, "bytes_to_host") as run, logger(path) as log:
+        log.create_array("V", 3000, chunkshape=(10, 1100)).extend(rows)
+    assert list(run.values()) == [6, 0, rows.nbytes]
+    equal(read(path, "V"), ramp(20, 3000))
 
 
 class Holder:
@@ -286,28 +295,29 @@ def without(module, function):
 
 
 def snapshot_on_another_stream(monkeypatch):
-    pack = lanes.Lane.pack
+    pack = packers.Packer.pack
     monkeypatch.setattr(
-        lanes.Lane,
+        packers.Packer,
         "pack",
-        lambda self, rows, block, _: pack(self, rows, block, self.staging.courier.stream),
+        lambda self, rows, block, _: pack(self, rows, block, self.buffer.downloader.stream),
     )
 
 
 def block_reused_before_its_transfer(monkeypatch):
-    class Careless(staging.Arena):
-        def take(self, size):
-            return 0 if size == 8 * 6 * 8 else super().take(size + 512) + 512
+    opened, ship = device_buffer.DeviceBuffer._open_block, device_buffer.DeviceBuffer._ship
 
-        def give(self, start, size):
-            pass
+    def always_in_one_place(self, packer, first_row):
+        block = opened(self, packer, first_row)
+        if packer.name == "plain":
+            block.pointer = self._memory.pointer + self.budget - 1024
+        return block
 
-    def ship_only_at_close(self, run=staging.Staging._run):  # a prompt thread would hide the bug
-        wait_until(lambda: self._closing)
-        run(self)
+    def only_at_close(self, block):  # a prompt thread would hide the bug
+        wait_until(lambda: self._is_closing)
+        ship(self, block)
 
-    monkeypatch.setattr(staging, "Arena", Careless)
-    monkeypatch.setattr(staging.Staging, "_run", ship_only_at_close)
+    monkeypatch.setattr(device_buffer.DeviceBuffer, "_open_block", always_in_one_place)
+    monkeypatch.setattr(device_buffer.DeviceBuffer, "_ship", only_at_close)
 
 
 def upload_without_a_wait(monkeypatch):
@@ -323,9 +333,9 @@ def upload_without_a_wait(monkeypatch):
 
 BUGS = {
     "the snapshot does not follow the caller's kernel": snapshot_on_another_stream,
-    "no event marks the snapshot": without(staging, "cuEventRecord"),
-    "the transfer does not wait for the snapshot": without(courier, "cuStreamWaitEvent"),
-    "the writer does not wait for the transfer": without(courier, "cuEventSynchronize"),
+    "no event marks the snapshot": without(device_buffer, "cuEventRecord"),
+    "the transfer does not wait for the snapshot": without(downloader, "cuStreamWaitEvent"),
+    "the writer does not wait for the transfer": without(downloader, "cuEventSynchronize"),
     "a block is reused before its transfer": block_reused_before_its_transfer,
     "the gather does not wait for its indices": without(context, "cuStreamSynchronize"),
     "an upload's source is reused before its transfer": upload_without_a_wait,
@@ -408,6 +418,7 @@ def test_the_driver_calls_and_constants_are_those_of_cuda_h(cuda_context, tmp_pa
     }
     prefixes = {"POINTER_": "CU_POINTER_ATTRIBUTE_", "COMPUTE_": "CU_DEVICE_ATTRIBUTE_COMPUTE_"}
     prefixes |= {"ERROR_": "CUDA_ERROR_", "STREAM_": "CU_STREAM_", "EVENT_": "CU_EVENT_"}
+    prefixes["MEMORYTYPE_"] = "CU_MEMORYTYPE_"
     constants = {k: v for k, v in vars(calls).items() if k.isupper() and isinstance(v, int)}
     lines = ["#include <cuda.h>", "#include <stdio.h>"]
     lines.append(
@@ -420,6 +431,9 @@ def test_the_driver_calls_and_constants_are_those_of_cuda_h(cuda_context, tmp_pa
             new + name[len(old) :] for old, new in prefixes.items() if name.startswith(old)
         )
         lines.append(f'printf("%ld \\n", (long){own});')
+    fields = [name for name, _ in calls.Memcpy2D._fields_]
+    for field in fields:
+        lines.append(f'printf("%zu \\n", __builtin_offsetof(CUDA_MEMCPY2D, {field}));')
     for name in calls.SIGNATURES:
         lines += [
             f"#ifdef {name}",
@@ -443,7 +457,8 @@ def test_the_driver_calls_and_constants_are_those_of_cuda_h(cuda_context, tmp_pa
         for line in subprocess.check_output(tmp_path / "ask").splitlines()
     ]
     sizes = [list(map(ctypes.sizeof, types)) for types in calls.SIGNATURES.values()]
-    assert answers == [[value] for value in constants.values()] + sizes
+    offsets = [getattr(calls.Memcpy2D, field).offset for field in fields]
+    assert answers == [[value] for value in (*constants.values(), *offsets)] + sizes
 
 
 def test_the_standin_shuffles_threads_and_faults_on_foreign_or_freed_memory(driver, cuda_context):

@@ -30,7 +30,7 @@ from support import (
 )
 
 import gpulog
-from gpulog.experiment.ranks import Team
+from gpulog.experiment.ranks import Ranks
 
 equal = np.testing.assert_array_equal
 EXPERIMENT = """
@@ -284,7 +284,7 @@ def test_tasks_that_mpi_does_not_connect_say_why_or_run_alone(experiment, monkey
     assert ("srun --mpi=pmix" in said) == ("SLURM" in launcher) != ("mpi4py" in said)
     assert "GPULOG_MPI=0" in said and os.listdir() == [experiment]
     monkeypatch.setenv("GPULOG_MPI", "0")
-    assert Team().size == 1
+    assert Ranks().size == 1
 
 
 def test_doctor_says_what_it_found(backend, monkeypatch):

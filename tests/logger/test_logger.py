@@ -121,7 +121,7 @@ def test_a_million_steps_behind_a_slow_writer_take_flat_memory(backend, path):
     done = python(
         """
         import os, signal, sys, threading, time, numpy as np, gpulog
-        from gpulog.logger.lifetime import shared_link
+        from gpulog.logger.lifetime import shared_writer
         def stutter(pid):
             while running:
                 os.kill(pid, signal.SIGSTOP); time.sleep(0.03)
@@ -139,7 +139,7 @@ def test_a_million_steps_behind_a_slow_writer_take_flat_memory(backend, path):
         last, running = [rows[i] for i in range(990, 1000)], True
         with gpulog.Logger(sys.argv[1], 1e-4, buffer_bytes=4 << 20) as log:
             v = log.create_array("V", 16)
-            (slow := threading.Thread(target=stutter, args=[shared_link().process.pid])).start()
+            (slow := threading.Thread(target=stutter, args=[shared_writer().process.pid])).start()
             print(feed(200_000), feed(800_000))
             running = False
             slow.join()

@@ -112,7 +112,7 @@ def test_32_lpus_in_debug_mode_share_one_writer(backend):
     ]
     for lpu in lpus:
         lpu.eval()
-    assert len({lpu.I_file._ring._link for lpu in lpus}) == 1
+    assert len({lpu.I_file._recorder.connection.writer for lpu in lpus}) == 1
     for lpu in lpus:
         lpu.post_run()
         equal(read(f"{lpu.LPU_id}_V.h5", "array"), [backend.get(lpu.V)])

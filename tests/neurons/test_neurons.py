@@ -17,7 +17,7 @@ both_precisions = pytest.mark.parametrize("dtype", ["float64", "float32"])
 
 
 def simulate(cells, path, variables, steps, stimulus, **options):
-    with logger(path, cells._state.dt, mode="w") as log:
+    with logger(path, cells._simulation._state.dt, mode="w") as log:
         cells.record(log, "lpu", variables, **options)
         cells.run(steps, stimulus)
     return gpulog.open(path)
@@ -168,10 +168,10 @@ def test_results_do_not_depend_on_calls_threads_or_neighbours(
     equal(read(run("few.h5", [], slice(58, 61), "1"), "a/V"), read(whole, "a/V")[:, 58:])
 
 
-def test_the_builds_agree_and_the_wide_ones_to_the_bit(monkeypatch):
+def test_the_builds_agree_and_the_wide_ones_to_the_bit():
     voltages = []
-    for variant in native.usable_variants():
-        monkeypatch.setattr(native, "best_variant", lambda variant=variant: variant)
+    for variant in native.instruction_sets():  # the last is the default
+        native.use_instruction_set(variant)
         cells = gpulog.OlfactoryReceptor(9, DT, device="cpu")
         cells.run(2000, 100.0)
         voltages.append(cells["V"])
@@ -340,7 +340,7 @@ def test_each_table_is_in_the_order_of_its_header(name):
         inherited = fields("HodgkinHuxley", structure) if "Soma::" in body else []
         return inherited + re.findall(r"\w+", body.split("real ")[1])
 
-    table = MODELS[name]._model
+    table = MODELS[name]
     assert [field.name for field in table.parameters] == fields(name, "Parameters")
     assert [field.name for field in table.variables] == fields(name, "Variables")
 

@@ -4,7 +4,7 @@ from matplotlib import image, pyplot
 from support import DT, cli, logger, refusal
 
 import gpulog
-from gpulog.experiment.ranks import Team
+from gpulog.experiment.ranks import Ranks
 from gpulog.experiment.runner import Request, Run
 from gpulog.experiment.schema import Overrides
 
@@ -23,7 +23,7 @@ def run(folder, lpu, name="x"):
     """Ten steps of Hodgkin-Huxley neurons."""
     source, output = folder / f"{name}.yaml", folder / f"{name}.h5"
     source.write_text(f"duration: 1 ms\nlpus: {{{name}: {{model: HodgkinHuxley, {lpu}}}}}")
-    Run(Request(source, output, Overrides(device="cpu")), Team()).run()
+    Run(Request(source, output, Overrides(device="cpu")), Ranks()).run()
     return output
 
 

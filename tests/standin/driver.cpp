@@ -379,6 +379,19 @@ CUresult cuMemHostUnregister(void* pointer) { IN_CONTEXT; UNSAFE_IN_CAPTURE; ret
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream handle) { QUEUES_ON(handle); return to_device(stream, to, from, size); }
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream handle) { QUEUES_ON(handle); return to_host(call, stream, to, from, size, false); }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) { QUEUES_ON(handle); return within_device(stream, to, from, size); }
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* given, CUstream handle) {
+    QUEUES_ON(handle);
+    const CUDA_MEMCPY2D copy = *given;
+    const size_t width = copy.WidthInBytes, gaps = copy.Height - 1;
+    bool is_pinned;
+    REQUIRE(copy.srcMemoryType == CU_MEMORYTYPE_DEVICE && copy.dstMemoryType == CU_MEMORYTYPE_HOST);
+    REQUIRE(width <= copy.srcPitch && width <= copy.dstPitch && inside(allocations, copy.srcDevice, gaps * copy.srcPitch + width));
+    REQUIRE(classify(copy.dstHost, gaps * copy.dstPitch + width, is_pinned) && is_pinned);
+    counts["bytes_to_host"] += width * copy.Height;
+    return enqueue_on(stream, {copy.srcDevice}, [=] {
+        for (size_t row = 0; row < copy.Height; ++row) memcpy((char*)copy.dstHost + row * copy.dstPitch, (char*)copy.srcDevice + row * copy.srcPitch, width);
+    });
+}
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) { QUEUES_ON(nullptr); return to_host(call, stream, to, from, size, true); }
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) { QUEUES_ON(nullptr); return within_device(stream, to, from, size); }
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {

@@ -28,6 +28,7 @@ from support import (
     refusal,
     stalled_writer,
     wait_until,
+    writer_pid,
 )
 
 import gpulog
@@ -35,16 +36,16 @@ import gpulog
 equal = np.testing.assert_array_equal
 DRIVER = """
 import ctypes, os, signal, sys, time, numpy as np, gpulog
-from gpulog.logger.lifetime import shared_link
+from gpulog.logger.lifetime import shared_writer
 log = gpulog.Logger(sys.argv[1], 1e-4, buffer_bytes=4 << 20, flush_interval=3600)
 v, spikes = log.create_array("V", 3, chunkshape=(64, 3)), log.create_spikes("s", 3)
 rows = 1.0 + np.arange(3000).reshape(-1, 3)
-print(shared_link().process.pid, flush=True)
+print(shared_writer().process.pid, flush=True)
 """
 FILL = "for row in rows: v.append(row), spikes.append(row % 7 == 0)\n"
 DEATHS = {
     "SIGKILL": "os.kill(os.getpid(), signal.SIGKILL)",
-    "SIGTERM": "os.kill(shared_link().process.pid, 15); os.kill(os.getpid(), signal.SIGTERM)",
+    "SIGTERM": "os.kill(shared_writer().process.pid, 15); os.kill(os.getpid(), signal.SIGTERM)",
     "segfault": "ctypes.string_at(0)",
     "os._exit": "os._exit(3)",
     "exception": "raise RuntimeError",
@@ -70,7 +71,7 @@ def test_the_writer_saves_the_device_blocks_that_arrived(cuda, path):
     code = """
 import pycuda.autoinit, pycuda.gpuarray
 v.extend(pycuda.gpuarray.to_gpu(rows))
-while v._channel.counters[0] < 960: time.sleep(0.01)
+while v._appender._channel.rows < 960: time.sleep(0.01)
 """
     done = python(DRIVER + code + DEATHS["SIGKILL"], path)
     wait_until(lambda: not is_running(int(done.stdout)))
@@ -106,8 +107,8 @@ def test_a_step_that_was_torn_by_the_drivers_death_is_dropped_whole(path):
 ragged = log.create_ragged("r", int)
 ragged.append([1, 2])
 spikes.append([1, 0, 1])
-ragged._values.extend(np.arange(9000))
-spikes._channel.put(np.full(9000, np.array((2, 0), spikes._channel.dtype)))
+ragged._appender._values.extend(np.arange(9000))
+spikes._appender._channel.put(np.full(9000, np.array((2, 0), spikes._appender.spec.dtype)))
 """
     done = python(DRIVER + code + DEATHS["SIGKILL"], path)
     wait_until(lambda: not is_running(int(done.stdout)))
@@ -278,6 +279,6 @@ def test_the_journal_stays_small_with_a_flush_on_every_step(path):
 
 def test_the_writer_ignores_ctrl_c(path):
     with logger(path) as log:
-        os.kill(log._ring._link.process.pid, signal.SIGINT)
+        os.kill(writer_pid(), signal.SIGINT)
         log.write("x", 1)
     assert read(path, "x") == 1

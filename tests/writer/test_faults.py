@@ -1,4 +1,4 @@
-"""Kills the writer at each write call in turn, and fails each with ENOSPC.
+"""Kills the writer at each write call in turn, fails each with ENOSPC, and cuts the power.
 
 A seeded sample of the calls is tried, or with --all-faults every one.
 """
@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tables
 from faults import FAULT_MARKS, KINDS
+from power_loss import Disk, changes_in
 from support import DT, contents, copy_as_crashed, counts_of, journal_of, logger, python, ramp
 
 import gpulog
@@ -20,17 +21,23 @@ ROWS = ramp(STEPS, 5)
 COUNTS = np.random.default_rng(0).poisson(0.4, (STEPS, 400))  # enough events to fill chunks
 VECTORS = [np.arange(step % 4) + step for step in range(STEPS)]
 WEIGHTS = ramp(3, 2)
+WIDE, WIDE_FROM = ramp(STEPS, 8300), 70  # its chunks are large enough for direct I/O
 
 
 class Scenario:
     """Writes, closes, reopens with a rewind, and continues a crashed copy."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, sync=False, on_promise=lambda promises: None):
         self.path, self.copy = folder / "run.h5", folder / "copy.h5"
         self.committed = {}  # by file: the steps that a flush or a close has promised
+        self._sync, self._on_promise = sync, on_promise
+
+    def promise(self, path, steps):
+        self.committed[path] = steps
+        self._on_promise(dict(self.committed))
 
     def opening(self, path, first, stops, **options):
-        with logger(path, compression="zlib", flush_interval=3600, **options) as log:
+        with logger(path, flush_interval=3600, **{"sync": self._sync} | options) as log:
             if not first:
                 log.attrs["note"] = "kept"
                 log.write("fixed", {"weights": WEIGHTS, "n": 3})
@@ -40,19 +47,25 @@ class Scenario:
                 (log.create_spikes("lpu/spikes", 400), COUNTS),
                 (log.create_ragged("ragged", int), VECTORS),
             ]
+            if first:  # the others keep their compression
+                wide = log.create_array("wide", 8300, t0=WIDE_FROM * DT, chunkshape=(8, 4200))
+                arrays.append((wide, WIDE))
             for stop in stops:
                 for array, rows in arrays:
                     array.extend(rows[first:stop])
                 log.flush()
-                first = self.committed[path] = stop
+                self.promise(path, first := stop)
                 if path == self.path and stop == 85:
-                    copy_as_crashed(path, self.copy)
-                    self.committed[self.copy] = stop
+                    self.crash_a_copy()
+
+    def crash_a_copy(self):
+        copy_as_crashed(self.path, self.copy)
+        self.promise(self.copy, 85)
 
     def play(self):
-        self.opening(self.path, 0, [3, 21, 70])
-        self.opening(self.path, 70, [78], mode="a")
-        self.committed[self.path] = 75
+        self.opening(self.path, 0, [3, 21, 70], compression="zlib")
+        self.opening(self.path, 70, [78], mode="a", sync=True)
+        self.promise(self.path, 75)
         self.opening(self.path, 75, [85], mode="a", rewind=75 * DT)
         self.opening(self.copy, 85, [91, STEPS], mode="a")
 
@@ -69,6 +82,10 @@ def assert_exact_prefix(path, committed):
         np.testing.assert_array_equal(v, ROWS[1 : v.steps : 2])
         np.testing.assert_array_equal(counts_of(spikes), COUNTS[: spikes.steps])
         assert [x.tolist() for x in ragged] == [x.tolist() for x in VECTORS[: ragged.steps]]
+        if committed > WIDE_FROM:
+            wide = recording["wide"]
+            assert wide.steps >= committed - WIDE_FROM
+            np.testing.assert_array_equal(wide, WIDE[WIDE_FROM:][: wide.steps])
 
 
 def assert_recovers(path):
@@ -133,3 +150,49 @@ def test_recovery_can_be_stopped_anywhere_and_run_again(faults, tmp_path, kind):
         )
         assert contents(path) == contents(source)
         assert_recovers(path)
+
+
+def losses(faults, tmp_path, monkeypatch, sync, shares):
+    """After each change, what a power loss may leave, and what had been promised by then."""
+    (trace := tmp_path / "trace").touch()
+    monkeypatch.setenv("FAULT_TRACE", str(trace))
+    faults.arm()
+    promises = [(0, {})]
+    scenario = Scenario(
+        faults.folder, sync, lambda now: promises.append((trace.stat().st_size, now))
+    )
+    scenario.crash_a_copy = lambda: None
+    elsewhere = Scenario(tmp_path)  # leaves a crashed file for the scenario to continue
+    elsewhere.opening(elsewhere.path, 0, [70], compression="zlib")
+    elsewhere.opening(elsewhere.path, 70, [85], mode="a")
+    copy_as_crashed(elsewhere.copy, scenario.copy)
+    scenario.promise(scenario.copy, 85)
+    disk, random = Disk(faults.folder), np.random.default_rng(0)
+    (after := tmp_path / "after").mkdir()
+    scenario.play()
+    for end, *change in changes_in(trace):
+        disk.change(*change)
+        promised = next(own for since, own in reversed(promises) if since <= end)
+        for share in shares:
+            disk.lose_power(after, random, share)
+            yield {after / path.name: steps for path, steps in promised.items()}
+
+
+@pytest.mark.filterwarnings("ignore:.* is damaged", "ignore:.* is kept as")  # of a torn record
+def test_with_sync_a_commit_survives_a_power_loss_at_every_point(faults, tmp_path, monkeypatch):
+    shares = [0, 0.2, 0.5, 0.5, 0.8, 1] if faults.is_exhaustive else [0.5]
+    for count, promised in enumerate(losses(faults, tmp_path, monkeypatch, True, shares)):
+        for path, committed in promised.items():
+            assert_exact_prefix(path, committed)
+            if faults.is_exhaustive or count % 16 == 0:
+                assert_recovers(path)
+    assert count > 300 and set(promised.values()) == {85, STEPS}
+
+
+@pytest.mark.filterwarnings("ignore:.* is damaged")
+def test_without_sync_the_same_power_loss_does_cost_rows(faults, tmp_path, monkeypatch):
+    states = losses(faults, tmp_path, monkeypatch, False, [0])
+    promised = next(own for own in states if len(own) == 2)
+    (path,) = [path for path in promised if path.name == "run.h5"]
+    with pytest.raises(OSError):
+        assert_exact_prefix(path, promised[path])

@@ -22,7 +22,7 @@ from pycuda import driver, gpuarray
 from pycuda.compiler import SourceModule
 
 from gpulog.cuda import driver as calls
-from gpulog.logger.courier import PIN_BYTES
+from gpulog.logger.downloader import PIN_BYTES
 
 cuda = ctypes.CDLL("libcuda.so.1")
 NON_BLOCKING = calls.STREAM_NON_BLOCKING

@@ -1,19 +1,21 @@
 """How each kind of array is packed into a device block, by kernels/device/gather.cu."""
 
+import errno
 import math
 import struct
 
 import numpy as np
 
+from gpulog import native
 from gpulog.cuda.arrays import DeviceArray, is_aligned
 from gpulog.cuda.compiler import Kernel
 from gpulog.cuda.context import Memory
 from gpulog.cuda.driver import call
-from gpulog.logger.arena import aligned
-from gpulog.logger.events import put_counts
-from gpulog.logger.ring import Channel
+from gpulog.errors import WriteError
+from gpulog.format.spec import Spec
+from gpulog.logger.device_buffer import Block, DeviceBuffer, aligned
+from gpulog.logger.events import first_bad_step, plan_steps
 from gpulog.logger.selection import Selection
-from gpulog.logger.staging import Block, Staging
 
 _AXES = 8
 _JOB = struct.Struct(f"<{13 + 2 * _AXES}q")
@@ -39,34 +41,46 @@ def _inner_axes(name: str, rows: DeviceArray) -> list[tuple[int, int]]:
     return axes
 
 
-class Lane:
+class Packer:
     """Rows as they are stored, by a copy where that will do and else by one gather."""
 
-    def __init__(self, staging: Staging, channel: Channel, chosen: Selection) -> None:
-        self.staging, self.name = staging, channel.spec.name
-        self.kept = 0
-        self._channel, self._chosen = channel, chosen
+    def __init__(
+        self, buffer: DeviceBuffer, spec: Spec, channel: native.Channel, chosen: Selection
+    ) -> None:
+        self.buffer, self.name = buffer, spec.name
+        self.block: Block | None = None
+        self._spec, self._channel, self._chosen = spec, channel, chosen
+        self._failure: WriteError | None = None
         self._inner = math.prod(chosen.shape[1:])
         self._row_bytes = math.prod(chosen.kept_shape) * chosen.kept_dtype.itemsize
         self._keeps_all = chosen.keeps_all
         self._kernels: dict[tuple[str, np.dtype, bool], Kernel] = {}
-        if self.block_bytes(1) > aligned(staging.budget):
+        if self.block_bytes(1) > aligned(buffer.budget):
             raise ValueError(
                 f"{self.name}: one row needs buffer_bytes={self.block_bytes(1)} or more "
-                f"on the device, not {staging.budget}"
+                f"on the device, not {buffer.budget}"
             )
         self._columns, self._weights = (
-            None if values is None else Memory.holding(staging.context, values)
+            None if values is None else Memory.holding(buffer.context, values)
             for values in (chosen.columns, chosen.weights)
         )
+
+    @property
+    def kept(self) -> int:
+        """The rows of its array, up to the last that it has taken."""
+        return self.block.first_row + self.block.rows if self.block else 0
+
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
 
     def block_bytes(self, rows: int) -> int:
         return rows * self._row_bytes
 
-    def next_capacity(self) -> int:
-        """Up to the end of the band, so that a block takes one transfer."""
-        height = self._channel.spec.height
-        return height - self.kept % height
+    def capacity_from(self, first_row: int) -> int:
+        """Up to the end of the band, so that a block takes one transfer for each chunk."""
+        height = self._spec.height
+        return min(height - first_row % height, max(1, self.buffer.budget // self._row_bytes))
 
     def pack(self, rows: DeviceArray, block: Block, stream: int) -> None:
         target = block.pointer + block.rows * self._row_bytes
@@ -76,12 +90,13 @@ class Lane:
             self._launch("gather", rows, self._chosen.width * self._inner, stream, target)
 
     def ship(self, block: Block) -> None:
-        done = 0
-        while done < block.rows:
-            room = self._channel.room()[: block.rows - done]
-            self.staging.courier.to_ring(block.pointer + done * self._row_bytes, room)
-            self._channel.publish(len(room))
-            done += len(room)
+        spec, downloader, dtype = self._spec, self.buffer.downloader, self._chosen.kept_dtype
+        slot, row, _ = self._channel.room()
+        # Records with gaps between their fields are not yet as they are stored.
+        if dtype == spec.dtype and downloader.to_band(block.pointer, block.rows, spec, slot, row):
+            return self._channel.publish(block.rows)
+        downloader.to_host(block.pointer, rows := np.empty((block.rows, *spec.shape), dtype))
+        self._channel.put(rows.astype(spec.dtype, copy=False))
 
     def release(self) -> None:
         self._columns = self._weights = None
@@ -104,7 +119,7 @@ class Lane:
             family = {"gather": "GATHER", "pack_spikes": "SPIKES"}.get(name, "REDUCE")
             definitions = {family: 1, **self._types(given), **({"PACKED": 1} if is_packed else {})}
             self._kernels[key] = Kernel(
-                self.staging.context, "device/gather.cu", name, **definitions
+                self.buffer.context, "device/gather.cu", name, **definitions
             )
         return self._kernels[key]
 
@@ -132,21 +147,24 @@ class Lane:
         self._kernel(kernel, rows.dtype, is_packed).launch(job, threads, stream, len(rows))
 
 
-class ReducingLane(Lane):
+class ReducingPacker(Packer):
     """Each row leaves partial sums, and one launch for the block adds them in a fixed order."""
 
-    def __init__(self, staging: Staging, channel: Channel, chosen: Selection) -> None:
+    def __init__(
+        self, buffer: DeviceBuffer, spec: Spec, channel: native.Channel, chosen: Selection
+    ) -> None:
         self._parts = min(4096, -(-chosen.width // 16))
         self._partial_bytes = self._parts * math.prod(chosen.shape[1:]) * chosen.sum_dtype.itemsize
-        super().__init__(staging, channel, chosen)
+        super().__init__(buffer, spec, channel, chosen)
         self._kernel("sum_finish", chosen.dtype)
 
     def block_bytes(self, rows: int) -> int:
         return aligned(rows * self._row_bytes) + rows * self._partial_bytes
 
-    def next_capacity(self) -> int:
+    def capacity_from(self, first_row: int) -> int:
         return min(
-            super().next_capacity(), max(1, self.staging.budget // 16 // self.block_bytes(1))
+            super().capacity_from(first_row),
+            max(1, self.buffer.budget // 16 // self.block_bytes(1)),
         )
 
     def _partials(self, block: Block) -> int:
@@ -157,7 +175,7 @@ class ReducingLane(Lane):
         self._launch("sum_parts", rows, self._parts * self._inner, stream, target)
 
     def ship(self, block: Block) -> None:
-        chosen, stream = self._chosen, self.staging.courier.stream
+        chosen, stream = self._chosen, self.buffer.downloader.stream
         partials = DeviceArray(self._partials(block), (block.rows,), (0,), chosen.dtype)
         divisor = chosen.width if chosen.reduce == "mean" else 1
         self._launch(
@@ -166,7 +184,7 @@ class ReducingLane(Lane):
         super().ship(block)
 
 
-class SpikeLane(Lane):
+class SpikePacker(Packer):
     """A block is a flag, a bit for each neuron and step, and the counts behind the set bits.
 
     The counts cross the bus only if the flag holds the block's serial number, which says that
@@ -175,15 +193,17 @@ class SpikeLane(Lane):
 
     _FLAG_BYTES = 16
 
-    def __init__(self, staging: Staging, channel: Channel, chosen: Selection) -> None:
+    def __init__(
+        self, buffer: DeviceBuffer, spec: Spec, channel: native.Channel, chosen: Selection
+    ) -> None:
         self._words = -(-chosen.width // 32)
-        super().__init__(staging, channel, chosen)
+        super().__init__(buffer, spec, channel, chosen)
 
     def block_bytes(self, rows: int) -> int:
         return self._FLAG_BYTES + 4 * rows * (self._words + self._chosen.width)
 
-    def next_capacity(self) -> int:
-        return max(1, min(4096, self.staging.budget // 8 // self.block_bytes(1)))
+    def capacity_from(self, first_row: int) -> int:
+        return max(1, min(4096, self.buffer.budget // 8 // self.block_bytes(1)))
 
     def _types(self, given: np.dtype) -> dict[str, str]:
         return {"GIVEN": self._c_type(given), "KEPT": "int32_t"}
@@ -199,22 +219,30 @@ class SpikeLane(Lane):
         )
 
     def ship(self, block: Block) -> None:
-        courier, width = self.staging.courier, self._chosen.width
+        """A bad count ends this array before its step, and no other."""
+        downloader, width = self.buffer.downloader, self._chosen.width
         packed = np.empty(self._FLAG_BYTES // 4 + block.rows * self._words, np.uint32)
-        courier.to_host(block.pointer, packed)
+        downloader.to_host(block.pointer, packed)
         has_counts = packed[:2].view(np.int64)[0] == block.serial
         words = packed[self._FLAG_BYTES // 4 :].reshape(block.rows, self._words)
         height = max(1, (1 << 20) // width)
         for first in range(0, block.rows, height):
+            if self._failure:
+                return
             part = words[first : first + height]
-            places, counts = self._places(part), None
+            steps, places, counts = len(part), self._places(part), None
             if has_counts:
-                dense = np.empty(len(part) * width, np.int32)
-                courier.to_host(self._counts(block) + 4 * first * width, dense)
+                dense = np.empty(steps * width, np.int32)
+                downloader.to_host(self._counts(block) + 4 * first * width, dense)
+                if fault := first_bad_step(self._spec, places, dense[places]):
+                    steps, places = fault[0], places[places < fault[0] * width]
+                    self._fail(f"{self.name}: {fault[1]}, so the array ends before that step")
                 counts = dense[places]
-                if (counts < 0).any():
-                    raise ValueError(f"{self.name}: a spike count is negative")
-            put_counts(self._channel, len(part), places, counts)
+            plan_steps(self._channel, self._spec, steps, places, counts)()
+
+    def _fail(self, reason: str) -> None:
+        self._failure = WriteError(errno.EINVAL, reason, str(self.buffer.connection.path))
+        self.buffer.unreported.append(self._failure)
 
     def _places(self, words: np.ndarray) -> np.ndarray:
         """Bit k of word w stands for column k * words + w, so that the kernel's reads coalesce."""
@@ -225,7 +253,3 @@ class SpikeLane(Lane):
         )
         row, word = np.divmod(busy, self._words)
         return np.sort((row * self._chosen.width + word)[bits >> 5] + (bits & 31) * self._words)
-
-
-def array_lane(staging: Staging, channel: Channel, chosen: Selection) -> Lane:
-    return (ReducingLane if chosen.reduce else Lane)(staging, channel, chosen)

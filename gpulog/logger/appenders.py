@@ -1,24 +1,27 @@
-"""What `create_array`, `create_spikes` and `create_table` return: one row for each step."""
+"""Takes one row for each step: of numbers, of spike counts, or a record."""
 
 import math
 import threading
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from gpulog import native
 from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.exporters import as_array
 from gpulog.format.clock import Clock
-from gpulog.logger.events import put_counts
-from gpulog.logger.lanes import Lane, SpikeLane, array_lane
+from gpulog.format.spec import Spec
+from gpulog.logger.connection import Connection
+from gpulog.logger.device_buffer import DeviceBuffer
+from gpulog.logger.events import first_bad_step, plan_steps
 from gpulog.logger.names import named
-from gpulog.logger.ring import Channel, Ring
+from gpulog.logger.packers import Packer, ReducingPacker, SpikePacker
 from gpulog.logger.selection import Selection
-from gpulog.logger.staging import Staging
-from gpulog.writer.protocol import COVERED, ROWS, STEPS
 
 Rows = np.ndarray | DeviceArray
+# Gives the logger's buffer on the GPU for an array's name, its first device rows, and their stream.
+DeviceBufferFor = Callable[[str, DeviceArray, int], DeviceBuffer]
 _VALUES_AT_ONCE = 1 << 20  # bounds the temporary arrays of a long `extend`
 
 
@@ -37,54 +40,59 @@ def require_dtype(name: str, rows: Rows, dtype: np.dtype) -> None:
         )
 
 
-class ArrayLog:
-    _KEPT = ROWS  # the counter of the steps that were kept
+class WholeSteps:
+    """A step of several rows that Ctrl-C cuts short is finished by the next call of any kind."""
 
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # re-entrant, so a signal handler may close the logger
+        self._unfinished: tuple[Callable[[], None], int] | None = None
+
+    def _log_whole(self, log: Callable[[], None], kept_steps: int) -> None:
+        """`log` must do no harm when it is called again. It leads to these many kept steps."""
+        self._unfinished = log, kept_steps
+        self.finish_step()
+
+    def finish_step(self) -> None:
+        if self._unfinished:
+            with self.lock:
+                if self._unfinished:
+                    self._unfinished[0]()
+                    self._unfinished = None
+
+
+class Appender(WholeSteps):
     def __init__(
         self,
-        ring: Ring,
-        channel: Channel,
+        connection: Connection,
+        spec: Spec,
+        channel: native.Channel,
         chosen: Selection,
-        attrs: MutableMapping[str, Any],
-        staging: Callable[[str, DeviceArray, int], Staging],
+        device_buffer_for: DeviceBufferFor,
     ) -> None:
-        self._ring, self._channel, self._chosen, self._attrs = ring, channel, chosen, attrs
-        self._staging = staging
-        self._name, self._clock = channel.spec.name, channel.spec.clock or Clock(1.0)
-        self._shape, self._dtype = chosen.shape, chosen.dtype
-        self._lock = threading.RLock()  # re-entrant, so a signal handler may close the logger
-        self._lane: Lane | None = None
-        self._keeps_every_step = self._clock == Clock(self._clock.dt, self._clock.t0)
-        self._direct = self._keeps_every_step and chosen.keeps_all and self._KEPT == ROWS
-
-    @property
-    def attrs(self) -> MutableMapping[str, Any]:
-        return self._attrs
+        super().__init__()
+        self.connection, self.spec, self.clock = connection, spec, spec.clock or Clock(1.0)
+        self._channel, self._chosen, self._device_buffer_for = channel, chosen, device_buffer_for
+        self._name, self._shape, self._dtype = spec.name, chosen.shape, chosen.dtype
+        self._packer: Packer | None = None
+        self._keeps_every_step = self.clock == Clock(self.clock.dt, self.clock.t0)
+        self._is_direct = self._keeps_every_step and chosen.keeps_all and spec.dtype == chosen.dtype
 
     @property
     def steps(self) -> int:
-        """How many rows were given, kept or not."""
-        with self._lock:
-            return self._clock.reconcile(self._channel.counters[STEPS], self._kept())
+        with self.lock:
+            return self.clock.reconcile(self._channel.steps, self._kept())
 
     def append(self, row: Any, stream: Any = None) -> None:
-        """Logs the next step. The row may be changed at once or, on a device, in stream order."""
         if type(row) is np.ndarray and row.dtype is self._dtype and row.shape == self._shape:
-            with self._lock:
-                channel = self._channel
-                rows = channel.counters[ROWS]
-                # A band's first and last rows take the long way, which deals with the slots.
-                if rows + 1 < channel.end_row and self._direct and self._ring.usable:
-                    channel.band[rows - channel.first_row] = row
-                    channel.counters[ROWS] = rows + 1
-                    return
+            with self.lock:
+                if self._is_direct and self.connection.is_usable:
+                    return self._channel.put(row)
         given = self._parse(row, stream)
         self._check(given, given.shape)
         one = given[None] if given.shape == self._shape else given.reshape((1, *self._shape))
         self._add(one, stream)
 
     def extend(self, rows: Any, stream: Any = None) -> None:
-        """Logs one step for each entry of the first axis."""
         given = self._parse(rows, stream)
         if isinstance(rows, list | tuple) and not rows:
             given = np.empty((0, *self._shape), self._dtype)
@@ -107,80 +115,88 @@ class ArrayLog:
             if not is_vector or long_axes != [size for size in self._shape if size != 1]:
                 raise ValueError(f"{self._name} takes rows of shape {self._shape}, not {shape}")
 
+    def _kept_on_host(self) -> int:
+        return self._channel.rows
+
     def _kept(self) -> int:
-        return max(self._channel.counters[self._KEPT], self._lane.kept if self._lane else 0)
+        return max(self._kept_on_host(), self._packer.kept if self._packer else 0)
 
     def _add(self, rows: Rows, stream: Any) -> None:
-        with self._lock:
+        with self.lock:
             if self._keeps_every_step:  # the rows count the steps, so the clock can be spared
-                return self._take(rows, 0, stream)
+                return self.take_kept(rows, 0, stream)
             count, done = len(rows), self.steps
-            kept = self._clock.kept(done, count)
+            kept = self.clock.kept(done, count)
             if len(kept) < count:
                 rows = rows[kept.start : kept.stop : kept.step]
-            self._take(rows, done + count, stream)
+            self.take_kept(rows, done + count, stream)
 
-    def _take(self, rows: Rows, steps: int, stream: Any) -> None:
-        """Logs the kept rows among those up to step `steps`."""
-        with self._lock:
-            if not self._ring.usable:
-                self._ring.check(self._name)
+    def take_kept(self, rows: Rows, steps: int, stream: Any) -> None:
+        """Logs the rows that are kept of all steps up to number `steps`. They are not checked."""
+        with self.lock:
+            if not self.connection.is_usable:
+                self.connection.check(self._name)
+            self.finish_step()
             if not len(rows):
                 pass
             elif isinstance(rows, DeviceArray):
                 self._take_from_device(rows, stream)
             else:
-                if self._lane:
-                    self._lane.staging.drain()  # earlier rows are still on the device
+                if self._packer:
+                    self._packer.buffer.drain()  # earlier rows are still on the device
+                    self._packer.raise_failure()
                 step = max(1, _VALUES_AT_ONCE // math.prod(self._shape))
                 self._put([rows[first : first + step] for first in range(0, len(rows), step)])
-            self._channel.counters[STEPS] = steps
+            self._channel.steps = steps
 
     def _put(self, pieces: list[np.ndarray]) -> None:
         for rows in pieces:
-            self._channel.put(self._chosen.apply(rows))
+            self._channel.put(np.ascontiguousarray(self._chosen.apply(rows), self.spec.dtype))
 
-    def _new_lane(self, staging: Staging) -> Lane:
-        return array_lane(staging, self._channel, self._chosen)
+    def _packer_class(self) -> type[Packer]:
+        return ReducingPacker if self._chosen.reduce else Packer
 
     def _take_from_device(self, rows: DeviceArray, stream: Any) -> None:
         handle = rows.handle_for(stream)
-        if self._lane is None:
-            self._lane = self._new_lane(self._staging(self._name, rows, handle))
-            self._direct = False
-        self._lane.kept = self._kept()
-        self._lane.staging.add(self._lane, rows, handle)
+        if self._packer is None:
+            buffer, self._is_direct = self._device_buffer_for(self._name, rows, handle), False
+            self._packer = self._packer_class()(buffer, self.spec, self._channel, self._chosen)
+        self._packer.buffer.add(self._packer, rows, handle, self._kept())
 
-    def _wait_for_appends(self) -> None:
-        with self._lock:
-            pass
-
-    def _release(self) -> None:
-        self._channel.release()
-        if self._lane:
-            self._lane.release()
+    def release(self) -> None:
+        if self._packer:
+            self._packer.release()
 
 
-class SpikeLog(ArrayLog):
-    _KEPT = COVERED
-
+class SpikeAppender(Appender):
     def _check_dtype(self, given: Rows) -> None:
         if given.dtype.kind not in "biu":
             raise TypeError(
                 f"{self._name} takes spike counts of a bool or integer dtype, not {given.dtype}"
             )
 
-    def _put(self, pieces: list[np.ndarray]) -> None:
-        if pieces[0].dtype.kind == "i" and any(rows.min() < 0 for rows in pieces):
-            raise ValueError(f"{self._name}: a spike count is negative")
-        for rows in pieces:
-            columns = self._chosen.columns
-            counts = np.ascontiguousarray(rows if columns is None else rows[:, columns]).reshape(-1)
-            places = np.flatnonzero(counts if counts.dtype.kind == "b" else counts != 0)
-            put_counts(self._channel, len(rows), places, counts[places])
+    def _kept_on_host(self) -> int:
+        return self._unfinished[1] if self._unfinished else self._channel.kept_steps
 
-    def _new_lane(self, staging: Staging) -> Lane:
-        return SpikeLane(staging, self._channel, self._chosen)
+    def _spikes_in(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if rows.dtype.kind == "i" and rows.min() < 0:
+            raise ValueError(f"{self._name}: a spike count is negative")
+        columns = self._chosen.columns
+        counts = np.ascontiguousarray(rows if columns is None else rows[:, columns]).reshape(-1)
+        places = np.flatnonzero(counts if counts.dtype.kind == "b" else counts != 0)
+        if fault := first_bad_step(self.spec, places, counts := counts[places]):
+            raise ValueError(f"{self._name}: {fault[1]}")
+        return places, counts
+
+    def _put(self, pieces: list[np.ndarray]) -> None:
+        for rows in pieces[1:] if pieces[0].dtype.kind != "b" else ():
+            self._spikes_in(rows)  # so that a bad count stops the call before it has begun
+        for rows in pieces:
+            log = plan_steps(self._channel, self.spec, len(rows), *self._spikes_in(rows))
+            self._log_whole(log, self._channel.kept_steps + len(rows))
+
+    def _packer_class(self) -> type[Packer]:
+        return SpikePacker
 
 
 def _survives(given: Any, stored: np.ndarray) -> bool:
@@ -199,7 +215,7 @@ def _survives(given: Any, stored: np.ndarray) -> bool:
     return original.dtype.kind not in "fc" and bool(np.array_equal(original, stored))
 
 
-class TableLog(ArrayLog):
+class TableAppender(Appender):
     def _parse(self, given: Any, stream: Any) -> Rows:
         """Also takes a record as a tuple, and records as a list."""
         if not isinstance(given, tuple | list):

@@ -1,10 +1,21 @@
-// The byte work of the storage layer: HDF5's checksum and shuffle filters.
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+// Checksums, shuffles, copies and the models, built once for each INSTRUCTION_SET.
+//
+// Nothing here may be visible to the linker but the table at the end, or it could take a function
+// from the wrong build. So there is no C++ library, and the models' headers go into the namespace.
+#include "vector_kernels.h"
+
+#include <math.h>
+#include <string.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 namespace {
+
+#include "../models/advance.h"
+#include "../models/models.h"
+
+size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
 typedef uint32_t Pairs __attribute__((vector_size(32)));  // of 16-bit words, little-endian
 constexpr size_t LANES = 16, ROUNDS = 256;  // 256 rounds of 16-bit words cannot overflow a lane
@@ -15,10 +26,10 @@ void shuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, size_
     constexpr size_t TILE = 256;
     uint8_t planes[SIZE][TILE];
     for (size_t first = 0; first < count; first += TILE) {
-        const size_t length = std::min(TILE, count - first);
+        const size_t length = least(TILE, count - first);
         for (size_t i = 0; i < length; ++i)
             for (size_t byte = 0; byte < SIZE; ++byte) planes[byte][i] = from[(first + i) * SIZE + byte];
-        for (size_t byte = 0; byte < SIZE; ++byte) std::memcpy(to + byte * count + first, planes[byte], length);
+        for (size_t byte = 0; byte < SIZE; ++byte) memcpy(to + byte * count + first, planes[byte], length);
     }
 }
 
@@ -28,30 +39,17 @@ void unshuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, siz
         for (size_t byte = 0; byte < SIZE; ++byte) to[i * SIZE + byte] = from[byte * count + i];
 }
 
-}  // namespace
-
-extern "C" {
-
-// How many of the builds in gpulog/native.py this processor can run.
-int usable_variants() {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") ? 3 : 2;
-#endif
-    return 1;
-}
-
 // Fletcher-32 over big-endian words, as HDF5 defines it. Modulo 65535 a byte swap is a
 // multiplication by 256, so native words are summed and only the two results are swapped.
 uint32_t fletcher32(const uint8_t* data, size_t size) {
     uint64_t low = 0, high = 0;
     bool blank = true;
     while (size >= 2 * LANES) {
-        const size_t rounds = std::min(ROUNDS, size / (2 * LANES));
+        const size_t rounds = least(ROUNDS, size / (2 * LANES));
         Pairs even = {}, odd = {}, even_running = {}, odd_running = {};
         for (size_t round = 0; round < rounds; ++round, data += sizeof(Pairs)) {
             Pairs words;
-            std::memcpy(&words, data, sizeof words);
+            memcpy(&words, data, sizeof words);
             even_running += even += words & 0xFFFF;
             odd_running += odd += words >> 16;
         }
@@ -86,4 +84,33 @@ void unshuffle(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize) 
     for (size_t i = 0; i < count; ++i)
         for (size_t byte = 0; byte < itemsize; ++byte) to[i * itemsize + byte] = from[byte * count + i];
 }
+
+void stream(char* to, const char* from, size_t size) {
+#ifdef __AVX2__
+    constexpr size_t LINE = 64;
+    const size_t head = least(size, -uintptr_t(to) % LINE);
+    memcpy(to, from, head);
+    for (to += head, from += head, size -= head; size >= LINE; to += LINE, from += LINE, size -= LINE)
+        for (int half = 0; half < 2; ++half) _mm256_stream_si256((__m256i*)to + half, _mm256_loadu_si256((const __m256i*)from + half));
+    _mm_sfence();
+#endif
+    memcpy(to, from, size);
 }
+
+template <template <class> class Model, class T>
+void advance_range(const void* bytes, int64_t first, int64_t end) {
+    Job<Model, T> job;
+    memcpy(&job, bytes, sizeof job);
+    for (; first < end; first += Real<T>::LANES) advance<~uint64_t(0)>(job, first);
+}
+
+#define BOTH_PRECISIONS(Model)                                                \
+    {#Model "_float32", Real<float>::LANES, advance_range<Model, float>},     \
+    {#Model "_float64", Real<double>::LANES, advance_range<Model, double>},
+const ModelKernel MODELS[] = {FOR_EACH_MODEL(BOTH_PRECISIONS){}};
+
+}  // namespace
+
+#define QUOTED(name) #name
+#define NAME_OF(name) QUOTED(name)
+extern const VectorKernels INSTRUCTION_SET = {NAME_OF(INSTRUCTION_SET), fletcher32, shuffle, unshuffle, stream, MODELS};

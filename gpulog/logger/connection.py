@@ -1,0 +1,64 @@
+"""One logger's requests to the writer, and whether it can still take rows."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from gpulog.errors import WriteError
+from gpulog.logger.writer_process import Letter, WriterProcess
+from gpulog.writer.messages import Close, Done, Failed, Refused, Request
+
+
+class Connection:
+    def __init__(self, writer: WriterProcess, path: Path) -> None:
+        self.writer, self.path = writer, path
+        self.failure: OSError | None = None
+        self.refusal = ""  # why nothing more may be appended, for any reason but a failure
+        self.is_usable = True
+        self.on_failure: Callable[[], None] = lambda: None
+        self._number = writer.enrol(self.fail)
+        self._closing = Letter(self._number, Close())
+
+    def post(self, request: Request, files: Sequence[BinaryIO] = ()) -> Letter:
+        self.writer.post(letter := Letter(self._number, request, files))
+        return letter
+
+    def request(self, request: Request, files: Sequence[BinaryIO] = ()) -> Done:
+        return self.wait_for(self.post(request, files))
+
+    def wait_for(self, letter: Letter) -> Done:
+        answer = letter.wait()
+        if isinstance(answer, Refused):
+            raise answer.error
+        if isinstance(answer, Failed):
+            self.fail(answer.error)
+            raise self._write_error()
+        return answer
+
+    def post_close(self) -> Letter:
+        """However often it is called, the file is closed once."""
+        self.writer.post(self._closing)
+        return self._closing
+
+    def withdraw(self) -> None:
+        self.writer.withdraw(self._number)
+
+    def fail(self, error: OSError) -> None:
+        self.failure, self.is_usable = self.failure or error, False
+        self.on_failure()
+
+    def refuse(self, reason: str) -> None:
+        self.refusal, self.is_usable = reason, False
+
+    def _write_error(self) -> WriteError:
+        assert self.failure is not None
+        return WriteError(self.failure.errno, self.failure.strerror, str(self.path))
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise self._write_error()
+
+    def check(self, who: str) -> None:
+        if self.refusal:
+            raise ValueError(f"{who}: the logger of {self.path} {self.refusal}")
+        self.raise_failure()

@@ -1,0 +1,224 @@
+"""What stands behind a `Logger`. gpulog's other packages log through this."""
+
+import contextlib
+import errno
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.context import Context
+from gpulog.cuda.driver import refuse_capture
+from gpulog.errors import WriteError, whole_number
+from gpulog.format.clock import Clock
+from gpulog.format.kinds import (
+    RaggedOffsetsSpec,
+    RaggedSpec,
+    RaggedValuesSpec,
+    Reduction,
+    SpikeSpec,
+    TableSpec,
+    TraceSpec,
+)
+from gpulog.format.spec import Spec, choose_chunk
+from gpulog.logger import lifetime, settings
+from gpulog.logger.appenders import Appender, SpikeAppender, TableAppender
+from gpulog.logger.attributes import Attributes
+from gpulog.logger.connection import Connection
+from gpulog.logger.device_buffer import DeviceBuffer
+from gpulog.logger.events import event_dtype
+from gpulog.logger.fixed import Item, record_dtype, vector_item
+from gpulog.logger.host_buffer import HostBuffer
+from gpulog.logger.ragged import RaggedAppender
+from gpulog.logger.registry import Registry
+from gpulog.logger.selection import Selection, choose, numeric_dtype
+from gpulog.writer.messages import Commit, Open
+
+AppenderT = TypeVar("AppenderT", bound=Appender)
+
+
+class Recorder:
+    """Its names have been checked, so they may be ones that are closed to users."""
+
+    def __init__(self, request: Open, compression: str | None, budget: int) -> None:
+        self.path, self.dt, self.compression = request.path, request.dt, compression
+        self.appenders: dict[str, Appender | RaggedAppender] = {}
+        self._interval, self._sync = request.flush_interval, request.sync
+        self._lock, self._device_lock = threading.RLock(), threading.Lock()
+        self._device_buffer: DeviceBuffer | None = None
+        self._is_closed = False
+        self.connection = connection = Connection(lifetime.shared_writer(), request.path)
+        try:
+            self.buffer = HostBuffer(connection, budget)
+            opened = connection.request(request, self.buffer.files)
+        except BaseException as error:
+            self._give_up(error)
+            raise
+        assert opened.catalog is not None
+        self.warnings, self.catalog = opened.warnings, opened.catalog
+        self.registry = Registry(connection, self.buffer, self.catalog)
+        lifetime.open_recorders.add(self)
+
+    def _give_up(self, error: BaseException) -> None:
+        self.connection.post_close()  # if this was interrupted, the writer may yet open the file
+        self.connection.withdraw()
+        if isinstance(error, Exception) and hasattr(self, "buffer"):
+            self.buffer.release()
+        is_busy = isinstance(error, OSError) and error.errno == errno.EBUSY
+        if is_busy and any(other.path == self.path for other in list(lifetime.open_recorders)):
+            reason = "in use by another Logger of this process; call its close(), or restart Python"
+            raise OSError(errno.EBUSY, reason, str(self.path)) from None
+
+    def attributes(self, name: str) -> Attributes:
+        return Attributes(self.connection, name, self.catalog.attrs.setdefault(name, {}))
+
+    def create_array(self, name: str, shape: Any, dtype: Any, **options: Any) -> Appender:
+        options["dt"] = self.dt if options.get("dt") is None else options["dt"]
+        spec, chosen = settings.plan_array(
+            name, shape, dtype, self._compression_of(name), **options
+        )
+        return self._create(Appender, spec, chosen)
+
+    def create_spikes(self, name: str, size: Any, **options: Any) -> SpikeAppender:
+        get, size = options.get, whole_number(f"{name}: size", size, 1)
+        chosen = choose(name, (size,), np.dtype(bool), get("ids"), get("select"))
+        dt = self.dt if get("dt") is None else get("dt")
+        clock = settings.make_clock(name, dt, get("t0", 0.0), 1, get("start"), get("stop"))
+        dtype = event_dtype(chosen.width)
+        spec = SpikeSpec(name, dtype, clock=clock, given_shape=(size,), columns=chosen.width)
+        return self._create(SpikeAppender, spec, chosen)
+
+    def create_table(self, name: str, dtype: np.dtype) -> TableAppender:
+        spec = TableSpec(name, record_dtype(name, dtype), clock=Clock(self.dt))
+        return self._create(TableAppender, spec, Selection((), dtype))
+
+    def create_ragged(self, name: str, dtype: Any) -> RaggedAppender:
+        group = RaggedSpec(name, numeric_dtype(f"{name}: dtype", dtype), clock=Clock(self.dt))
+        values = RaggedValuesSpec(group.holders[0], group.dtype)
+        offsets = RaggedOffsetsSpec(group.holders[1], np.dtype(np.int64))
+        with self._lock:
+            self.connection.check(name)
+            specs = [self._complete(values), self._complete(offsets)]
+            parts = [
+                Appender(self.connection, spec, channel, Selection((), spec.dtype), self._on_device)
+                for spec, channel in zip(specs, self.registry.create([group, *specs]), strict=True)
+            ]
+            appender = self.appenders[name] = RaggedAppender(name, *parts)
+        return appender
+
+    def write(self, name: str, items: Sequence[Item]) -> None:
+        with self._lock:
+            self.connection.check(name)
+            self.registry.write(name, items)
+
+    def flush(self) -> None:
+        self.connection.check("flush")
+        self.buffer.set_hurry(not self._sync)  # the page cache is quicker, but not to the disk
+        try:
+            for appender in list(self.appenders.values()):
+                appender.finish_step()
+            if device_buffer := self._device_buffer:
+                device_buffer.drain()
+            with self._lock:
+                self.connection.check("flush")
+                self.connection.request(Commit())
+        finally:
+            self.buffer.set_hurry(False)
+        self._raise_unreported()
+
+    def close(self) -> None:
+        """Every step can be done again, so a call that was interrupted is finished by the next."""
+        if self._is_closed:
+            return
+        with self._lock:
+            if self._is_closed:
+                return
+            self._stop_appending()
+            if self._device_buffer:
+                self._device_buffer.close()
+            self.buffer.set_hurry(False)
+            (closing := self.connection.post_close()).wait()
+            for appender in self.appenders.values():
+                appender.release()
+            self.buffer.release()
+            self.connection.withdraw()
+            lifetime.open_recorders.discard(self)
+            self._is_closed = True
+            self.connection.wait_for(closing)
+            self.connection.raise_failure()
+            self._raise_unreported()
+
+    def _stop_appending(self) -> None:
+        for appender in self.appenders.values() if self.connection.is_usable else ():
+            with contextlib.suppress(WriteError):  # which closing raises in the end
+                appender.finish_step()
+        self.connection.refuse("is closed")
+        for appender in self.appenders.values():
+            with appender.lock:  # an append in another thread has to end first
+                pass
+
+    def _raise_unreported(self) -> None:
+        if self._device_buffer and self._device_buffer.unreported:
+            raise self._device_buffer.unreported.pop(0)
+
+    def disown(self) -> None:
+        """In a forked child, where another thread may have held any lock."""
+        self._is_closed, self._lock = True, threading.RLock()
+        self.connection.refuse("belongs to the process that this one was forked from")
+        for appender in self.appenders.values():
+            appender.lock = threading.RLock()
+
+    def _compression_of(self, name: str) -> str | None:
+        stored = self.registry.resumable(name)
+        return self.compression or (stored.spec.compression if stored else None)
+
+    def _complete(self, spec: Spec) -> Spec:
+        """Fills in the compression and the chunks: the stored ones, or ones that fit the buffer."""
+        spec = replace(spec, compression=self._compression_of(spec.name))
+        if spec.chunk:
+            return spec
+        if stored := self.registry.resumable(spec.name):
+            return replace(spec, chunk=stored.spec.chunk)
+        most_rows = max(4096, 16 * spec.columns if isinstance(spec, SpikeSpec) else 0)
+        band_bytes = self.buffer.fair_band_bytes()
+        chunk = choose_chunk(spec.shape, spec.dtype.itemsize, band_bytes, most_rows)
+        return replace(spec, chunk=chunk, full_height=chunk[0])
+
+    def _create(self, kind: type[AppenderT], spec: Spec, chosen: Selection) -> AppenderT:
+        vectors: list[Item] = []
+
+        def named(values: np.ndarray | None) -> str | None:
+            if values is not None:
+                vectors.append(vector_item(values))
+            return None if values is None else vectors[-1][0].spec.name
+
+        if chosen.reduce and isinstance(spec, TraceSpec):
+            stored = named(chosen.ids), named(chosen.weights)
+            spec = replace(spec, reduction=Reduction(chosen.reduce, chosen.width, *stored))
+        else:
+            spec = replace(spec, ids=named(chosen.ids))
+        with self._lock:
+            self.connection.check(spec.name)
+            (channel,) = self.registry.create([spec := self._complete(spec)], vectors)
+            appender = kind(self.connection, spec, channel, chosen, self._on_device)
+            self.appenders[spec.name] = appender
+        return appender
+
+    def _on_device(self, name: str, rows: DeviceArray, stream: int) -> DeviceBuffer:
+        with self._device_lock:
+            buffer = self._device_buffer
+            if buffer:
+                buffer.require_own(name, rows)
+            context = buffer.context if buffer else Context.owning(rows.pointer)
+            with context:
+                refuse_capture(stream, name)  # before anything is allocated
+            if buffer is None:
+                lifetime.close_first_at_exit()
+                # The writer takes up to an interval of its own on top.
+                buffer = DeviceBuffer(self.connection, self.buffer, context, self._interval / 2)
+            self._device_buffer = buffer
+            buffer.start()
+            return buffer

@@ -1,0 +1,153 @@
+"""Starts the writer process, and carries requests to it.
+
+Threads do the sending and receiving, and a caller uses only locks and queues that are written in
+C. So Ctrl-C leaves neither half a message nor a lock behind.
+"""
+
+import contextlib
+import errno
+import itertools
+import os
+import queue
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from typing import BinaryIO
+
+from gpulog.errors import WriteError
+from gpulog.writer.messages import ADDRESS, Answer, Failed, Request, decode, encode
+
+_START = """
+import sys
+sys.path[:] = sys.argv[3:]
+from gpulog.writer.process import main
+main(*map(int, sys.argv[1:3]))
+"""
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "NUMEXPR_MAX_THREADS": "1",
+    # Or glibc gives each chunk's buffer back to the system, and faults it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+
+
+def _module_path() -> list[str]:
+    """The driver's, with its own folders last: a tables.py there must not pass for PyTables."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or "."
+    own = {os.path.realpath("."), os.path.dirname(os.path.realpath(script))}
+    path = [os.path.realpath(entry) for entry in sys.path]
+    return sorted(path, key=lambda entry: entry in own and not entry.endswith("-packages"))
+
+
+class Letter:
+    """A request, encoded in the caller's thread, and in time its answer."""
+
+    def __init__(self, logger: int, request: Request, files: Sequence[BinaryIO] = ()) -> None:
+        self.logger, self.files = logger, files
+        self.encoded: memoryview | None = encode(request)  # until it is sent
+        self.answer: Answer | None = None
+        self._unanswered = threading.Lock()
+        self._unanswered.acquire()
+
+    def receive(self, answer: Answer) -> None:
+        if self.answer is None:
+            self.answer = answer
+            with contextlib.suppress(RuntimeError):  # two threads may tell of the writer's death
+                self._unanswered.release()
+
+    def wait(self) -> Answer:
+        with self._unanswered:
+            assert self.answer is not None
+            return self.answer
+
+
+class WriterProcess:
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        environment = os.environ | _ENVIRONMENT
+        environment.pop("PYTHONPATH", None)
+        arguments = [str(os.getpid()), str(theirs.fileno()), *_module_path()]
+        with ours, theirs:
+            theirs.setblocking(True)
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,
+            )
+            ours.setblocking(True)
+            self._control = Connection(ours.detach())
+        self._numbers = itertools.count(1)
+        self._outbox: queue.SimpleQueue[Letter | None] = queue.SimpleQueue()
+        self._unanswered: dict[int, Letter] = {}
+        self._listeners: dict[int, Callable[[OSError], None]] = {}
+        self.death: WriteError | None = None
+        for work in (self._send, self._receive):
+            threading.Thread(target=work, name="gpulog-requests", daemon=True).start()
+
+    def enrol(self, on_failure: Callable[[OSError], None]) -> int:
+        """Gives a logger its number."""
+        number = next(self._numbers)
+        self._listeners[number] = on_failure
+        return number
+
+    def withdraw(self, number: int) -> None:
+        self._listeners.pop(number, None)
+
+    def post(self, letter: Letter) -> None:
+        """A letter that is posted again is sent only once."""
+        self._outbox.put(letter)
+        if self.death:
+            letter.receive(Failed(self.death))
+
+    def _send(self) -> None:
+        while letter := self._outbox.get():
+            if letter.encoded is not None:
+                self._unanswered[ticket := next(self._numbers)] = letter
+                ADDRESS.pack_into(letter.encoded, 0, ticket, letter.logger)
+                with contextlib.suppress(OSError):  # the other thread finds out why
+                    self._control.send_bytes(letter.encoded)
+                    for file in letter.files:
+                        send_handle(self._control, file.fileno(), self.process.pid)
+            letter.encoded, letter.files = None, ()
+        assert self.death is not None
+        self._control.close()
+        for letter in self._unanswered.values():
+            letter.receive(Failed(self.death))
+
+    def _receive(self) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                ticket, logger = ADDRESS.unpack_from(encoded := self._control.recv_bytes())
+                if ticket:
+                    self._unanswered.pop(ticket).receive(decode(encoded))
+                elif listener := self._listeners.get(logger):
+                    listener(decode(encoded).error)
+        status = self.process.wait()
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        death = WriteError(errno.EPIPE, f"the writer process {how}")
+        for listener in list(self._listeners.values()):
+            listener(death)
+        self.death = death
+        self._outbox.put(None)
+
+    def hang_up(self) -> None:
+        """Ends the writer, which first closes any file that is still open."""
+        with (
+            contextlib.suppress(OSError),
+            socket.socket(fileno=os.dup(self._control.fileno())) as control,
+        ):
+            control.shutdown(socket.SHUT_WR)
+        self.process.wait()
+
+    def disown(self) -> None:
+        """In a forked child: the writer must not wait for this process."""
+        self._control.close()
+        self.process.returncode = 0  # not our child, so Popen must not warn that it still runs

@@ -1,0 +1,103 @@
+"""The thread that serves one open file: its requests in order, and its rows in between."""
+
+import errno
+import os
+import select
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from gpulog.errors import DamageError
+from gpulog.writer.building import write_error
+from gpulog.writer.messages import Answer, Close, Done, Failed, Open, Refused, Request
+from gpulog.writer.open_file import OpenFile
+
+# What opening a path may fail with through no fault of the disk.
+_REFUSALS = (errno.EEXIST, errno.EBUSY, errno.EINVAL, errno.ENOTDIR, errno.EACCES, errno.EPERM)
+
+
+class FileThread(threading.Thread):
+    def __init__(
+        self,
+        ticket: int,
+        request: Open,
+        handles: list[int],
+        driver: int,
+        answer: Callable[[int, Answer], None],
+    ) -> None:
+        super().__init__()
+        self.warnings: list[str] = []
+        self._ticket, self._request, self._driver, self._answer = ticket, request, driver, answer
+        self._memory, self._doorbell, self._button = handles
+        self._inbox: deque[tuple[int, Request]] = deque()
+        self._posting, self._has_ended = threading.Lock(), False
+        self._failure: Failed | None = None
+
+    def post(self, ticket: int, request: Request) -> bool:
+        """False once the file is closed."""
+        with self._posting:
+            if not self._has_ended:
+                self._inbox.append((ticket, request))
+                try:
+                    os.write(self._button, b"!")
+                except BlockingIOError:
+                    return True  # it is ringing already
+            return not self._has_ended
+
+    def end(self) -> None:
+        with self._posting:
+            self._has_ended = True
+            for handle in (self._memory, self._doorbell, self._button):
+                os.close(handle)
+        for ticket, _ in self._inbox:
+            self._answer(ticket, Refused(ValueError("the logger is closed")))
+
+    def run(self) -> None:
+        try:
+            file = OpenFile(self._request, self._memory, self._driver)
+        except Exception as error:
+            self.end()
+            return self._answer(self._ticket, self._not_opened(error))
+        self._answer(self._ticket, Done(file.describe(), self.warnings))
+        try:
+            self._serve(file)
+        finally:
+            self.end()
+
+    def _not_opened(self, error: Exception) -> Answer:
+        is_refusal = isinstance(error, OSError) and error.errno in (None, *_REFUSALS)
+        if is_refusal or isinstance(error, ValueError | DamageError | MemoryError):
+            return Refused(error)
+        return Failed(write_error(self._request.path, error))
+
+    def _serve(self, file: OpenFile) -> None:
+        doorbell = select.poll()
+        doorbell.register(self._doorbell, select.POLLIN)
+        while True:
+            idle = 60 if self._failure else 0 if file.is_writing else file.due - time.monotonic()
+            if doorbell.poll(1e3 * min(60, max(0, idle))):
+                os.read(self._doorbell, 1 << 16)
+            while self._inbox:
+                ticket, request = self._inbox.popleft()
+                answer = self._attempt(file, request)
+                if ticket:
+                    self._answer(ticket, answer)
+                elif isinstance(answer, Failed):
+                    print(f"gpulog: {answer.error}; gpulog recover saves the rest", file=sys.stderr)
+                if isinstance(request, Close):
+                    return
+            self._attempt(file, None)
+
+    def _attempt(self, file: OpenFile, request: Request | None) -> Answer:
+        """Without a request, it writes what has come."""
+        if self._failure:
+            return self._failure
+        try:
+            return file.handle(request)
+        except Exception as error:
+            self._failure = Failed(write_error(self._request.path, error))
+            file.abandon()
+            self._answer(0, self._failure)
+            return self._failure

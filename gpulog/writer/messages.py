@@ -1,0 +1,127 @@
+"""What a driver asks of the writer process, and the answers. Rows go through shared memory."""
+
+import io
+import pickle
+import struct
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulog.format.catalog import Catalog, Node
+
+# Before each message: the number of the request, or 0 for news of a failure, and of the logger.
+ADDRESS = struct.Struct("<qq")
+
+
+@dataclass
+class Open:
+    """Is followed by the descriptors of the shared memory and of both ends of the doorbell."""
+
+    path: Path
+    dt: float
+    mode: str
+    rewind: float | None
+    flush_interval: float
+    sync: bool
+
+
+@dataclass
+class Stage:
+    """Begins to add nodes, and discards any that were staged but never published."""
+
+    nodes: list[Node]
+
+
+@dataclass
+class StageRows:
+    """The next band of a staged node."""
+
+    name: str
+    rows: np.ndarray
+
+
+@dataclass
+class Publish:
+    """Commits the staged nodes, and connects growing ones to their channels."""
+
+    channels: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class SetAttribute:
+    name: str
+    key: str
+    value: Any
+
+
+@dataclass
+class RemoveAttribute:
+    name: str
+    key: str
+
+
+@dataclass
+class Commit:
+    pass
+
+
+@dataclass
+class Close:
+    is_orphaned: bool = False  # the driver is gone
+
+
+Request = Open | Stage | StageRows | Publish | SetAttribute | RemoveAttribute | Commit | Close
+
+
+@dataclass
+class Done:
+    catalog: Catalog | None = None  # after `Open`, without the chunks and rows
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Refused:
+    """The call raises, and nothing else has changed."""
+
+    error: Exception
+
+
+@dataclass
+class Failed:
+    """The disk has let this file down. Its committed rows are safe."""
+
+    error: OSError
+
+
+Answer = Done | Refused | Failed
+
+
+def plain(value: Any) -> Any:
+    """The value of a subclass of text or number, such as an enum's member."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    return int.__int__(value) if isinstance(value, int) and type(value) is not bool else value
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """The writer could not import the driver's own classes."""
+        if isinstance(value, str | int | float):
+            return type(plain(value)), (plain(value),)
+        return NotImplemented
+
+
+def encode(message: Request | Answer) -> memoryview:
+    """With room at the start for its address."""
+    file = io.BytesIO()
+    file.write(bytes(ADDRESS.size))
+    _PlainPickler(file, pickle.HIGHEST_PROTOCOL).dump(message)
+    return file.getbuffer()
+
+
+def decode(encoded: bytes) -> Any:
+    return pickle.loads(memoryview(encoded)[ADDRESS.size :])

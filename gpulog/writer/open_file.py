@@ -1,0 +1,153 @@
+"""The writer's end of one logger: moves rows from the shared memory into its store."""
+
+import contextlib
+import functools
+import mmap
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpulog import native
+from gpulog.format.bands import Band, layout_of
+from gpulog.format.catalog import Catalog, Node
+from gpulog.format.marker import process_name
+from gpulog.format.spec import VECTORS
+from gpulog.writer import messages
+from gpulog.writer.messages import Answer, Done, Refused, Request
+from gpulog.writer.opening import claim, open_store
+from gpulog.writer.store import Options
+
+
+@dataclass
+class _Channel:
+    node: Node
+    layout: native.BandLayout
+
+
+class OpenFile:
+    def __init__(self, request: messages.Open, memory: int, driver: int) -> None:
+        try:
+            mapping = mmap.mmap(memory, 0)
+        except OSError as error:
+            raise MemoryError(f"the writer has no room for buffer_bytes: {error}") from None
+        self._memory, self._buffer = np.frombuffer(mapping, np.uint8), native.BufferReader(mapping)
+        options = Options(request.sync, mapping, process_name(driver))
+        self._file = claim(request.path, request.mode)
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._file.close)
+            self._store = open_store(request.path, self._file, request.dt, request.rewind, options)
+            undo.pop_all()
+        self._channels: dict[int, _Channel] = {}
+        self._numbers: dict[str, int] = {}
+        self._staged: dict[str, Node] = {}
+        self._interval = request.flush_interval
+        self.due = time.monotonic() + self._interval
+
+    @property
+    def is_writing(self) -> bool:
+        return self._store.chunks.is_busy
+
+    def describe(self) -> Catalog:
+        catalog = self._store.catalog
+        nodes = {name: Node(n.spec, n.rows, n.steps) for name, n in catalog.nodes.items()}
+        return replace(catalog, nodes=nodes)
+
+    def handle(self, request: Request | None) -> Answer:
+        """An exception means that the file has failed."""
+        match request:
+            case None if time.monotonic() < self.due:
+                self._write_what_has_come()
+            case None | messages.Commit():
+                self._commit()
+            case messages.Stage(nodes):
+                return self._stage(nodes)
+            case messages.StageRows(name, rows) if name in self._staged:
+                self._store.chunks.write_rows(self._staged[name], rows)
+            case messages.Publish(channels):
+                self._publish(channels)
+            case messages.SetAttribute(name, key, value):
+                self._follow_a_move()
+                self._store.set_attr(name, key, value)
+            case messages.RemoveAttribute(name, key):
+                self._follow_a_move()
+                self._store.set_attr(name, key)
+            case messages.Close(is_orphaned):
+                if is_orphaned:
+                    self._store.announce_closing()
+                self._commit()
+                self._store.close()
+                self._file.close()
+        return Done()
+
+    def abandon(self) -> None:
+        self._store.abandon()
+        self._file.close()
+
+    def _band(self, channel: _Channel, slot: int, rows: int) -> Band:
+        memory = self._memory[slot : slot + channel.layout.nbytes]
+        return Band(channel.node.spec, channel.layout, memory, rows)
+
+    def _write_full_bands(self, number: int, rows: int) -> None:
+        channel = self._channels[number]
+        release = functools.partial(self._buffer.release_band, number)
+        while (slot := self._buffer.take_band(number, rows)) >= 0:
+            band = self._band(channel, slot, channel.node.spec.height)
+            self._store.chunks.write_band(channel.node, band, release)
+
+    def _write_what_has_come(self) -> None:
+        numbers = self._buffer.with_full_bands()
+        for number in numbers:
+            self._write_full_bands(number, self._buffer.counts(number)[0])
+        if not numbers:
+            self._store.chunks.finish_oldest()
+
+    def _commit(self) -> None:
+        self.due = time.monotonic() + self._interval
+        for number, channel in self._channels.items():
+            node, (rows, *steps) = channel.node, self._buffer.counts(number)
+            counts = rows, node.spec.whole_steps(rows, *steps)
+            if counts != (node.rows, node.steps):
+                self._write_full_bands(number, rows)
+                node.rows, node.steps, node.tail = *counts, np.empty(0)
+                if extra := rows % node.spec.height:
+                    node.tail = self._band(channel, self._buffer.next_slot(number), extra)
+        self._store.commit()
+
+    def _follow_a_move(self) -> None:
+        """A new journal needs the tails as they are now, which only a commit finds."""
+        if self._store.has_moved():
+            self._commit()
+
+    def _stage(self, nodes: list[Node]) -> Answer:
+        self._store.discard_unpublished()
+        self._staged, stored = {}, self._store.catalog.nodes
+        # Vectors of ids are named after their content, and shared.
+        shared = {n.spec.name for n in nodes if n.spec.name.startswith(VECTORS)} & stored.keys()
+        nodes = [node for node in nodes if node.spec.name not in shared]
+        try:
+            for node in nodes:
+                self._store.check(node)
+        except ValueError as error:
+            return Refused(error)
+        for node in nodes:
+            self._store.add(node)
+            self._staged[node.spec.name] = node
+        return Done()
+
+    def _publish(self, channels: dict[str, int]) -> None:
+        self._follow_a_move()
+        self._store.publish(list(self._staged.values()))
+        self._staged = {}
+        for name, number in channels.items():
+            node = self._store.catalog.nodes[name]
+            if name in self._numbers:  # by a call that Ctrl-C cut short
+                self._buffer.detach(self._numbers[name])
+                del self._channels[self._numbers[name]]
+            channel = _Channel(node, layout_of(node.spec))
+            self._channels[number], self._numbers[name] = channel, number
+            self._buffer.attach(number, channel.layout)
+            if len(node.tail):
+                band = self._band(channel, self._buffer.next_slot(number), 0)
+                band.fill(node.tail[:])
+                node.tail = band

@@ -1,0 +1,100 @@
+// Chooses among the builds of vector_kernels.cpp, and runs the models on threads.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <system_error>
+#include <thread>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include "python.h"
+#include "vector_kernels.h"
+
+extern const VectorKernels base, avx2, avx512;
+
+namespace {
+
+std::vector<const VectorKernels*> usable_builds() {
+    std::vector<const VectorKernels*> builds{&base};
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return builds;
+    builds.push_back(&avx2);
+    if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) builds.push_back(&avx512);
+#endif
+    return builds;
+}
+
+const VectorKernels* chosen = usable_builds().back();
+
+// States that decay for long enough become subnormal, which is many times slower on x86.
+struct FlushSubnormals {
+#ifdef __x86_64__
+    const unsigned before = _mm_getcsr();
+    FlushSubnormals() { _mm_setcsr(before | 0x8040); }
+    ~FlushSubnormals() { _mm_setcsr(before); }
+#endif
+};
+
+// Threads take groups of neurons in turn, each through all the steps.
+void advance(const std::string& name, nb::bytes job, int64_t size, int64_t steps, int64_t threads) {
+    const ModelKernel* model = chosen->models;
+    while (model->name && name != model->name) ++model;
+    if (!model->name) throw nb::import_error(("the CPU kernels lack " + name + ": install gpulog again").c_str());
+    const void* const packed = job.data();
+    nb::gil_scoped_release released;
+    constexpr int64_t WORTH_A_THREAD = 20000;  // neuron-steps
+    // Shares of several groups keep two threads' writes off the same cache lines.
+    const int64_t share = model->lanes * std::clamp<int64_t>(size / (model->lanes * 8 * threads), 1, 16);
+    std::atomic<int64_t> next{0};
+    const auto work = [&] {
+        [[maybe_unused]] const FlushSubnormals flushing;
+        for (int64_t start; (start = next.fetch_add(share)) < size;) model->advance(packed, start, std::min(start + share, size));
+    };
+    const int64_t wanted = std::min({threads, (size + share - 1) / share, size * steps / WORTH_A_THREAD});
+    std::vector<std::thread> helpers;
+    try {
+        while (int64_t(helpers.size()) + 1 < wanted) helpers.emplace_back(work);
+    } catch (const std::system_error&) {  // fewer threads only take longer
+    }
+    work();
+    for (auto& helper : helpers) helper.join();
+}
+
+template <auto FUNCTION>
+void reorder(nb::handle source, nb::handle target, size_t itemsize) {
+    const Bytes from(source), to(target, true);
+    require(from.size() == to.size() && from.size() % itemsize == 0, "the sizes do not fit");
+    nb::gil_scoped_release released;
+    (chosen->*FUNCTION)(from.data<uint8_t>(), to.data<uint8_t>(), from.size() / itemsize, itemsize);
+}
+
+}  // namespace
+
+const VectorKernels& vector_kernels() { return *chosen; }
+
+void bind_kernels(nb::module_& module) {
+    module.def("instruction_sets", [] {
+        std::vector<std::string> names;
+        for (const VectorKernels* build : usable_builds()) names.push_back(build->name);
+        return names;
+    });
+    module.def("use_instruction_set", [](const std::string& name) {
+        for (const VectorKernels* build : usable_builds())
+            if (name == build->name) return void(chosen = build);
+        throw nb::value_error("this processor has no such instruction set");
+    });
+    module.def("advance", advance);
+    module.def("fletcher32", [](nb::handle source) {
+        const Bytes data(source);
+        nb::gil_scoped_release released;
+        return chosen->fletcher32(data.data<uint8_t>(), data.size());
+    });
+    module.def("shuffle", reorder<&VectorKernels::shuffle>);
+    module.def("unshuffle", reorder<&VectorKernels::unshuffle>);
+    module.def("address_of", [](nb::handle source) { return uintptr_t(Bytes(source).data()); });
+}

@@ -1,0 +1,11 @@
+// gpulog.native. Its interface is described in gpulog/native.pyi.
+#include "python.h"
+
+NB_MODULE(native, module) {
+    nb::set_leak_warnings(false);  // a logger may be open, and a daemon thread alive, at exit
+    bind_kernels(module);
+    bind_shared_buffer(module);
+    bind_buffer_reader(module);
+    bind_chunk_writer(module);
+    bind_cuda_scope(module);
+}

@@ -1,0 +1,22 @@
+// The work that is built once for each instruction set. See vector_kernels.cpp and setup.py.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+struct ModelKernel {
+    const char* name;  // the model's and the precision's, as in "HodgkinHuxley_float64"
+    int lanes;         // neurons that advance together
+    void (*advance)(const void* job, int64_t first, int64_t end);
+};
+
+struct VectorKernels {
+    const char* name;
+    uint32_t (*fletcher32)(const uint8_t* data, size_t size);
+    void (*shuffle)(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize);
+    void (*unshuffle)(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize);
+    // Past the cache, for bytes that this processor will not read again.
+    void (*stream)(char* to, const char* from, size_t size);
+    const ModelKernel* models;  // up to one without a name
+};
+
+const VectorKernels& vector_kernels();  // the best that this processor can run, unless one was chosen

@@ -1,0 +1,141 @@
+"""Ctrl-C at any moment leaves no lock held and no step torn, and the logger goes on."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+from support import counts_of, journal_of, logger, ramp, read, read_stock, stalled_writer
+
+import gpulog
+
+equal = np.testing.assert_array_equal
+pytestmark = pytest.mark.timeout(120, method="thread")  # the alarm signal is taken
+
+
+@pytest.fixture
+def interrupted():
+    """Calls a function, with a KeyboardInterrupt due after a while. True if that came."""
+    is_armed = [False]
+
+    def interrupt(*_):
+        if is_armed[0]:
+            raise KeyboardInterrupt
+
+    def attempt(seconds, function, *arguments):
+        try:
+            is_armed[0] = True
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            function(*arguments)
+            is_armed[0] = False
+        except KeyboardInterrupt:
+            is_armed[0] = False
+            return True
+        return False
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    yield attempt
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, before)
+
+
+def delays(seed):
+    """From 2 us to 1 ms, so that every part of a call is hit on any machine."""
+    random = np.random.default_rng(seed)
+    while True:
+        yield 10 ** random.uniform(-5.7, -3)
+
+
+def close_in_another_thread(log):
+    """Which a lock that the main thread still holds would stop."""
+    (closing := threading.Thread(target=log.close, daemon=True)).start()
+    closing.join(60)
+    assert not closing.is_alive()
+
+
+ROWS, COUNTS = ramp(97, 6), np.random.default_rng(0).poisson(3, (97, 6))
+VECTORS = [np.arange(step % 9 * 20) + step for step in range(97)]
+KINDS = {
+    "array": (lambda log: log.create_array("x", 6, chunkshape=(3, 4)), ROWS),
+    "every": (lambda log: log.create_array("x", 6, every=3, select=[4, 1]), ROWS),
+    "spikes": (lambda log: log.create_spikes("x", 6), COUNTS),
+    "ragged": (lambda log: log.create_ragged("x", int), VECTORS),
+}
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a finalizer
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_thousand_interrupts_in_append(backend, path, interrupted, kind):
+    create, rows = KINDS[kind]
+    sources, hits, delay = [backend.array(row) for row in rows], 0, delays(1)
+    array = create(log := logger(path, buffer_bytes=1 << 15))
+    array.append(sources[0])
+    while hits < 1000:
+        before = array.steps
+        hit = interrupted(next(delay), array.append, sources[before % 97])
+        assert array.steps - before in ((0, 1) if hit else (1,))
+        hits += hit
+    steps = array.steps
+    close_in_another_thread(log)
+    with gpulog.open(path) as recording:
+        stored, expected = recording["x"], [rows[step % 97] for step in range(steps)]
+        assert stored.steps == steps
+        if kind == "ragged":
+            assert [x.tolist() for x in stored] == [x.tolist() for x in expected]
+        else:
+            expected = np.array(expected)[2::3, [4, 1]] if kind == "every" else expected
+            equal(counts_of(stored) if kind == "spikes" else stored[:], expected)
+
+
+def test_a_thousand_interrupts_in_flush_and_in_attributes(backend, path, interrupted):
+    sources, hits, delay = [backend.array(row) for row in ROWS], 0, delays(2)
+    v = (log := logger(path)).create_array("V", 6)
+    while hits < 1000:
+        v.append(sources[v.steps % 97])
+        hits += interrupted(next(delay), log.flush)
+        hits += interrupted(next(delay), log.attrs.__setitem__, "steps", v.steps)
+    log.flush()
+    equal(read(path, "V"), ROWS[np.arange(v.steps) % 97])
+    close_in_another_thread(log)
+
+
+def test_interrupts_in_creating_and_writing_leave_the_file_whole(path, interrupted):
+    delay, made = delays(3), []
+    with logger(path) as log:
+        for number in range(200):
+            name, values = f"w{number}", {"a": ROWS, "b": number}
+            made += [] if interrupted(next(delay), log.write, name, values) else [name]
+            interrupted(next(delay), lambda name: log.create_array(name, 2, ids=[5, 7]), f"a{name}")
+        log.create_array("last", 2, ids=[5, 7]).append([1.0, 2.0])
+    with gpulog.open(path) as recording:
+        stored = {name.split("/")[0] for name in recording if name[0] == "w"}
+        assert set(made) <= stored and recording["last"].ids.tolist() == [5, 7]
+        for name in stored:
+            equal(recording[name]["a"], ROWS)
+            assert recording[name]["b"][...] == int(name[1:])
+
+
+def test_a_close_that_is_interrupted_is_finished_by_the_next(backend, path, interrupted):
+    rows, delay = backend.array(ROWS), delays(4)
+    for _ in range(25):
+        (log := logger(path, mode="w")).create_array("V", 6).extend(rows)
+        while interrupted(next(delay) * 30, log.close):
+            pass
+        assert not journal_of(path).exists()
+        equal(read_stock(path, "V"), ROWS)
+
+
+@pytest.mark.parametrize("kind", ["spikes", "ragged"])
+def test_a_step_that_waits_for_room_is_interrupted_and_then_logged_whole(path, interrupted, kind):
+    row = np.full(6, 20_000) if kind == "spikes" else np.arange(100_000)
+    given = row.copy()
+    with logger(path, buffer_bytes=1 << 16) as log:
+        array = KINDS[kind][0](log)
+        with stalled_writer():
+            assert interrupted(0.2, array.append, given)
+        given[:] = 0
+        assert array.steps == 1
+        array.append(row)
+    with gpulog.open(path) as recording:
+        stored = recording["x"]
+        equal(counts_of(stored) if kind == "spikes" else list(stored), [row, row])
