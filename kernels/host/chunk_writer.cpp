@@ -1,15 +1,15 @@
 // Threads that checksum chunks and write them at offsets that HDF5 has set aside.
-//
-// Direct I/O spares the processor, but goes at the disk's pace. While the driver is in a hurry the
-// chunks go to the page cache instead, and one more thread has the system write that out.
 #include <fcntl.h>
 #include <nanobind/stl/vector.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -18,11 +18,14 @@
 
 #include "band_layout.h"
 #include "python.h"
+#include "write_route.h"
 
 namespace {
 
 constexpr int64_t CHECKSUM_BYTES = 4, WORTH_A_THREAD = 64 << 10, WORTH_WRITING_BACK = 8 << 20;
 constexpr size_t WRITES_IN_FLIGHT = 8, MOST_ENDS = 1024;
+
+double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 // Returns 0 or an errno.
 int write_all(int file, int64_t offset, iovec first, iovec second = {}) {
@@ -208,10 +211,12 @@ class ChunkWriter {
         uint32_t checksum = vector_kernels().fletcher32(reinterpret_cast<uint8_t*>(data), size);
         stored.size = size + CHECKSUM_BYTES, stored.checksum = checksum;
         const bool is_aligned = size >= LARGE_CHUNK && (uintptr_t(data) | stored.offset) % PAGE == 0;
-        if (is_aligned && may_go_direct && !(shared && shared->data<SharedHeader>()->hurry)) {
+        if (is_aligned && may_go_direct && route.goes_direct(shared && shared->data<SharedHeader>()->hurry)) {
             // HDF5 may use the rest of the last page, so that page is never written whole.
             const int64_t whole = size / PAGE * PAGE;
+            const double began = now(), sharing = ++direct_writes;
             const int error = write_all(direct_file, stored.offset, {data, size_t(whole)});
+            route.note_direct((now() - began) * 2 / (sharing + direct_writes--), whole);
             if (error != EINVAL && error != EFAULT && error != EOPNOTSUPP) {
                 End end{stored.offset + whole, std::string(data + whole, size - whole)};
                 end.bytes.append(reinterpret_cast<char*>(&checksum), CHECKSUM_BYTES);
@@ -221,7 +226,9 @@ class ChunkWriter {
             may_go_direct = false;  // the file system refuses it after all
         }
         std::unique_lock turn(page_cache);  // or threads would spin on the file's lock
+        const double began = now();
         const int error = write_all(file, stored.offset, {data, size_t(size)}, {&checksum, CHECKSUM_BYTES});
+        if (is_aligned) route.note_cached(now() - began, size);
         turn.unlock();
         note_dirty(size);
         return error;
@@ -238,7 +245,8 @@ class ChunkWriter {
 #endif
     }
 
-    // Leaves closing little to wait for. Errors are left for fsync to report.
+    // One more thread has the system write the page cache out, which leaves closing little to wait for.
+    // Errors are left for fsync to report.
     void note_dirty(int64_t size) {
         cached_bytes += size;
 #ifdef __linux__
@@ -263,6 +271,8 @@ class ChunkWriter {
     const size_t cores;
     int direct_file = -1;
     std::atomic<bool> may_go_direct;
+    std::atomic<int> direct_writes{0};  // in flight
+    WriteRoute route;
     std::optional<Bytes> shared;
     int64_t reserved = 0;
     std::mutex page_cache;
