@@ -140,10 +140,11 @@ class Recorder:
             if self._device_buffer:
                 self._device_buffer.close()
             self.buffer.set_hurry(False)
-            (closing := self.connection.post_close()).wait()
+            closing = self.connection.post_close()
             for appender in self.appenders.values():
                 appender.release()
-            self.buffer.release()
+            self.buffer.release()  # which takes a while, so beside the writer's work
+            closing.wait()
             self.connection.withdraw()
             lifetime.open_recorders.discard(self)
             self._is_closed = True
