@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-# Python that leaves in `peak` the most MiB that the driver and its writer have held. The ring
+# Python that leaves in `peak` the most MiB that the driver and its writer have held. The buffer
 # counts twice. getrusage would not do: a child inherits its parent's peak.
 FIND_PEAK = """
 from gpulog.logger.lifetime import shared_writer

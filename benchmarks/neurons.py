@@ -129,7 +129,7 @@ def scaling(bench: Bench) -> None:
     for name in list(shapes)[1:]:
         bench.verdict(f"time at {name}", costs[name] / costs["base"], most=11)
     print(f"  peak MiB: {memory['base']:.0f}, and {memory['10x steps']:.0f} at 10x steps")
-    # Any stall of the disk touches more of the ring. One that is soon full shows what else grows.
+    # Any stall of the disk touches more of the buffer. One that is soon full shows what else grows.
     short, long = (_whole_process(bench, size, count, 16)[1] for count in (steps, 10 * steps))
     what = f"memory at 10x steps with a 16 MiB buffer, {long:.0f} against {short:.0f} MiB"
     bench.verdict(what, long / short, most=1.1)

@@ -189,14 +189,14 @@ def discarded(bench: Bench) -> None:
 
     def copying(touched: bool) -> float:
         slots = min(steps, _DEFAULT_BUFFER // sample[0].nbytes)
-        ring = np.ndarray((slots, _WIDE), float, mmap.mmap(-1, _DEFAULT_BUFFER))
+        buffer = np.ndarray((slots, _WIDE), float, mmap.mmap(-1, _DEFAULT_BUFFER))
         if touched:
-            ring[:] = 1
+            buffer[:] = 1
         began = time.perf_counter()
         for step, row in enumerate(round_the(sample, steps)):
-            ring[step % slots] = row
+            buffer[step % slots] = row
         seconds = time.perf_counter() - began
-        require((ring[(steps - 1) % slots] == sample[(steps - 1) % len(sample)]).all(), "rows")
+        require((buffer[(steps - 1) % slots] == sample[(steps - 1) % len(sample)]).all(), "rows")
         return 1e-9 * size / seconds
 
     contenders = {

@@ -4,8 +4,10 @@ import enum
 import fcntl
 import gc
 import os
+import signal
 import subprocess
 import sys
+import textwrap
 import threading
 
 import h5py
@@ -322,3 +324,19 @@ def test_a_limit_that_the_buffer_exceeds_is_named(path, limit):
     """
     assert f"buffer_bytes={32 << 30}" in python(code, path).stderr.splitlines()[-1]
     assert not path.exists()
+
+
+def test_a_reader_waits_for_the_writer_of_a_driver_that_has_ended(path):
+    code = """
+        import os, signal, sys, gpulog
+        from gpulog.logger.lifetime import shared_writer
+        v = gpulog.Logger(sys.argv[1], 1e-4).create_array("V", 2)
+        print(writer := shared_writer().process.pid, flush=True)
+        os.kill(writer, signal.SIGSTOP)
+        v.append([1.0, 2.0])
+        os._exit(0)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code), path]
+    writer = int(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+    threading.Timer(0.3, os.kill, [writer, signal.SIGCONT]).start()
+    equal(read(path, "V"), [[1, 2]])

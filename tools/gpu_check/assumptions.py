@@ -67,14 +67,14 @@ def capture_survives(work: Callable[[], object], flags: int = NON_BLOCKING) -> b
 
 
 def copies_into_a_pinned_memfd(start: int) -> bool:
-    os.ftruncate(file := os.memfd_create("ring"), 2 * PIN_BYTES)
-    ring, source = np.frombuffer(mmap.mmap(file, 0), np.uint8), gpuarray.to_gpu(np.ones(64, "u1"))
-    for piece in ring.reshape(2, -1):
+    os.ftruncate(file := os.memfd_create("shared"), 2 * PIN_BYTES)
+    shared, source = np.frombuffer(mmap.mmap(file, 0), np.uint8), gpuarray.to_gpu(np.ones(64, "u1"))
+    for piece in shared.reshape(2, -1):
         if cuda.cuMemHostRegister_v2(c_void_p(piece.ctypes.data), c_size_t(piece.size), 0):
             return False
-    copy = c_void_p(ring.ctypes.data + start), c_uint64(source.ptr), c_size_t(64), None
+    copy = c_void_p(shared.ctypes.data + start), c_uint64(source.ptr), c_size_t(64), None
     failed = cuda.cuMemcpyDtoHAsync_v2(*copy) or cuda.cuCtxSynchronize()
-    return not failed and bool(ring[start : start + 64].all())
+    return not failed and bool(shared[start : start + 64].all())
 
 
 @question("a memfd mapping can be pinned, and copied into")
