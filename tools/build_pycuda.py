@@ -30,6 +30,13 @@ def cuda_root() -> Path:
     sys.exit("cuda.h was not found beside nvcc: install the CUDA toolkit's headers")
 
 
+def join_sources(folder: Path) -> None:
+    """Each file parses the same headers for seconds, which one file does once."""
+    files = sorted(folder.rglob("*.cpp"))
+    lines = [f'#include "{file.rename(file.with_suffix(".part"))}"\n' for file in files]
+    (folder / "joined.cpp").write_text("".join(lines))
+
+
 def build(folder: Path, work: Path) -> None:
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run(
@@ -39,6 +46,7 @@ def build(folder: Path, work: Path) -> None:
     with tarfile.open(next(work.glob("pycuda-*.tar.gz"))) as archive:
         archive.extractall(work / "source", filter="data")
     source = next((work / "source").iterdir())
+    join_sources(source / "bpl-subset/bpl_subset/libs/python/src")
     subprocess.run(
         ["c++", "-shared", "-Wl,-soname,libcuda.so.1", "-o", work / "libcuda.so", "-xc", "-"],
         input=b"",
