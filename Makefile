@@ -3,14 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 KERNELS := $(wildcard kernels/*/*.h kernels/*/*.cpp)
+# Tests also wait for disks and for other processes, so it takes three to fill two cores.
+PYTEST := $(BIN)/python -m pytest -n 3 --dist worksteal
 TEST_OPTIONS ?=
 GPU_PYTHON ?= python3.12
 RESULTS ?= build/gpu-check
 
 # The tests start hundreds of processes, each of which would compile gpulog again.
 unexport PYTHONDONTWRITEBYTECODE
+# Most modules of the dependencies are never imported, so pip need not compile them.
+export PIP_COMPILE = 0
 
-.PHONY: demo test lint faults bench wheels gpu-check gpu-check-1 gpu-check-2 pycuda-wheel
+.PHONY: demo test quick lint faults bench wheels gpu-check gpu-check-1 gpu-check-2 pycuda-wheel
 
 demo: $(VENV)/.gpulog
 	$(BIN)/gpulog run examples/odour_pulses.yaml --overwrite -o demo.h5
@@ -19,7 +23,11 @@ demo: $(VENV)/.gpulog
 test:
 	@$(MAKE) --no-print-directory -j2 pycuda-wheel $(VENV)/.test
 	@find $(VENV) -maxdepth 2 -name 'pycuda-*.whl' -exec $(PIP) {} \; -delete
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(TEST_OPTIONS)
+	$(PYTEST) $(TEST_OPTIONS)
+
+# For use between commits.
+quick: lint
+	$(PYTEST) -q -m "not slow and not gpu" $(TEST_OPTIONS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -29,7 +37,7 @@ lint: $(VENV)/.test
 
 # Kills the writer at every write call, and fails every one.
 faults: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 --dist worksteal --all-faults tests/writer/test_faults.py
+	$(PYTEST) --all-faults tests/writer/test_faults.py
 
 bench: $(VENV)/.gpulog .venv-peers/.peers
 	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(BENCH_OPTIONS)
@@ -56,7 +64,7 @@ $(VENV)/.test: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(PIP) -e ".[test,lint]"
 	touch $@ $(VENV)/.gpulog
 
-# It builds for minutes, so beside the rest. Without it the tests say that they leave out CUDA.
+# It builds for a minute, so beside the rest. Without it the tests say that they leave out CUDA.
 pycuda-wheel: | $(BIN)/python
 	@$(BIN)/python -m pip show --quiet pycuda 2>/dev/null || \
 		$(BIN)/python tools/build_pycuda.py $(VENV)/built || true

@@ -8,7 +8,7 @@ import pytest
 import standin
 from backends import Backend, CudaBackend
 from faults import Faults
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 from gpulog.logger import lifetime
 
@@ -28,9 +28,16 @@ os.environ |= {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+# Idle MPI ranks and BLAS threads would spin on the cores that the other tests need.
+os.environ |= {
+    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+    "MPIR_CVAR_POLLS_BEFORE_YIELD": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 # A background job inherits an ignored SIGINT, and would pass that on to its children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 ORDERS = ("late", "others_first")
+STARTS_PROCESSES = {"cli", "example", "into", "python", "refusal", "started", "subprocess", "tool"}
 
 
 def pytest_addoption(parser):
@@ -69,9 +76,20 @@ def pytest_terminal_summary(terminalreporter, config):
 
 def pytest_generate_tests(metafunc):
     cuda = ["cuda"] if has_real_gpu() else [f"cuda-{order}" for order in ORDERS]
+    if metafunc.definition.get_closest_marker("cuda_in_children"):
+        cuda = cuda[:1]
     for name, choices in (("backend", ["cpu", *cuda]), ("cuda", cuda)):
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, choices, indirect=True)
+
+
+def is_slow(item):
+    """By the fixtures and the helpers that the test names."""
+    return (
+        "faults" in item.fixturenames
+        or is_hypothesis_test(item.function)
+        or STARTS_PROCESSES & set(item.function.__code__.co_names)
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -80,6 +98,10 @@ def pytest_collection_modifyitems(items):
         backend = item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
         if {"cuda", "cuda_context"} & set(item.fixturenames) or backend.startswith("cuda"):
             item.add_marker("gpu")
+        if is_slow(item):
+            item.add_marker("slow")
+    # Those with a time limit of their own go first, or one worker would end with them alone.
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
 @pytest.fixture(scope="session")

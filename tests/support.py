@@ -1,4 +1,5 @@
 import contextlib
+import io
 import os
 import shutil
 import signal
@@ -6,7 +7,9 @@ import subprocess
 import sys
 import textwrap
 import time
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -14,6 +17,7 @@ import pytest
 import tables
 
 import gpulog
+from gpulog.cli import main
 from gpulog.logger import lifetime
 
 ROOT = Path(__file__).parent.parent
@@ -159,6 +163,20 @@ def cli(*arguments, status=0, launcher=(), **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def cli_here(*arguments, status=0):
+    """As `cli`, in this process: it saves a second where the process is not what is tested."""
+    with (
+        mock.patch.object(sys, "argv", ["gpulog", *map(str, arguments)]),
+        warnings.catch_warnings(),
+        contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as leaving,
+    ):
+        main()
+    assert (leaving.value.code or 0) == status, out.getvalue() + err.getvalue()
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
 
 
 @contextlib.contextmanager

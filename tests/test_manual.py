@@ -28,6 +28,7 @@ def example(name, *arguments, launcher=()):
     subprocess.run([*launcher, sys.executable, EXAMPLES / name, *arguments], check=True)
 
 
+@pytest.mark.cuda_in_children
 def test_the_demo(backend):
     cli("run", EXAMPLES / "odour_pulses.yaml", "--device", backend.device, "-o", "demo.h5")
     peaks = read("demo.h5", "receptors/I_drive").max(axis=0)
@@ -50,6 +51,7 @@ def test_the_driver_with_its_own_kernel(cuda_context):
         np.testing.assert_array_equal(counts_of(recording["lamina/spikes"]), fired)
 
 
+@pytest.mark.cuda_in_children
 def test_the_ported_neurokernel_driver(backend):
     example("neurokernel_driver.py", *["--cuda"] * (backend.device == "cuda"))
     for lpu, size in {"antenna": 50, "palp": 10}.items():
@@ -133,7 +135,11 @@ def test_the_manual_has_every_parameters_default():
 @pytest.mark.timeout(600)
 def test_a_wheel_from_the_git_url_runs_outside_the_checkout(pytestconfig, tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", f"git+{ROOT.as_uri()}"], check=True)
+    # This is about what the wheel holds. Every other test runs the optimised module.
+    (compiler := tmp_path / "unoptimised").write_text('#!/bin/sh\nexec c++ "$@" -O0\n')
+    compiler.chmod(0o755)
+    build = [*pip, "wheel", "--no-deps", f"git+{ROOT.as_uri()}"]
+    subprocess.run(build, env=os.environ | {"CXX": str(compiler)}, check=True)
     wheels = list(tmp_path.glob("gpulog-*.whl"))
     subprocess.run([*pip, "install", "--no-deps", "--target", "site", *wheels], check=True)
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

@@ -16,6 +16,7 @@ from support import (
     SHARED,
     children,
     cli,
+    cli_here,
     contents,
     is_running,
     journal_of,
@@ -72,9 +73,9 @@ def test_an_experiment_is_the_library_run_and_repeats_from_its_output(backend, e
     equal(read("antenna_V.h5", "array")[2::3, [8, 0, 4, 5]], read("two.h5", "antenna/V"))
     equal(read("antenna_I.h5", "array")[49:51, -1], [0, 900])
     os.remove(experiment)
-    cli("run", "two.h5", "--device", backend.device, "-o", "again.h5")
+    cli_here("run", "two.h5", "--device", backend.device, "-o", "again.h5")
     assert contents("again.h5") == contents("two.h5")
-    cli(
+    cli_here(
         "run",
         "two.h5",
         "--device",
@@ -98,7 +99,7 @@ def test_an_experiment_is_the_library_run_and_repeats_from_its_output(backend, e
 def test_the_antenna_circuit(backend, tmp_path):
     data = SHARED / "data"
     arguments = [data / "antenna.gexf", "--input", data / "odour_staircase.h5", "--debug"]
-    cli(
+    cli_here(
         "run",
         *arguments,
         "--duration",
@@ -176,6 +177,7 @@ def assert_same_run(path, expected):
     assert found == wanted
 
 
+@pytest.mark.cuda_in_children
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_stopped_run_resumes_bit_for_bit(backend, experiment, how):
     options = [experiment, "--device", backend.device, "--debug"]
@@ -194,21 +196,22 @@ def test_a_stopped_run_resumes_bit_for_bit(backend, experiment, how):
         assert len(read_stock("two.h5", "soma/V")) == len(read_stock("antenna_V.h5", "array"))
     duration = ["--duration", f"{steps_in('two.h5') + 250}e-4"]
     assert "from 0." in cli("run", *options, *duration, "--resume").stdout
-    cli("run", *options, *duration, "-o", "whole/two.h5")
+    cli_here("run", *options, *duration, "-o", "whole/two.h5")
     for name in ("two.h5", "antenna_I.h5", "soma_V.h5"):
         assert contents(name) == contents(f"whole/{name}")
 
 
 def test_resuming_another_experiment_is_refused(experiment):
     run = ["run", experiment, "--device", "cpu", "--debug"]
-    cli(*run)
+    cli_here(*run)
     assert "seed 7, not 8" in refusal(*run, "--resume", "--seed", 8)
     assert "beyond this duration" in refusal(*run, "--resume", "--duration", "1 ms")
-    cli(*run, "--seed", 8, "-o", "other.h5")
+    cli_here(*run, "--seed", 8, "-o", "other.h5")
     assert "another run has replaced" in refusal(*run, "--resume", "--duration", "50 ms")
 
 
 @needs_mpi
+@pytest.mark.cuda_in_children
 def test_any_number_of_ranks_gives_the_same_recording(backend, experiment):
     options = [experiment, "--device", backend.device, "--debug"]
     for count in (1, 2, 3, 4) if backend.device == "cpu" else (1, 3):
@@ -221,8 +224,8 @@ def test_any_number_of_ranks_gives_the_same_recording(backend, experiment):
     with h5py.File("moved3/run.h5") as file:
         assert file["antenna/I_drive"].is_virtual
     if backend.device == "cpu":
-        cli("plot", "moved4/run.h5")
-        cli("export", "moved4/run.h5", "--format", "returnn", "-o", "out.h5")
+        cli_here("plot", "moved4/run.h5")
+        cli_here("export", "moved4/run.h5", "--format", "returnn", "-o", "out.h5")
     elif "GPULOG_STANDIN" in os.environ:
         assert "cuda:0, cuda:1" in said
 
@@ -263,7 +266,7 @@ def test_a_failing_rank_ends_the_job_and_the_run_resumes(experiment, victim):
     duration = ["--duration", f"{max(steps_in(f'two.rank{n}.h5') for n in range(3)) + 99}e-4"]
     assert "ranks 3, not 2" in refusal(*options, *duration, "--resume", launcher=ranks(2))
     assert "from 0." in cli(*options, *duration, "--resume", launcher=ranks(3)).stdout
-    cli(*options, *duration, "-o", "whole.h5")
+    cli_here(*options, *duration, "-o", "whole.h5")
     assert_same_run("two.h5", "whole.h5")
 
 
@@ -287,6 +290,7 @@ def test_tasks_that_mpi_does_not_connect_say_why_or_run_alone(experiment, monkey
     assert Ranks().size == 1
 
 
+@pytest.mark.cuda_in_children
 def test_doctor_says_what_it_found(backend, monkeypatch):
     if backend.device == "cpu":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -299,7 +303,7 @@ def test_doctor_says_what_it_found(backend, monkeypatch):
 
 
 def test_tune_prints_settings_that_work_and_leaves_nothing(experiment, tmp_path):
-    cli("run", experiment, "--device", "cpu")
+    cli_here("run", experiment, "--device", "cpu")
     said = cli("tune", "--from", "two.h5").stdout
     assert all(word in said for word in ("antenna/I_drive", "zstd", "read a neuron", "read a step"))
     assert sorted(os.listdir()) == ["two.h5", experiment]

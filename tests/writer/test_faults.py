@@ -4,6 +4,7 @@ A seeded sample of the calls is tried, or with --all-faults every one.
 """
 
 import errno
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -178,12 +179,21 @@ def losses(faults, tmp_path, monkeypatch, sync, shares):
             yield {after / path.name: steps for path, steps in promised.items()}
 
 
+def digests(path):
+    """Of the file, and of those beside it that bear its name, such as its journal."""
+    files = path.parent.glob(f"*{path.stem}*")
+    return frozenset((file.name, hashlib.sha256(file.read_bytes()).digest()) for file in files)
+
+
 @pytest.mark.filterwarnings("ignore:.* is damaged", "ignore:.* is kept as")  # of a torn record
 def test_with_sync_a_commit_survives_a_power_loss_at_every_point(faults, tmp_path, monkeypatch):
     shares = [0, 0.2, 0.5, 0.5, 0.8, 1] if faults.is_exhaustive else [0.5]
+    checked = set()  # a change to one file leaves the other's bytes as they were
     for count, promised in enumerate(losses(faults, tmp_path, monkeypatch, True, shares)):
         for path, committed in promised.items():
-            assert_exact_prefix(path, committed)
+            if (state := (committed, digests(path))) not in checked:
+                assert_exact_prefix(path, committed)
+                checked.add(state)
             if faults.is_exhaustive or count % 16 == 0:
                 assert_recovers(path)
     assert count > 300 and set(promised.values()) == {85, STEPS}
