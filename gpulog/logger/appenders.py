@@ -55,8 +55,8 @@ class WholeSteps:
     def finish_step(self) -> None:
         if self._unfinished:
             with self.lock:
-                if self._unfinished:
-                    self._unfinished[0]()
+                if unfinished := self._unfinished:
+                    unfinished[0]()
                     self._unfinished = None
 
 
@@ -142,12 +142,20 @@ class Appender(WholeSteps):
             elif isinstance(rows, DeviceArray):
                 self._take_from_device(rows, stream)
             else:
-                if self._packer:
-                    self._packer.buffer.drain()  # earlier rows are still on the device
-                    self._packer.raise_failure()
+                self._wait_for_device_rows()
                 step = max(1, _VALUES_AT_ONCE // math.prod(self._shape))
                 self._put([rows[first : first + step] for first in range(0, len(rows), step)])
             self._channel.steps = steps
+
+    def put_from(self, first_row: int, rows: np.ndarray) -> None:
+        """Host rows as they are stored, less any that an earlier call has put."""
+        self._wait_for_device_rows()
+        self._channel.put_from(first_row, rows)
+
+    def _wait_for_device_rows(self) -> None:
+        if self._packer:
+            self._packer.buffer.drain()
+            self._packer.raise_failure()
 
     def _put(self, pieces: list[np.ndarray]) -> None:
         for rows in pieces:

@@ -11,6 +11,7 @@ import queue
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -133,6 +134,8 @@ class DeviceBuffer:
         is_new, done, total, pause = same is None or same.writer != writer, 0, len(rows), 5e-5
         while done < total:
             with self._lock:
+                if self._is_closing:
+                    self.connection.check(packer.name)
                 if is_new and not done:
                     self._appender = threading.get_ident()
                     self._retire(packer, successor=rows)
@@ -142,24 +145,30 @@ class DeviceBuffer:
                     part = rows if count == total else rows[done : done + count]
                     end = block.events.get(writer)
                     end = self._earlier.new_event() if is_new or end is None else end
-                    self._pack(block, part, Snapshot(rows, writer, end), stream)
-                    done += count
-                    continue
+                    if self._pack(block, part, Snapshot(rows, writer, end), stream):
+                        done += count
+                        continue
             self.connection.raise_failure()
             time.sleep(pause := min(2 * pause, 1e-3))
 
-    def _pack(self, block: Block, rows: DeviceArray, snapshot: Snapshot, stream: int) -> None:
+    def _pack(self, block: Block, rows: DeviceArray, snapshot: Snapshot, stream: int) -> bool:
+        """False if a signal handler has flushed meanwhile, so that the block went without them."""
+        memory, count = block.memory, len(rows)  # held, so that no other block gets it meanwhile
         try:
-            block.packer.pack(rows, block, stream)
-            self._mark(block, snapshot, stream)
+            if memory:
+                block.packer.pack(rows, block, stream)
+                self._mark(block, snapshot, stream)
         except BaseException:
             with contextlib.suppress(CudaError):  # the block must outlive a write that was queued
                 self._mark(block, snapshot, stream)
             raise
-        block.rows += len(rows)
+        if block.is_sealed:
+            return False
+        block.rows += count  # no handler runs since the test, as there is no call in between
         if block.rows == block.capacity:
             block.is_sealed = True
             self._news.put(None)
+        return True
 
     def _mark(self, block: Block, snapshot: Snapshot, stream: int) -> None:
         call("cuEventRecord", snapshot.end.handle, stream)
@@ -174,7 +183,7 @@ class DeviceBuffer:
         capacity = packer.capacity_from(first_row)
         memory = self._lender.lend(aligned(packer.block_bytes(capacity)))
         if memory is None:
-            if not any(block.is_sealed for block in self._blocks):
+            if not any(block.is_sealed for block in list(self._blocks)):
                 self._seal_all()
             self._news.put(None)
             return None
@@ -197,24 +206,39 @@ class DeviceBuffer:
 
     def _seal_all(self) -> None:
         with self._lock:
-            for block in self._blocks:
+            for block in list(self._blocks):
                 block.is_sealed = True
+
+    def _wait_until(self, condition: Callable[[], bool]) -> bool:
+        """True if this thread was in the middle of another call, as a signal handler may be."""
+        held, pause = 0, 2e-5
+        try:
+            with contextlib.suppress(RuntimeError):  # once it no longer holds the lock
+                while True:
+                    self._lock.release()
+                    held += 1
+            self._news.put(None)
+            while not (self._has_stopped or condition()):
+                time.sleep(pause := min(2 * pause, 1e-3))
+        finally:
+            for _ in range(held):
+                self._lock.acquire()
+        return held > 0
+
+    def _is_shipped(self, serial: int) -> bool:
+        with self._lock:
+            return not self._blocks or self._blocks[0].serial > serial
 
     def drain(self) -> None:
         """Returns when every row added so far is in the shared memory."""
         with self._lock:
             self._seal_all()
-            last, pause = self._serial, 2e-5
-        self._news.put(None)
-        while not self._has_stopped:
-            with self._lock:
-                if not self._blocks or self._blocks[0].serial > last:
-                    break
-            time.sleep(pause := min(2 * pause, 1e-3))
+            last = self._serial
+        is_nested = self._wait_until(lambda: self._is_shipped(last))
         self.connection.raise_failure()
         with self._lock:
-            if self._appender == threading.get_ident():  # PyCUDA frees in no other thread
-                self._retire(*self._latest)
+            if self._appender == threading.get_ident() and not is_nested:
+                self._retire(*self._latest)  # PyCUDA frees in no other thread
                 self._earlier.drop_finished()
 
     def _run(self) -> None:
@@ -257,13 +281,13 @@ class DeviceBuffer:
     def close(self) -> None:
         """Ships what is left, and frees everything. It can be called again if interrupted."""
         self._is_closing = True
-        self._news.put(None)
         if not self._serial and self._shipping.acquire(blocking=False):
             self._has_stopped = True  # before the thread began, if it was started at all
-        while not self._has_stopped:
-            time.sleep(2e-4)
+        is_nested = self._wait_until(lambda: False)
         with contextlib.suppress(CudaError), self.context:
-            self._retire(*self._latest)
             self.downloader.close()
+            if is_nested:  # the append that was interrupted may yet write to its block
+                return
+            self._retire(*self._latest)
             self._earlier.close()  # after a failure, a caller's stream may still write to a block
         self._memory.free()

@@ -26,6 +26,8 @@ def record_dtype(name: str, dtype: np.dtype) -> np.dtype:
         raise TypeError(f"{name}: a table needs a structured dtype with fields, not {dtype}")
     for field in dtype.names:
         check_part(f"{name}: field {field}", field)
+        if len(dtype.fields[field]) > 2:  # type: ignore[index]
+            raise TypeError(f"{name}: field {field!r} has a title, which a table cannot hold")
         kind = dtype[field].base
         if kind.names and not dtype[field].shape:
             record_dtype(name, kind)

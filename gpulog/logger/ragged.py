@@ -64,10 +64,13 @@ class RaggedAppender(WholeSteps):
 
     def _put(self, vector: Rows, stream: Any, first: int, steps: int) -> None:
         """Logs what is still missing of the vector that starts at `first`, and is step `steps`."""
-        if len(left := vector[self._values.steps - first :]):
-            self._values.take_kept(left, 0, stream)
-        if self._offsets.steps == steps:
-            self._offsets.take_kept(np.array([first + len(vector)], np.int64), 0, None)
+        if not len(vector):
+            pass
+        elif isinstance(vector, np.ndarray):
+            self._values.put_from(first, vector)
+        else:
+            self._values.take_kept(vector[self._values.steps - first :], 0, stream)
+        self._offsets.put_from(steps, np.array([first + len(vector)], np.int64))
 
     def _vector(self, row: Any, stream: Any) -> Rows:
         if isinstance(row, list | tuple) and not row:

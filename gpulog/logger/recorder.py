@@ -51,10 +51,13 @@ class Recorder:
         self._device_buffer: DeviceBuffer | None = None
         self._is_closed = False
         self.connection = connection = Connection(lifetime.shared_writer(), request.path)
+        letter = None
         try:
             self.buffer = HostBuffer(connection, budget)
-            opened = connection.request(request, self.buffer.files)
+            opened = connection.wait_for(letter := connection.post(request, self.buffer.files))
         except BaseException as error:
+            if letter and letter.answer:  # until then, its files may still have to be sent
+                self.buffer.release()
             self._give_up(error)
             raise
         assert opened.catalog is not None
@@ -65,8 +68,6 @@ class Recorder:
     def _give_up(self, error: BaseException) -> None:
         self.connection.post_close()  # if this was interrupted, the writer may yet open the file
         self.connection.withdraw()
-        if isinstance(error, Exception) and hasattr(self, "buffer"):
-            self.buffer.release()
         is_busy = isinstance(error, OSError) and error.errno == errno.EBUSY
         if is_busy and any(other.path == self.path for other in list(lifetime.open_recorders)):
             reason = "in use by another Logger of this process; call its close(), or restart Python"
@@ -179,10 +180,11 @@ class Recorder:
     def _complete(self, spec: Spec) -> Spec:
         """Fills in the compression and the chunks: the stored ones, or ones that fit the buffer."""
         spec = replace(spec, compression=self._compression_of(spec.name))
+        if stored := self.registry.resumable(spec.name):
+            fitted = (stored.rows, *stored.spec.chunk[1:]) if stored.spec.full_height else ()
+            return replace(spec, chunk=stored.spec.chunk) if spec.chunk in ((), fitted) else spec
         if spec.chunk:
             return spec
-        if stored := self.registry.resumable(spec.name):
-            return replace(spec, chunk=stored.spec.chunk)
         most_rows = max(4096, 16 * spec.columns if isinstance(spec, SpikeSpec) else 0)
         band_bytes = self.buffer.fair_band_bytes()
         chunk = choose_chunk(spec.shape, spec.dtype.itemsize, band_bytes, most_rows)

@@ -1,5 +1,7 @@
 """The driver's view of what its file holds, and the requests that add to it."""
 
+import contextlib
+import itertools
 from collections.abc import Sequence
 
 from gpulog import native
@@ -18,7 +20,7 @@ class Registry:
     def __init__(self, connection: Connection, buffer: HostBuffer, catalog: Catalog) -> None:
         self._connection, self._buffer, self.catalog = connection, buffer, catalog
         self._resumable = {name: n for name, n in catalog.nodes.items() if n.spec.has_steps}
-        self._names = Names()
+        self._names, self._numbers = Names(), itertools.count(1)
         for node in catalog.nodes.values():
             self._names.add(node.spec.name, isinstance(node.spec, GroupSpec))
         for name in catalog.foreign:
@@ -33,7 +35,7 @@ class Registry:
 
     def write(self, name: str, items: Sequence[Item]) -> None:
         self._names.require_free(name)
-        self._publish(self._stage(items), {})
+        self._store(name, items, [])
 
     def create(self, specs: Sequence[Spec], vectors: Sequence[Item] = ()) -> list[native.Channel]:
         """Makes or continues nodes, and gives each growing one a channel."""
@@ -42,32 +44,40 @@ class Registry:
             nodes = [self._resumable[spec.name] for spec in specs]
             for node, spec in zip(nodes, specs, strict=True):
                 require_same(node.spec, spec)
-            staged = self._stage([])
+            items: list[Item] = []
         else:
             self._names.require_free(name)
             nodes = [Node(spec) for spec in specs]
-            staged = self._stage([*vectors, *((node, None) for node in nodes)])
-        channels = {n.spec.name: self._buffer.open_channel(name, n) for n in nodes if n.spec.grows}
-        self._publish(staged, {own: channel.number for own, channel in channels.items()})
+            items = [*vectors, *((node, None) for node in nodes)]
+        channels = self._store(name, items, [node for node in nodes if node.spec.grows])
         for spec in specs:
             self._resumable.pop(spec.name, None)
-        return list(channels.values())
+        return channels
 
-    def _stage(self, items: Sequence[Item]) -> list[Node]:
+    def _store(self, name: str, items: Sequence[Item], growing: list[Node]) -> list[native.Channel]:
+        """Starts again if a signal handler has stored something in between."""
+        channels: list[native.Channel] = []
+        while True:
+            nodes = self._stage(number := next(self._numbers), items)
+            channels = channels or [self._buffer.open_channel(name, node) for node in growing]
+            numbers = {n.spec.name: own.number for n, own in zip(growing, channels, strict=True)}
+            with contextlib.suppress(InterruptedError):
+                self._connection.request(Publish(number, numbers))
+                break
+        for node in nodes:
+            self.catalog.nodes[node.spec.name] = node
+            self._names.add(node.spec.name, isinstance(node.spec, GroupSpec))
+        return channels
+
+    def _stage(self, number: int, items: Sequence[Item]) -> list[Node]:
         by_name = {node.spec.name: (node, rows) for node, rows in items}
         stored = {name for name in by_name if name.startswith(VECTORS)} & self.catalog.nodes.keys()
         items = [item for name, item in by_name.items() if name not in stored]
-        self._connection.request(Stage(nodes := [node for node, _ in items]))
+        self._connection.request(Stage(number, nodes := [node for node, _ in items]))
         for node, rows in items:
             if rows is not None:
                 for first in range(0, len(rows), height := node.spec.height):
                     self._connection.request(
-                        StageRows(node.spec.name, rows[first : first + height])
+                        StageRows(number, node.spec.name, rows[first : first + height])
                     )
         return nodes
-
-    def _publish(self, nodes: list[Node], channels: dict[str, int]) -> None:
-        self._connection.request(Publish(channels))
-        for node in nodes:
-            self.catalog.nodes[node.spec.name] = node
-            self._names.add(node.spec.name, isinstance(node.spec, GroupSpec))

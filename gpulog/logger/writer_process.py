@@ -22,11 +22,14 @@ from gpulog.errors import WriteError
 from gpulog.writer.messages import ADDRESS, Answer, Failed, Request, decode, encode
 
 _START = """
-import sys
-sys.path[:] = sys.argv[3:]
+import importlib.util, sys
+sys.path[:] = sys.argv[4:]
+found = importlib.util.spec_from_file_location("gpulog", sys.argv[3])  # the driver's own copy
+sys.modules["gpulog"] = importlib.util.module_from_spec(found)
 from gpulog.writer.process import main
 main(*map(int, sys.argv[1:3]))
 """
+_PACKAGE = os.path.abspath(os.path.join(__file__, "../../__init__.py"))
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "NUMEXPR_MAX_THREADS": "1",
@@ -71,7 +74,7 @@ class WriterProcess:
         ours, theirs = socket.socketpair()
         environment = os.environ | _ENVIRONMENT
         environment.pop("PYTHONPATH", None)
-        arguments = [str(os.getpid()), str(theirs.fileno()), *_module_path()]
+        arguments = [str(os.getpid()), str(theirs.fileno()), _PACKAGE, *_module_path()]
         with ours, theirs:
             theirs.setblocking(True)
             self.process = subprocess.Popen(

@@ -12,6 +12,8 @@ from gpulog.format.shielded import shielded_hdf5
 from gpulog.format.spec import PRIVATE
 from gpulog.writer.hdf5_attributes import copy_attribute
 
+_SCALE_ATTRS = {"DIMENSION_LIST", "REFERENCE_LIST"}
+
 
 def has_additions(closed: BinaryIO, catalog: Catalog) -> bool:
     """Whether it has links, or attributes of groups, that a journal would not keep."""
@@ -25,6 +27,18 @@ def has_additions(closed: BinaryIO, catalog: Catalog) -> bool:
         return any(name.split("/")[0] != PRIVATE for name in strangers) or any(
             not is_reserved_attr(key) for name in groups for key in file[name].attrs
         )
+
+
+def linked_nodes(closed: BinaryIO, catalog: Catalog) -> list[str]:
+    """Those with a second name or a dimension scale, which a new dataset would lose."""
+    with h5py.File(closed, "r") as file:
+        nodes = catalog.nodes.items()
+        stored = {name: file[name] for name, n in nodes if n.rows < (n.spec.full_height or 0)}
+        return [
+            name
+            for name, dataset in stored.items()
+            if h5py.h5o.get_info(dataset.id).rc > 1 or _SCALE_ATTRS & set(dataset.attrs)
+        ]
 
 
 class _Copier:

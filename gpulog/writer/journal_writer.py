@@ -1,7 +1,6 @@
 """Writes the journal, and keeps it beside its file. The records are read by format/journal.py."""
 
 import contextlib
-import errno
 import itertools
 import json
 import os
@@ -23,14 +22,14 @@ _SLACK = 256 << 10  # a journal this small is not worth compacting
 _PIECE_BYTES = 1 << 20  # of a tail, copied at a time
 
 
-def locate(file: BinaryIO, last_seen: Path) -> Path:
-    """Where an open file is now, though it or its folder may have been moved."""
+def locate(file: BinaryIO, last_seen: Path) -> Path | None:
+    """Where an open file is now, though it or its folder may have been moved; None if unknown."""
     if is_at(file, last_seen):
         return last_seen
     with contextlib.suppress(OSError):
         if is_at(file, path := Path(os.readlink(f"/proc/self/fd/{file.fileno()}"))):
             return path
-    raise OSError(errno.ENOENT, "the file was deleted during the run, or moved out of reach")
+    return None
 
 
 def keep_orphan_journal(path: Path) -> None:
@@ -91,9 +90,7 @@ class JournalWriter:
 
     def _locate(self) -> Path | None:
         assert self._file is not None
-        with contextlib.suppress(OSError):
-            return locate(self._file, self._path)
-        return None
+        return locate(self._file, self._path)
 
     def rewrite(self, durably: bool = False) -> None:
         """Replaces the journal with one record of the whole catalog."""

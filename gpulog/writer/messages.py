@@ -31,6 +31,7 @@ class Open:
 class Stage:
     """Begins to add nodes, and discards any that were staged but never published."""
 
+    number: int  # which the requests that belong to it repeat
     nodes: list[Node]
 
 
@@ -38,15 +39,20 @@ class Stage:
 class StageRows:
     """The next band of a staged node."""
 
+    number: int
     name: str
     rows: np.ndarray
 
 
 @dataclass
 class Publish:
-    """Commits the staged nodes, and connects growing ones to their channels."""
+    """Commits the staged nodes, and connects growing ones to their channels.
 
-    channels: dict[str, int] = field(default_factory=dict)
+    It is refused with InterruptedError if another `Stage` has come in between.
+    """
+
+    number: int
+    channels: dict[str, int]
 
 
 @dataclass

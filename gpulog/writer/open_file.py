@@ -41,6 +41,7 @@ class OpenFile:
         self._channels: dict[int, _Channel] = {}
         self._numbers: dict[str, int] = {}
         self._staged: dict[str, Node] = {}
+        self._stage_number = 0
         self._interval = request.flush_interval
         self.due = time.monotonic() + self._interval
 
@@ -60,12 +61,15 @@ class OpenFile:
                 self._write_what_has_come()
             case None | messages.Commit():
                 self._commit()
-            case messages.Stage(nodes):
+            case messages.Stage(number, nodes):
+                self._stage_number = number
                 return self._stage(nodes)
-            case messages.StageRows(name, rows) if name in self._staged:
+            case messages.StageRows(self._stage_number, name, rows) if name in self._staged:
                 self._store.chunks.write_rows(self._staged[name], rows)
-            case messages.Publish(channels):
+            case messages.Publish(self._stage_number, channels):
                 self._publish(channels)
+            case messages.Publish():
+                return Refused(InterruptedError())
             case messages.SetAttribute(name, key, value):
                 self._follow_a_move()
                 self._store.set_attr(name, key, value)

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,7 +11,7 @@ from gpulog.format import trimming
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import current_opening, load
 from gpulog.format.marker import CLOSED, Marker, new_token, open_locked, read_marker
-from gpulog.writer.additions import has_additions
+from gpulog.writer.additions import has_additions, linked_nodes
 from gpulog.writer.hdf5_index import empty_image
 from gpulog.writer.journal_writer import keep_orphan_journal
 from gpulog.writer.recovery import recover_file
@@ -76,5 +77,7 @@ def open_store(
     if not math.isclose(dt, catalog.dt, rel_tol=1e-12):
         raise ValueError(f"{path} has dt = {catalog.dt:g} s, so it cannot continue with {dt:g} s")
     catalog.has_additions = has_additions(file, catalog)
+    for name in linked_nodes(file, catalog):  # so they keep the chunks that they have
+        catalog.nodes[name].spec = replace(catalog.nodes[name].spec, full_height=None)
     dropped = [] if rewind is None else trimming.rewind(catalog, file, rewind)
     return Store(path, file, catalog, options, dropped)

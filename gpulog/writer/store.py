@@ -167,9 +167,15 @@ class Store:
     def commit(self) -> None:
         """Makes every node's chunks, tail and counts survive any crash from now on."""
         self._finish_chunks()
-        self.path = locate(self._file, self.path)
-        self._journal.follow(self.path)
-        self._journal.commit()
+        if path := locate(self._file, self.path):
+            self.path = path
+            self._journal.follow(path)
+            self._journal.commit()
+        elif os.fstat(self._file.fileno()).st_nlink:  # it has a name, so closing still saves it
+            self._journal.record(self.catalog.nodes.values())
+        else:
+            reason = "the file was deleted during the run, or moved to another file system"
+            raise OSError(errno.ENOENT, reason)
 
     def announce_closing(self) -> None:
         """Asks the next writer to wait for this one, rather than give up."""
@@ -194,7 +200,8 @@ class Store:
         self._marker.write(self._file, CLOSED)
         os.fsync(self._file.fileno())
         self._journal.remove()
-        sync_folder(locate(self._file, self.path).parent)
+        if path := locate(self._file, self.path):
+            sync_folder(path.parent)
 
     def abandon(self) -> None:
         """Stops after a failure. The journal keeps what was committed."""

@@ -28,6 +28,7 @@ class Template:
 def _template(create: Callable[[tables.File], tables.Node]) -> Template:
     in_memory: dict[str, Any] = {"driver": "H5FD_CORE", "driver_core_backing_store": 0}
     with hdf5_lock, warnings.catch_warnings(action="ignore"):  # of odd names and of wide rows
+        tables.silence_hdf5_messages()  # which holds for one thread only
         with tables.open_file(os.urandom(16).hex(), "w", **in_memory) as file:
             name = create(file)._v_pathname  # noqa: SLF001 (public, as PyTables spells it)
             file.flush()

@@ -1,5 +1,6 @@
 """Ctrl-C at any moment leaves no lock held and no step torn, and the logger goes on."""
 
+import contextlib
 import signal
 import threading
 
@@ -139,3 +140,82 @@ def test_a_step_that_waits_for_room_is_interrupted_and_then_logged_whole(path, i
     with gpulog.open(path) as recording:
         stored = recording["x"]
         equal(counts_of(stored) if kind == "spikes" else list(stored), [row, row])
+
+
+@contextlib.contextmanager
+def handling(work, times, seed):
+    """Has a signal handler do the work at random times. The list fills as it does."""
+    done, delay = [], delays(seed)
+
+    def handle(*_):
+        done.append(work(len(done)))
+        if len(done) < times:
+            signal.setitimer(signal.ITIMER_REAL, next(delay))
+
+    before = signal.signal(signal.SIGALRM, handle)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, next(delay))
+        yield done
+    finally:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+@pytest.mark.parametrize("kind", ["array", "spikes", "ragged"])
+def test_a_signal_handler_may_flush(backend, path, kind):
+    create, rows = KINDS[kind]
+    sources, steps = [backend.array(row) for row in rows], 1
+    with logger(path) as log:
+        (array := create(log)).append(sources[0])
+        with handling(lambda _: log.flush(), 150, seed=5) as flushes:
+            while len(flushes) < 150:
+                array.append(sources[steps % 97])
+                steps += 1
+    with gpulog.open(path) as recording:
+        stored = counts_of(recording["x"]) if kind == "spikes" else recording["x"]
+        assert [row.tolist() for row in stored] == [rows[n % 97].tolist() for n in range(steps)]
+
+
+def test_a_signal_handler_may_close(backend, path):
+    sources = [backend.array(row) for row in ROWS]
+    for seed in range(20):
+        log, steps = logger(path, mode="w"), 1
+        (v := log.create_array("V", 6)).append(sources[0])
+        with (
+            pytest.raises(ValueError, match="is closed"),
+            handling(lambda _, log=log: log.close(), 1, seed),
+        ):
+            while True:
+                v.append(sources[steps % 97])
+                steps += 1
+        stored = read_stock(path, "V")
+        assert len(stored) in (steps, steps + 1)
+        equal(stored, ROWS[np.arange(len(stored)) % 97])
+
+
+def test_a_signal_handler_may_write_in_the_middle_of_a_write(path):
+    names = []
+    with logger(path) as log, handling(lambda n: log.write(f"inner{n}", ROWS), 60, 6) as done:
+        while len(done) < 60:
+            log.write(f"outer{len(names)}", {"rows": ROWS})
+            log.create_array(name := f"array{len(names)}", 6).extend(ROWS)
+            names += [f"outer{len(names)}/rows", name]
+    for name in [*names, *(f"inner{n}" for n in range(60))]:
+        equal(read(path, name), ROWS)
+
+
+def test_an_error_while_a_logger_opens_harms_no_other(path, tmp_path):
+    class OutOfTimeError(Exception):
+        pass
+
+    def time_out(_):
+        raise OutOfTimeError
+
+    with logger(path) as log:
+        for seed in range(30):
+            with contextlib.suppress(OutOfTimeError), handling(time_out, 1, seed):
+                logger(tmp_path / f"{seed}.h5").close()
+            log.attrs["seed"] = seed
+    with gpulog.open(path) as recording:
+        assert recording.attrs == {"seed": 29}

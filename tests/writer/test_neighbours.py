@@ -4,6 +4,7 @@ import enum
 import fcntl
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -340,3 +341,49 @@ def test_a_reader_waits_for_the_writer_of_a_driver_that_has_ended(path):
     writer = int(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     threading.Timer(0.3, os.kill, [writer, signal.SIGCONT]).start()
     equal(read(path, "V"), [[1, 2]])
+
+
+def test_a_table_whose_fields_have_titles_is_refused(log):
+    with pytest.raises(TypeError, match="has a title"):
+        log.create_table("t", [("outer", [(("title", "a"), "f8")])])
+
+
+@pytest.mark.parametrize("link", ["name", "scale"])
+def test_a_short_array_keeps_its_links_when_it_is_continued(path, link):
+    with logger(path) as log:
+        log.create_array("V", 2).extend(ramp(3, 2))
+    with h5py.File(path, "r+") as file:
+        if link == "name":
+            file["alias"] = file["V"]
+        else:
+            file.create_dataset("ids", data=[5, 7]).make_scale()
+            file["V"].dims[1].attach_scale(file["ids"])
+    with logger(path, mode="a") as log:
+        log.create_array("V", 2, chunkshape=(3, 2)).extend(ramp(4, 2, first=3))
+    with h5py.File(path) as file:
+        equal(file["alias" if link == "name" else "V"], ramp(7, 2))
+        assert link == "name" or list(file["V"].dims[1][0]) == [5, 7]
+
+
+def test_a_short_array_is_continued_with_the_chunkshape_that_it_shows(path):
+    for options in ({}, {"chunkshape": (3, 2)}):
+        with logger(path, mode="a") as log:
+            log.create_array("V", 2, **options).extend(ramp(3, 2))
+    assert len(read_stock(path, "V")) == 6
+
+
+def test_a_run_that_is_moved_by_a_link_and_an_unlink_is_closed_whole(path, tmp_path):
+    with logger(path) as log:
+        log.create_array("V", 3).extend(ramp(5, 3))
+        (moved := tmp_path / "moved.h5").hardlink_to(path)
+        path.unlink()
+        log.flush()
+    equal(read_stock(moved, "V"), ramp(5, 3))
+    assert os.listdir(tmp_path) == ["moved.h5"]
+
+
+def test_the_writer_runs_the_drivers_own_copy_of_gpulog(tmp_path):
+    copy = shutil.copytree(os.path.dirname(gpulog.__file__), tmp_path / "gpulog")
+    with (copy / "writer/process.py").open("a") as file:
+        file.write("open('started', 'w').close()\n")
+    assert python(DRIVER, cwd=tmp_path).returncode == 0 and (tmp_path / "started").exists()
