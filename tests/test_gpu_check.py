@@ -78,6 +78,7 @@ def test_a_missed_target_fails_with_its_figure(tmp_path, ratio, status):
     assert json.loads((tmp_path / "f.json").read_text())["ratios"][0]["ratio"] == ratio
 
 
+@pytest.mark.slow
 def test_it_fails_without_a_gpu(monkeypatch):
     from tools.gpu_check import install
 

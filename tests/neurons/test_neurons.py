@@ -33,6 +33,7 @@ def assert_trains(spikes, expected, slack, dt):
 
 @both_precisions
 @pytest.mark.parametrize("dt", [25e-6, 1e-4, 1 / 3000, 1e-2])
+@pytest.mark.slow
 def test_soma_spikes_match_scipy(backend, path, dtype, dt):
     currents = [2, 7, 10, 50, 90]
     cells = gpulog.HodgkinHuxley(5, dt, device=backend.device, dtype=dtype)
@@ -57,6 +58,7 @@ def pulses(odours, dt):
 
 @both_precisions
 @pytest.mark.parametrize("dt", [25e-6, 1e-4, 1e-2])
+@pytest.mark.slow
 def test_receptor_matches_scipy(backend, path, dtype, dt):
     odours = [5, 100, 1000]
     cells = gpulog.OlfactoryReceptor(3, dt, device=backend.device, dtype=dtype, binding_rate=1)
@@ -87,6 +89,7 @@ def shared_table(name):
 
 @needs_shared
 @both_precisions
+@pytest.mark.slow
 def test_the_reference_solutions(backend, path, dtype):
     options = {"device": backend.device, "dtype": dtype}
     current, time = shared_table("hodgkin_huxley_spikes")

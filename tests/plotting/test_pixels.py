@@ -84,6 +84,7 @@ def write_trace(path, rows):
 
 
 @pytest.mark.parametrize("neurons", [30, 200, 4000, 100_000])
+@pytest.mark.slow
 def test_every_isolated_spike_is_seen_in_its_place(path, neurons):
     spikes = write_spikes(path, neurons)
     for size, dpi in SIZES:
@@ -133,6 +134,7 @@ def test_spikes_are_seen_on_a_dark_background(path):
 
 @pytest.mark.parametrize("peak", [50, -50])
 @pytest.mark.parametrize(("steps", "neurons"), [(20_011, 30), (1600, 4000), (40, 100_000)])
+@pytest.mark.slow
 def test_every_one_step_peak_is_seen_in_a_heat_map(path, steps, neurons, peak):
     rows, columns = lattice(neurons, steps)
     values = np.zeros((steps, neurons), np.int8)
@@ -175,6 +177,7 @@ def test_every_one_step_peak_is_seen_in_a_line(path, size, dpi):
 
 @pytest.mark.parametrize("neurons", [1, 600])
 @pytest.mark.parametrize(("steps", "row"), [(1, 0), (2500, 0), (2500, 77), (9000, 8999)])
+@pytest.mark.slow
 def test_a_lone_finite_value_is_seen(path, steps, row, neurons):
     values = np.full((steps, neurons), np.nan, np.float32)
     values[row, neurons // 2] = 3

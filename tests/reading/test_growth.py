@@ -55,6 +55,7 @@ def own_calls(function):
 @pytest.mark.parametrize(
     "command", [*(f"export --format {name}" for name in FORMATS), "merge", "info --check", "plot"]
 )
+@pytest.mark.slow
 def test_commands_are_linear_in_the_number_of_lpus(files, tmp_path, command):
     def run(count, name):
         output = [] if "info" in command else ["-o", f"{tmp_path}/{name}/out"]
