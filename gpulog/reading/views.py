@@ -207,10 +207,19 @@ class RaggedView(View):
                 f"index {key} is out of bounds for the {len(self)} rows of {self.name}"
             )
         row = key % len(self)
-        first, end = self.reader.take(f"{self.name}/offsets", [range(row, row + 2)])
+        return self._values(*self.reader.take(f"{self.name}/offsets", [range(row, row + 2)]))
+
+    def _values(self, first: int, end: int) -> np.ndarray:
         values = f"{self.name}/values"
         element = self.reader.stored(values).spec.shape
         return self.reader.take(values, [range(first, end), *map(range, element)])
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[row] for row in range(len(self)))
+        row, rows = 0, len(self)
+        while row < rows:
+            ends = self.reader.take(f"{self.name}/offsets", [range(row, min(row + 1024, rows) + 1)])
+            # As many as hold about a million values, and at least one.
+            ends = ends[: max(2, np.searchsorted(ends, ends[0] + (1 << 20)))]
+            vectors = np.split(self._values(ends[0], ends[-1]), ends[1:-1] - ends[0])
+            yield from (vector.copy() for vector in vectors)
+            row += len(vectors)

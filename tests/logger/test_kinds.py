@@ -177,3 +177,12 @@ def test_what_other_tools_added_survives_continuing_and_recovery(path, tmp_path)
     for file in (tmp_path / "recovered.h5", path):
         assert read(file, "notes/mine").tolist() == [1, 2]
     assert not (tmp_path / "ran").exists()
+
+
+def test_iterating_gives_many_short_and_some_long_vectors(path):
+    vectors = [np.arange(n % 3 if n % 1000 else 1_100_000) + n for n in range(2100)]
+    with logger(path) as log:
+        log.create_ragged("r", int).extend(vectors)
+    with gpulog.open(path) as recording:
+        for stored, given in zip(recording["r"], vectors, strict=True):
+            assert np.array_equal(stored, given)

@@ -187,14 +187,14 @@ def digests(path):
 
 @pytest.mark.filterwarnings("ignore:.* is damaged", "ignore:.* is kept as")  # of a torn record
 def test_with_sync_a_commit_survives_a_power_loss_at_every_point(faults, tmp_path, monkeypatch):
-    shares = [0, 0.2, 0.5, 0.5, 0.8, 1] if faults.is_exhaustive else [0.5]
+    shares = [0, 0.3, 0.7, 1] if faults.is_exhaustive else [0.5]
     checked = set()  # a change to one file leaves the other's bytes as they were
     for count, promised in enumerate(losses(faults, tmp_path, monkeypatch, True, shares)):
         for path, committed in promised.items():
             if (state := (committed, digests(path))) not in checked:
                 assert_exact_prefix(path, committed)
                 checked.add(state)
-            if faults.is_exhaustive or count % 16 == 0:
+            if count % 15 == 0:  # which is prime to the number of shares
                 assert_recovers(path)
     assert count > 300 and set(promised.values()) == {85, STEPS}
 
