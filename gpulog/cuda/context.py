@@ -122,7 +122,6 @@ class Memory:
             return memory
         with context:
             stream = query("cuStreamCreate", driver.STREAM_NON_BLOCKING)
-            call("cuMemcpyHtoDAsync_v2", memory.pointer, values.ctypes.data, values.nbytes, stream)
-            call("cuStreamSynchronize", stream)
+            driver.copy_to_device(memory.pointer, values.ctypes.data, values.nbytes, stream)
             call("cuStreamDestroy_v2", stream)
         return memory

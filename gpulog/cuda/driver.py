@@ -167,6 +167,16 @@ def copy_rows_to_host(
     call("cuMemcpy2DAsync_v2", ctypes.byref(copy), stream)
 
 
+def copy_to_device(pointer: int, address: int, size: int, stream: int) -> None:
+    """Waits for the copy, since the driver may read even pageable memory late."""
+    try:
+        call("cuMemcpyHtoDAsync_v2", pointer, address, size, stream)
+        call("cuStreamSynchronize", stream)
+    except BaseException:  # after Ctrl-C, both ends of the copy are about to be freed
+        call("cuStreamSynchronize", stream)
+        raise
+
+
 def has_happened(event: int) -> bool:
     if (code := _function("cuEventQuery")(event)) not in (0, ERROR_NOT_READY):
         raise_failure("cuEventQuery", code)

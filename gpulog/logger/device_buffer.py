@@ -99,6 +99,7 @@ class DeviceBuffer:
         self._earlier = InFlight(context, host.budget)
         self._serial = self._appender = 0
         self._interval, self._is_closing, self._has_stopped = interval, False, False
+        self.is_freed = False
         self._shipping = threading.Lock()
         self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
 
@@ -152,7 +153,7 @@ class DeviceBuffer:
             time.sleep(pause := min(2 * pause, 1e-3))
 
     def _pack(self, block: Block, rows: DeviceArray, snapshot: Snapshot, stream: int) -> bool:
-        """False if a signal handler has flushed meanwhile, so that the block went without them."""
+        """False if a signal handler has flushed or closed meanwhile, and the block went without."""
         memory, count = block.memory, len(rows)  # held, so that no other block gets it meanwhile
         try:
             if memory:
@@ -162,6 +163,9 @@ class DeviceBuffer:
             with contextlib.suppress(CudaError):  # the block must outlive a write that was queued
                 self._mark(block, snapshot, stream)
             raise
+        if self._is_closing:  # by a signal handler, so nothing else will wait for this write
+            call("cuEventSynchronize", snapshot.end.handle)
+            return False
         if block.is_sealed:
             return False
         block.rows += count  # no handler runs since the test, as there is no call in between
@@ -291,3 +295,4 @@ class DeviceBuffer:
             self._retire(*self._latest)
             self._earlier.close()  # after a failure, a caller's stream may still write to a block
         self._memory.free()
+        self.is_freed = True

@@ -99,7 +99,8 @@ class Packer:
         self._channel.put(rows.astype(spec.dtype, copy=False))
 
     def release(self) -> None:
-        self._columns = self._weights = None
+        if self.buffer.is_freed:  # or else the append that a signal handler cut into needs them
+            self._columns = self._weights = None
 
     def _types(self, given: np.dtype) -> dict[str, str]:
         kept = self._chosen.kept_dtype

@@ -85,8 +85,7 @@ class CudaEngine:
 
     def upload(self, target: Any, values: np.ndarray) -> None:
         own = np.ascontiguousarray(np.broadcast_to(values, target.shape), target.dtype)
-        call("cuMemcpyHtoDAsync_v2", target.pointer, own.ctypes.data, own.nbytes, self._stream)
-        call("cuStreamSynchronize", self._stream)  # the driver may read even pageable memory late
+        driver.copy_to_device(target.pointer, own.ctypes.data, own.nbytes, self._stream)
 
     def download(self, source: Any) -> np.ndarray:
         values = np.array(source.download(self._stream))

@@ -1,7 +1,10 @@
 """Ctrl-C at any moment leaves no lock held and no step torn, and the logger goes on."""
 
 import contextlib
+import gc
+import itertools
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 from support import counts_of, journal_of, logger, ramp, read, read_stock, stalled_writer
 
 import gpulog
+from gpulog.cuda import driver as calls
 
 equal = np.testing.assert_array_equal
 pytestmark = pytest.mark.timeout(120, method="thread")  # the alarm signal is taken
@@ -21,6 +25,7 @@ def interrupted():
 
     def interrupt(*_):
         if is_armed[0]:
+            is_armed[0] = False  # the last attempt's alarm may come just before this one's
             raise KeyboardInterrupt
 
     def attempt(seconds, function, *arguments):
@@ -30,8 +35,9 @@ def interrupted():
             function(*arguments)
             is_armed[0] = False
         except KeyboardInterrupt:
-            is_armed[0] = False
             return True
+        finally:
+            is_armed[0] = False
         return False
 
     before = signal.signal(signal.SIGALRM, interrupt)
@@ -192,6 +198,53 @@ def test_a_signal_handler_may_close(backend, path):
         stored = read_stock(path, "V")
         assert len(stored) in (steps, steps + 1)
         equal(stored, ROWS[np.arange(len(stored)) % 97])
+
+
+@contextlib.contextmanager
+def before_driver_call(number, work):
+    """Does the work where a signal handler could. The list fills with the calls that were made."""
+    made = []
+
+    def watch(frame, event, _):
+        if event == "call" and frame.f_code is calls.call.__code__:
+            made.append(frame.f_locals["name"])
+            if len(made) == number:
+                work()
+
+    sys.setprofile(watch)
+    try:
+        yield made
+    finally:
+        sys.setprofile(None)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a finalizer
+@pytest.mark.parametrize("closes", [False, True])
+def test_no_driver_call_that_is_cut_short_leaves_work_on_freed_memory(cuda, driver, path, closes):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    sources = [cuda.array(row) for row in ROWS[:2]]
+    for number in itertools.count(1):
+        log, steps = logger(path, mode="w", buffer_bytes=1 << 15), 0
+        v = log.create_array("V", 6, select=[4, 1])
+        if closes:
+            v.append(sources[0])
+            steps = 1
+        with (
+            contextlib.suppress(ValueError if closes else KeyboardInterrupt),
+            before_driver_call(number, log.close if closes else interrupt) as made,
+        ):
+            v.append(sources[steps])
+            steps += 1
+        log.close()
+        del log, v
+        gc.collect()
+        assert driver.take_fault() == 0, made
+        equal(read_stock(path, "V"), ROWS[:steps, [4, 1]])
+        if len(made) < number:
+            break
+    assert "cuLaunchKernel" in made
 
 
 def test_a_signal_handler_may_write_in_the_middle_of_a_write(path):
