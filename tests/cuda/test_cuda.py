@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import re
 import subprocess
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -320,6 +322,13 @@ def block_reused_before_its_transfer(monkeypatch):
     monkeypatch.setattr(device_buffer.DeviceBuffer, "_ship", only_at_close)
 
 
+def indices_without_a_wait(monkeypatch):
+    copy = functools.partial(calls.call, "cuMemcpyHtoDAsync_v2")
+    monkeypatch.setattr(
+        context, "driver", SimpleNamespace(**vars(calls) | {"copy_to_device": copy})
+    )
+
+
 def upload_without_a_wait(monkeypatch):
     sources = []  # kept, or the stand-in would read freed memory
 
@@ -337,7 +346,7 @@ BUGS = {
     "the transfer does not wait for the snapshot": without(downloader, "cuStreamWaitEvent"),
     "the writer does not wait for the transfer": without(downloader, "cuEventSynchronize"),
     "a block is reused before its transfer": block_reused_before_its_transfer,
-    "the gather does not wait for its indices": without(context, "cuStreamSynchronize"),
+    "the gather does not wait for its indices": indices_without_a_wait,
     "an upload's source is reused before its transfer": upload_without_a_wait,
     "a run does not wait for the run before": without(engines, "cuStreamWaitEvent"),
 }
