@@ -7,11 +7,13 @@ from pathlib import Path
 
 from benchmarks.harness import Bench
 
-CPU = ["host.rows", "host.overhead", "host.compressed", "host.start_and_close", "host.chunks"]
+CPU = ["step.host_rows", "step.neurons", "step.device_rows"]
+CPU += ["host.rows", "host.overhead", "host.compressed", "host.start_and_close", "host.chunks"]
 CPU += ["writer.wide", "writer.narrow", "writer.paced", "writer.discarded"]
 CPU += ["writer.memory", "writer.growth"]
 CPU += ["neurons.soma", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
+GPU += ["gpu_steps.calls", "gpu_steps.graph"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(

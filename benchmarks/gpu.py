@@ -16,7 +16,7 @@ from gpulog import native
 from gpulog.format.bands import Band, layout_of
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.spec import choose_chunk
-from gpulog.logger.downloader import Downloader
+from gpulog.logger.device_buffer import PIN_BYTES
 from gpulog.logger.logger import recorder_of
 
 _MODULE = SourceModule(Path(__file__).with_name("neurokernel_way.cu").read_text())
@@ -25,7 +25,7 @@ _TRANSDUCE = _MODULE.get_function("transduce").prepare("idPPP")
 _FIRE = _MODULE.get_function("fire").prepare("iPPPPPP")
 
 
-def _launch(kernel: Any, stream: Any, size: int, *arguments: Any) -> None:
+def launch(kernel: Any, stream: Any, size: int, *arguments: Any) -> None:
     kernel.prepared_async_call(((size + 127) // 128, 1), (128, 1, 1), stream, size, *arguments)
 
 
@@ -39,20 +39,21 @@ def _own_driver(bench: Bench, size: int, steps: int, work: int, way: str) -> flo
             arrays = [file.create_earray("/", n, tables.Float64Atom(), (0, size)) for n in vectors]
         else:
             arrays = [file.create_array(name, size) for name in vectors]
-        logged = list(zip(arrays, vectors.values(), strict=True)) if way != "none" else []
+        logged = list(zip(arrays, vectors.values(), strict=True)) if way == "get" else []
+        probe = file.probe(vectors) if way == "gpulog" else None
         for count in (steps // 4, steps):
             began = time.perf_counter()
             for _ in range(count):
-                _launch(_OWN_STEP, stream, size, work, *pointers)
+                launch(_OWN_STEP, stream, size, work, *pointers)
+                if probe:
+                    probe.sample(stream)
                 for array, vector in logged:
-                    array.append(vector.get()[None]) if way == "get" else array.append(
-                        vector, stream
-                    )
+                    array.append(vector.get()[None])
             stream.synchronize()
             file.flush()
             seconds = time.perf_counter() - began
     with gpulog.open(path) as recording:
-        expected = 1 + np.arange(steps + steps // 4 if logged else 0)
+        expected = 1 + np.arange(steps + steps // 4 if way != "none" else 0)
         require(np.array_equal(recording["V"][:, -1], expected), f"V, logged by {way}")
     return 1e6 * seconds / steps
 
@@ -71,14 +72,14 @@ def own_kernel(bench: Bench) -> None:
 
 def slow_step(bench: Bench) -> None:
     size, steps, trial = bench.size(4000, 200), bench.size(20_000, 8), bench.size(20_000, 10)
-    work = max(1, int(trial * 110 / _own_driver(bench, size, bench.size(200, 4), trial, "none")))
-    ways = {"not logging": "none", "logging": "gpulog"}
+    work = max(1, int(trial * 100 / _own_driver(bench, size, bench.size(200, 4), trial, "none")))
+    ways = {"not logging": "none", "with a probe": "gpulog"}
     contenders = {
         name: lambda way=way: _own_driver(bench, size, steps, work, way)
         for name, way in ways.items()
     }
     bare, logged = bench.race(
-        f"A step of about 110 us, two vectors of {size:,}", "us/step", contenders
+        f"A step of about 100 us, two vectors of {size:,}", "us/step", contenders
     ).values()
     bench.verdict("GPU driver, logging against not", logged / bare, most=1.03)
 
@@ -107,15 +108,11 @@ def transfer(bench: Bench) -> None:
     with gpulog.Logger(bench.fresh("shared"), 1e-4) as log:
         buffer, layout, slot = recorder_of(log).buffer, layout_of(spec), native.HEADER_BYTES
         memory = np.frombuffer(buffer.memory, np.uint8, layout.nbytes, slot)
-        downloader, band = (
-            Downloader(buffer.memory, buffer.budget),
-            Band(spec, layout, memory, len(values)),
-        )
+        downloader = native.Downloader(buffer.slots, PIN_BYTES)
+        band = Band(spec, layout, memory, len(values))
 
         def ours() -> None:
-            if not downloader.to_band(source.ptr, len(values), spec, slot, 0):
-                downloader.to_host(source.ptr, rows := np.empty_like(values))
-                band.fill(rows)
+            downloader.to_band(source.ptr, layout, memory)
 
         contenders = {
             "to its chunks in shared memory": lambda: timed(ours, memory, band),
@@ -124,7 +121,7 @@ def transfer(bench: Bench) -> None:
         mine, theirs = bench.race(
             f"A transfer of {values.nbytes:,} bytes", "us", contenders
         ).values()
-        print(f"  the shared memory could be pinned: {all(downloader.pinned.values())}")
+        print(f"  the shared memory could be pinned: {downloader.is_all_pinned()}")
         downloader.close()
     bench.verdict("device to shared memory, against a pinned copy", theirs / mine, 0.9)
 
@@ -163,8 +160,8 @@ def million(bench: Bench) -> None:
             events = file.create_earray("/", "spikes", tables.Int64Atom(), (0,))
             began = time.perf_counter()
             for step in range(steps):
-                _launch(_TRANSDUCE, None, size, 50.0, *pointers[:3])
-                _launch(_FIRE, None, size, *pointers[2:])
+                launch(_TRANSDUCE, None, size, 50.0, *pointers[:3])
+                launch(_FIRE, None, size, *pointers[2:])
                 voltages.append(voltage.get()[None, ::100])
                 events.append(step * size + np.flatnonzero(spiked.get()))
             file.flush()

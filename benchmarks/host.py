@@ -48,7 +48,7 @@ def logging(
 
 
 def rows(bench: Bench) -> None:
-    for neurons, steps, target in ((100, 60_000, 15), (1000, 30_000, 8), (100_000, 2000, 0)):
+    for neurons, steps, target in ((100, 60_000, 30), (1000, 30_000, 10), (100_000, 2000, 0)):
         sample, steps = voltages(bench, neurons, 7), bench.size(steps, 20)
         contenders = {
             "gpulog": recorders.with_gpulog,

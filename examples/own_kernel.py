@@ -26,14 +26,13 @@ driver.Context.synchronize()
 stream, grid, block = driver.Stream(), ((NEURONS + 127) // 128, 1), (128, 1, 1)
 
 with gpulog.Logger("lamina.h5", DT, mode="w") as log:
-    voltages = log.create_array("lamina/V", NEURONS, units="mV")
-    mean = log.create_array("lamina/mean_V", NEURONS, units="mV", reduce="mean", every=10)
-    spikes = log.create_spikes("lamina/spikes", NEURONS)
+    log.create_array("lamina/V", NEURONS, units="mV")
+    log.create_array("lamina/mean_V", NEURONS, units="mV", reduce="mean", every=10)
+    log.create_spikes("lamina/spikes", NEURONS)
+    probe = log.probe({"lamina/V": V, "lamina/mean_V": V, "lamina/spikes": fired})
     for _ in range(STEPS):
         step.prepared_async_call(grid, block, stream, NEURONS, DT, drive.ptr, V.ptr, fired.ptr)
-        voltages.append(V, stream)
-        mean.append(V, stream)
-        spikes.append(fired, stream)
+        probe.sample(stream)
 
 with gpulog.open("lamina.h5") as recording:
     print(recording["lamina/V"], "and", len(recording["lamina/spikes"]), "spikes")

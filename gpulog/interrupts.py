@@ -1,32 +1,37 @@
 """Holds signals back until work has reached a point where it can stop."""
 
+import _signal  # `signal` looks each handler up in an enum, which takes longer than a short run
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from typing import Any
 
 
-@contextlib.contextmanager
-def noting(*numbers: signal.Signals) -> Iterator[list[int]]:
+class noting:
     """Notes a signal in the list instead of acting on it. A second Ctrl-C acts at once."""
-    noted: list[int] = []
 
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in noted:
+    def __init__(self, *numbers: int) -> None:
+        self._numbers = numbers if threading.current_thread() is threading.main_thread() else ()
+        self._noted: list[int] = []
+        self._before: list[tuple[int, Any]] = []
+
+    def _note(self, number: int, _: object) -> None:
+        if number == signal.SIGINT and number in self._noted:
             raise KeyboardInterrupt
-        noted.append(number)
+        self._noted.append(number)
 
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in numbers if is_main}
-    try:
-        yield noted
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    def __enter__(self) -> list[int]:
+        for number in self._numbers:
+            self._before.append((number, _signal.signal(number, self._note)))
+        return self._noted
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before:
+            _signal.signal(number, _signal.SIG_DFL if handler is None else handler)
 
 
 def noting_ctrl_c() -> contextlib.AbstractContextManager[list[int]]:
     """Leaves alone a program that has a handler of its own."""
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        return noting(signal.SIGINT)
+    if _signal.getsignal(_signal.SIGINT) is signal.default_int_handler:
+        return noting(_signal.SIGINT)
     return contextlib.nullcontext([])

@@ -1,8 +1,10 @@
 """The native module, whose sources are in kernels/host."""
 
+import enum
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from mmap import mmap
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,9 @@ HEADER_BYTES: int  # of the shared memory, before its slots
 MOST_CHANNELS: int
 LARGE_CHUNK: int  # from this size on, a chunk starts at a page
 PAGE: int
+AXES: int  # the most that a row's columns may have, once they are merged
+GATE_FAULTS: int  # their offset in a probe's tables
+CAPTURE_ADVICE: str
 
 def instruction_sets() -> list[str]:
     """Those that this processor can run. The last is the best, and is used by default."""
@@ -34,32 +39,22 @@ class BandLayout:
     def gather(self, band: _Bytes, first_row: int, rows: _Bytes, /) -> None: ...
 
 class SharedBuffer:
-    """The driver's end. A wait for room calls `raise_failure` once `has_failed` is set."""
+    """The driver's end."""
 
-    def __init__(
-        self, memory: mmap, budget: int, doorbell: int, raise_failure: Callable[[], None], /
-    ) -> None: ...
-    has_failed: bool
+    def __init__(self, memory: mmap, budget: int, doorbell: int, /) -> None: ...
+    def refuse(self, has_failed: bool, /) -> None:
+        """From now on no call may begin. After a failure, those that wait for room end too."""
+
     def set_hurry(self, hurry: bool, /) -> None: ...
-    def open_channel(self, layout: BandLayout, rows: int, /) -> Channel | None:
+    def open_channel(
+        self, layout: BandLayout, rows: int, steps: int, kept_steps: int, /
+    ) -> Channel | None:
         """None if there is no room for its slot."""
 
     def release(self) -> None: ...
 
 class Channel:
     number: int
-    rows: int
-    steps: int
-    kept_steps: int
-    def put(self, rows: np.ndarray, /) -> None: ...
-    def put_from(self, first_row: int, rows: np.ndarray, /) -> None:
-        """Leaves out the rows that an earlier, interrupted call has put."""
-
-    def room(self) -> tuple[int, int, int]:
-        """Waits for a slot. Returns its offset, its first free row, and how many are free."""
-
-    def publish(self, rows: int, /) -> None:
-        """Hands over rows that have been stored in that room."""
 
 class BufferReader:
     """The writer's end. All methods take a channel's number."""
@@ -93,24 +88,141 @@ class ChunkWriter:
 
     def close(self) -> None: ...
 
-class Lease:
-    """Goes back to its lender when nothing refers to it any more."""
-
-    start: int
-
-class Lender:
-    def __init__(self, size: int, /) -> None: ...
-    def lend(self, size: int, /) -> Lease | None: ...
-
-class CudaScope:
-    def __init__(
-        self,
-        context: int,
-        push: int,
-        pop: int,
-        exchange_mode: int,
-        raise_failure: Callable[[str, int], NoReturn],
-        /,
-    ) -> None: ...
+class CudaContext:
+    def __init__(self, handle: int, device: int, /) -> None: ...
     def __enter__(self) -> None: ...
     def __exit__(self, *_: object) -> None: ...
+    def owns(self, address: int, /) -> bool: ...
+
+def is_capturing(stream: int, /) -> bool: ...
+def launch(kernel: int, groups: int, threads: int, stream: int, job: bytes, /) -> None: ...
+
+class Launches:
+    """Keeps what launches read alive, and waits while the unfinished ones add up to over `most`."""
+
+    def __init__(self, context: CudaContext, most: float, /) -> None: ...
+    def add(self, stream: int, share: float, source: Any) -> None: ...
+    def drop_finished(self) -> None: ...
+    def close(self) -> None: ...
+
+class Downloader:
+    def __init__(self, host: SharedBuffer, piece_bytes: int, /) -> None: ...
+    def to_band(self, rows: int, layout: BandLayout, slot: _Bytes, /) -> None: ...
+    def is_all_pinned(self) -> bool: ...
+    def close(self) -> None: ...
+
+class DeviceBuffer:
+    def __init__(
+        self,
+        host: SharedBuffer,
+        context: CudaContext,
+        memory: int,
+        size: int,
+        interval: float,
+        piece_bytes: int,
+        /,
+    ) -> None: ...
+    def ship_until_closed(self, fail: Callable[[str, int], None], /) -> None:
+        """Only the first call does anything."""
+
+    def drain(self) -> None: ...
+    def take_report(self) -> str:
+        """Why an array has ended, or nothing."""
+
+    def begin_closing(self) -> None: ...
+    def close(self) -> None: ...
+
+class Operation(enum.Enum):
+    GATHER = 0
+    SUM = 1
+    SPIKES = 2
+
+class RowForm:
+    """Rows of one dtype and layout, at any address."""
+
+class Appender:
+    """A subclass has `check_and_append(row, stream)` and `refuse(own_reason)`."""
+
+    def __init__(
+        self,
+        channel: Channel,
+        name: str,
+        clock: tuple[int, ...],
+        operation: Operation,
+        kept: tuple[str, int],
+        columns: int,
+        selected: np.ndarray | None,
+        weights: np.ndarray | None,
+        divisor: float,
+    ) -> None: ...
+    name: str
+    operation: Operation
+    steps: int
+    def append(self, row: Any, stream: Any = None) -> None: ...
+    def append_if_known(self, row: np.ndarray, /) -> bool: ...
+    def describe(
+        self,
+        type: tuple[str, int],
+        columns: tuple[int, int],
+        axes: Sequence[tuple[int, int]],
+        kernel: tuple[int, int] | None,
+    ) -> RowForm:
+        """On a GPU, `kernel` is a handle, or 0 for a copy, and the alignment that it needs."""
+
+    def use_device(
+        self, buffer: DeviceBuffer, selected: int, weights: int, finishing_kernel: int, /
+    ) -> None: ...
+    def know_host_row(self, form: RowForm, row: np.ndarray, /) -> None: ...
+    def know_device_row(
+        self,
+        form: RowForm,
+        type: type,
+        dtype: Any,
+        interface: dict[str, Any],
+        unwrap: Callable[[Any], Any] | None,
+        find_stream: Callable[[Any], Any] | None,
+    ) -> None: ...
+    def take(
+        self,
+        form: RowForm,
+        first: int,
+        count: int,
+        stride: int,
+        owner: Any,
+        stream: Any,
+        steps: int,
+        first_step: int | None,
+    ) -> None:
+        """Logs `steps` steps from `count` rows.
+
+        With `first_step`, the rows are only the kept ones of the steps that follow it, and any
+        that an interrupted call has logged are left out.
+        """
+
+    def kept(self, steps: int, /) -> tuple[int, int, int]:
+        """The range of the positions that are kept among the next steps."""
+
+    def finish_step(self) -> None: ...
+    def wait_for_turn(self) -> None: ...
+    def release(self) -> None: ...
+
+class Probe:
+    def __init__(
+        self, inputs: Sequence[tuple[Appender, RowForm, int, int]], sources: Any, /
+    ) -> None:
+        """An input also has its row's address, and on a GPU the number of its kind."""
+
+    def tables_to_upload(self) -> bytes: ...
+    def use_device(
+        self,
+        tables: int,
+        memory: Any,
+        kernels: tuple[int, int, int],
+        members: int,
+        find_stream: Callable[[], Any] | None,
+        note_capture: Callable[[Probe, Any, bool], None],
+    ) -> None: ...
+    def sample(self, stream: Any = None) -> None: ...
+    def replay(self, stream: Any = None) -> AbstractContextManager[None]: ...
+    def end_replay(self) -> None:
+        """If one is under way. Its steps count if the graph has been launched."""

@@ -1,6 +1,17 @@
 """The little that differs between a test on the CPU and on CUDA."""
 
+import contextlib
+import functools
+
 import numpy as np
+
+
+@functools.cache
+def primary_context():
+    from pycuda import driver
+
+    driver.init()
+    return driver.Device(0).retain_primary_context()
 
 
 class Backend:
@@ -14,6 +25,9 @@ class Backend:
 
     def stream(self):
         return None
+
+    def in_this_thread(self):
+        return contextlib.nullcontext()
 
     def assign(self, target, source, stream=None):
         target[...] = source
@@ -60,6 +74,17 @@ class CudaBackend(Backend):
         from pycuda import driver
 
         return driver.Stream(1)  # non-blocking: nothing orders it with other streams by itself
+
+    @contextlib.contextmanager
+    def in_this_thread(self):
+        """PyCUDA launches only where it has made the context current itself."""
+        from pycuda import driver
+
+        with contextlib.ExitStack() as stack:
+            if not driver.Context.get_current():
+                primary_context().push()
+                stack.callback(driver.Context.pop)
+            yield
 
     def assign(self, target, source, stream=None):
         from pycuda import driver

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import standin
-from backends import Backend, CudaBackend
+from backends import Backend, CudaBackend, primary_context
 from faults import Faults
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
@@ -108,11 +108,7 @@ def pytest_collection_modifyitems(items):
 def cuda_context(pytestconfig):
     if pytestconfig.no_cuda:
         pytest.skip(pytestconfig.no_cuda)
-    from pycuda import driver
-
-    driver.init()
-    context = driver.Device(0).retain_primary_context()
-    context.push()
+    (context := primary_context()).push()
     yield context
     context.pop()
 

@@ -11,6 +11,7 @@ import pytest
 from support import DT, counts_of, logger, read
 
 import gpulog
+from gpulog.cuda import compiler
 
 STEPS, SIZE = 200, 1 << 14
 EXPECTED = np.repeat(np.arange(1.0, STEPS + 1)[:, None], SIZE, axis=1)
@@ -44,6 +45,13 @@ def jax():
 @pytest.fixture
 def numba():
     return library("numba.cuda", lambda cuda: cuda.to_device(np.ones(1)).copy_to_host())
+
+
+@pytest.fixture
+def without_nvcc(monkeypatch):
+    """As most users of these libraries are."""
+    monkeypatch.setattr(compiler, "has_pycuda_and_nvcc", lambda: False)
+    compiler._module.cache_clear()
 
 
 def voltages_after(stimulus, then=lambda: None):
@@ -146,8 +154,63 @@ def test_torch_graph_capture_is_refused_and_replays_are_logged(torch, path):
     equal(read(path, "V"), EXPECTED)
 
 
+def check_graph(path):
+    equal(read(path, "V"), EXPECTED[2::3, ::100])
+    with gpulog.open(path) as recording:
+        equal(counts_of(recording["spikes"]), EXPECTED % 50 == 0)
+
+
+def probe_of(log, row, fired):
+    log.create_array("V", SIZE, every=3, select=range(0, SIZE, 100))
+    log.create_spikes("spikes", SIZE)
+    return log.probe({"V": row, "spikes": fired})
+
+
+def test_torch_graph_with_a_probe(torch, path, without_nvcc):
+    row, graph = torch.zeros(SIZE, dtype=torch.float64, device="cuda"), torch.cuda.CUDAGraph()
+    fired = row > 0
+
+    def steps(count):
+        for _ in range(count):
+            torch.eq(row.add_(1) % 50, 0, out=fired)
+            probe.sample()
+
+    with logger(path) as log:
+        probe = probe_of(log, row, fired)
+        steps(10)
+        with torch.cuda.graph(graph):
+            steps(10)
+        for _ in range(STEPS // 10 - 1):
+            with probe.replay():
+                graph.replay()
+        graph.replay()
+        with pytest.raises(gpulog.WriteError, match="10 captured samples"):
+            log.flush()
+    graph.replay()
+    torch.cuda.synchronize()
+    check_graph(path)
+
+
+def test_cupy_graph_with_a_probe(cupy, path, without_nvcc):
+    step = cupy.ElementwiseKernel("", "float64 V, bool fired", "V += 1; fired = int(V) % 50 == 0")
+    with logger(path) as log, cupy.cuda.Stream(non_blocking=True) as stream:
+        row, fired = cupy.zeros(SIZE), cupy.zeros(SIZE, bool)
+        probe = probe_of(log, row, fired)
+        for is_captured in (False, True):
+            if is_captured:
+                stream.begin_capture()
+            for _ in range(10):
+                step(row, fired)
+                probe.sample()
+        graph = stream.end_capture()
+        for _ in range(STEPS // 10 - 1):
+            with probe.replay():
+                graph.launch()
+    check_graph(path)
+
+
 @pytest.mark.parametrize("donated", [(), (0,)], ids=["kept", "donated"])
-def test_jax(jax, path, donated):
+def test_jax(jax, path, donated, without_nvcc):
     def slow_step(row, ballast):
         ballast = jax.numpy.tanh(ballast @ ballast)
         return row + 1 + (ballast[0, 0] > 2), ballast

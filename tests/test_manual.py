@@ -37,8 +37,9 @@ def test_the_demo(backend):
     assert image.imread("demo.png").std() > 0.1
 
 
-def test_the_driver_with_its_own_kernel(cuda_context):
-    example("own_kernel.py")
+@pytest.mark.parametrize("name", ["own_kernel.py", "cuda_graph.py"])
+def test_the_drivers_with_their_own_kernel(cuda_context, name):
+    example(name)
     drive, v, expected, fired = np.linspace(10, 40, 1000), np.zeros(1000), [], []
     for _ in range(2000):
         v = v + 1e-4 / 0.02 * (drive - v)
@@ -75,7 +76,9 @@ def test_the_mpi_driver():
         pytest.param(
             "writer", 13, marks=pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
         ),
-        pytest.param("gpu", 4, marks=pytest.mark.gpu),
+        ("step.host_rows", 6),
+        ("step.neurons", 3),
+        pytest.param("gpu", 15, marks=pytest.mark.gpu),
     ],
 )
 def test_the_benchmarks_work_at_a_small_size(request, tmp_path, part, verdicts):

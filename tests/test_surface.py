@@ -57,6 +57,8 @@ def test_writing_and_reading(path):
     with logger(path) as log:
         logs = [log.create_array("a", 1), log.create_spikes("s", 1)]
         logs += [log.create_table("t", [("x", int)]), log.create_ragged("r", int)]
+        probe = log.probe({"a": np.zeros(1)})
+    assert surface(probe) == {"sample": "stream=None", "replay": "stream=None"}
     assert list(map(surface, logs)) == [LOG] * 4
     assert surface(log) == {
         "create_array": "name, shape, dtype='float64', *, units='', ids=None, select=None, "
@@ -66,6 +68,7 @@ def test_writing_and_reading(path):
         "t0=0.0",
         "create_table": "name, dtype",
         "create_ragged": "name, dtype",
+        "probe": "sources",
         "write": "name, array",
         "flush": "",
         "close": "",

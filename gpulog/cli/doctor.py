@@ -13,7 +13,9 @@ import numpy as np
 import gpulog
 from gpulog import native
 from gpulog.cli.output import print_table, say
-from gpulog.cuda import compiler, driver
+from gpulog.cuda import compiler, driver, nvrtc
+from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.context import Context, Memory
 from gpulog.errors import describe, import_extra
 from gpulog.threads import kernel_threads
 
@@ -57,6 +59,28 @@ def _pycuda() -> str:
     return _extra("pycuda.driver", "cuda")
 
 
+def _compiler() -> str:
+    """Which route the logger's kernels take."""
+    if compiler.has_pycuda_and_nvcc():
+        return "the logger's kernels compile with nvcc, through PyCUDA"
+    return f"the logger's kernels compile with {nvrtc.describe()}, and need no nvcc or PyCUDA"
+
+
+def _probe_trial() -> str:
+    """Logs an array on the GPU as a Torch, CuPy or JAX user would, without the built-in neurons."""
+    values = np.arange(4.0)
+    memory = Memory.holding(Context(), values)
+    source = DeviceArray(memory.pointer, values.shape, values.strides, values.dtype, memory)
+    with tempfile.TemporaryDirectory() as folder:
+        with gpulog.Logger(Path(folder) / "trial.h5", 1e-4, buffer_bytes=1 << 20) as log:
+            log.create_array("mean", len(values), reduce="mean")
+            log.probe({"mean": source}).sample()
+        with gpulog.open(Path(folder) / "trial.h5") as recording:
+            if recording["mean"][:].tolist() != [[values.mean()]]:
+                raise RuntimeError("a trial recording came out wrong")
+    return "a probe logged an array from the GPU"
+
+
 def _trial(device: str) -> str:
     """Runs a few neurons, logs them, and reads them back."""
     cells = gpulog.HodgkinHuxley(4, 1e-4, device=device)
@@ -80,6 +104,8 @@ def examine() -> bool:
         "GPU": _gpus,
         "nvcc": _nvcc,
         "PyCUDA": _pycuda,
+        "compiler": _compiler,
+        "GPU logging": _probe_trial,
         "CUDA": lambda: _trial("cuda"),
         "MPI": lambda: _extra("mpi4py", "mpi"),
         "xarray": lambda: _extra("xarray", "xarray"),

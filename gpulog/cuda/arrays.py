@@ -1,14 +1,16 @@
 """Arrays and streams from any CUDA library, reduced to addresses and handles."""
 
 import contextlib
+import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from gpulog import native
 from gpulog.cuda.driver import LEGACY_STREAM, call
 
 
@@ -40,6 +42,36 @@ def stream_handle(stream: Any) -> int:
     )
 
 
+def stream_finder(exporter: Any) -> Callable[[Any], Any] | None:
+    """What gives the current stream of a Torch or a CuPy array, as the same object each time."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(exporter, torch.Tensor):
+        current = torch._C._cuda_getCurrentRawStream  # noqa: SLF001  the public call takes microseconds
+        return lambda tensor: _interned(current(tensor.get_device()))
+    if cupy and isinstance(exporter, cupy.ndarray):
+        return lambda array: cupy.cuda.get_current_stream(array.device.id)
+    return None
+
+
+@functools.cache
+def _interned(handle: int) -> int:
+    """Torch never destroys a stream, so equal handles are one stream."""
+    return handle
+
+
+def storage_of(owner: Any, viewed_bytes: int) -> tuple[int, int]:
+    """An id of the memory that an array keeps alive, and its size, which a slice's exceeds."""
+    if hasattr(owner, "untyped_storage"):
+        return owner.untyped_storage().data_ptr(), owner.untyped_storage().nbytes()
+    while hasattr(getattr(owner, "base", None), "nbytes"):
+        owner = owner.base
+    return id(owner), getattr(owner, "nbytes", viewed_bytes)
+
+
+def address_of(array: "np.ndarray | DeviceArray") -> int:
+    return array.pointer if isinstance(array, DeviceArray) else native.address_of(array)
+
+
 @dataclass(slots=True)
 class DeviceArray:
     pointer: int
@@ -60,15 +92,6 @@ class DeviceArray:
     @property
     def is_jax(self) -> bool:
         return hasattr(self.owner, "block_until_ready")
-
-    def storage(self) -> tuple[int, int]:
-        """An id of the memory that this keeps alive, and its size, which a slice's exceeds."""
-        whole = self.owner
-        if hasattr(whole, "untyped_storage"):
-            return whole.untyped_storage().data_ptr(), whole.untyped_storage().nbytes()
-        while hasattr(getattr(whole, "base", None), "nbytes"):
-            whole = whole.base
-        return id(whole), getattr(whole, "nbytes", self.nbytes)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -103,13 +126,15 @@ class DeviceArray:
             expected *= self.shape[axis]
         return True
 
+    def stream_for(self, stream: Any) -> Any:
+        """The stream given, else its library's current one, else the one that it exports."""
+        if stream is not None:
+            return stream
+        find = stream_finder(self.owner)
+        return find(self.owner) if find else self.stream
+
     def handle_for(self, stream: Any) -> int:
-        """The stream given, else Torch's current one, the exporter's, or the legacy stream."""
-        if stream is None:
-            torch = sys.modules.get("torch")
-            is_tensor = torch is not None and isinstance(self.owner, torch.Tensor)
-            stream = torch.cuda.current_stream(self.owner.device) if is_tensor else self.stream  # type: ignore[union-attr]
-        return stream_handle(stream)
+        return stream_handle(self.stream_for(stream))
 
     @contextlib.contextmanager
     def borrowed(self, stream: int) -> Iterator[None]:

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import c_int, c_uint64
 from typing import Self
 
@@ -37,7 +37,7 @@ def _context_of(pointer: int) -> int:
         return 0
 
 
-class Context(native.CudaScope):
+class Context(native.CudaContext):
     """The caller's current context if it is on the right device, else the primary one.
 
     Inside `with`, it is current, and allocating, freeing and waiting do not break a graph that
@@ -55,9 +55,7 @@ class Context(native.CudaScope):
             if ordinal is None or current_device == device:
                 device, handle = current_device, current
         self.device, self.handle = device, handle or _primary(device)
-        push, pop = map(driver.address_of, ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"))
-        exchange = driver.address_of("cuThreadExchangeStreamCaptureMode")
-        super().__init__(self.handle, push, pop, exchange, driver.raise_failure)
+        super().__init__(self.handle, device)
         # PyCUDA destroys a context with its last reference, which may go before our exit handler.
         pycuda = sys.modules.get("pycuda.driver")
         self._pycuda_context = pycuda and pycuda.Context.get_current()
@@ -67,18 +65,23 @@ class Context(native.CudaScope):
         driver.device_count()
         return cls(_device_of(pointer), _context_of(pointer))
 
-    def is_current(self) -> bool:
-        return query("cuCtxGetCurrent") == self.handle
-
     def require_own(self, pointer: int, what: str, user: str) -> None:
         """Nothing would order our work with that of another context, or of another GPU."""
-        owner = _context_of(pointer)
-        if owner == self.handle:
+        if self.owns(pointer):
             return
         if (device := _device_of(pointer)) != self.device:
             raise ValueError(f"{what} is on cuda:{device}, but {user} is on cuda:{self.device}")
-        if owner:
-            raise ValueError(f"{what} is in another CUDA context than {user}")
+        raise ValueError(f"{what} is in another CUDA context than {user}")
+
+    @contextlib.contextmanager
+    def own_stream(self) -> Iterator[int]:
+        """Enters the context, with a new stream that waits for no other."""
+        with self:
+            stream = query("cuStreamCreate", driver.STREAM_NON_BLOCKING)
+            try:
+                yield stream
+            finally:
+                call("cuStreamDestroy_v2", stream)
 
     def release_with(self, owner: object, release: Callable[[], None]) -> weakref.finalize:
         """Calls `release` in this context when `owner` goes, or when the result is called."""
@@ -120,8 +123,6 @@ class Memory:
         memory = cls(context, values.nbytes)
         if not values.nbytes:
             return memory
-        with context:
-            stream = query("cuStreamCreate", driver.STREAM_NON_BLOCKING)
+        with context.own_stream() as stream:
             driver.copy_to_device(memory.pointer, values.ctypes.data, values.nbytes, stream)
-            call("cuStreamDestroy_v2", stream)
         return memory

@@ -1,7 +1,8 @@
 """Calls into the CUDA driver.
 
 PyCUDA's own objects take no foreign stream handle and work only in contexts that PyCUDA made,
-so whatever has to run on a caller's stream goes through here.
+so whatever has to run on a caller's stream goes through here. The calls of a step are made by
+the native module, in kernels/host/cuda_driver.h.
 """
 
 import ctypes
@@ -10,23 +11,21 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, NoReturn
 
+from gpulog import native
+
 LEGACY_STREAM = 1
 STREAM_NON_BLOCKING = 1
 EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING = 1, 2
 POINTER_CONTEXT, POINTER_DEVICE_ORDINAL = 1, 9
 COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
-CAPTURE_MODE_RELAXED = 2
-MEMORYTYPE_HOST, MEMORYTYPE_DEVICE = 1, 2
 ERROR_OUT_OF_MEMORY, ERROR_STUB_LIBRARY, ERROR_NO_DEVICE = 2, 34, 100
-ERROR_NOT_READY, ERROR_CAPTURE_IMPLICIT = 600, 906
 
 _P = c_void_p  # a handle, or where a result goes
 SIGNATURES: dict[str, list[Any]] = {
     "cuCtxGetCurrent": [_P],
     "cuCtxGetDevice": [_P],
     "cuCtxGetId": [_P, _P],
-    "cuCtxPopCurrent_v2": [_P],
-    "cuCtxPushCurrent_v2": [_P],
+    "cuCtxSynchronize": [],
     "cuDeviceGet": [_P, c_int],
     "cuDeviceGetAttribute": [_P, c_int, c_int],
     "cuDeviceGetCount": [_P],
@@ -35,19 +34,12 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuDriverGetVersion": [_P],
     "cuEventCreate": [_P, c_uint],
     "cuEventDestroy_v2": [_P],
-    "cuEventQuery": [_P],
     "cuEventRecord": [_P, _P],
     "cuEventSynchronize": [_P],
     "cuGetErrorName": [c_int, _P],
     "cuInit": [c_uint],
-    "cuLaunchKernel": [_P, *[c_uint] * 7, _P, _P, _P],
     "cuMemAlloc_v2": [_P, c_size_t],
-    "cuMemFreeHost": [_P],
     "cuMemFree_v2": [c_uint64],
-    "cuMemHostAlloc": [_P, c_size_t, c_uint],
-    "cuMemHostRegister_v2": [_P, c_size_t, c_uint],
-    "cuMemHostUnregister": [_P],
-    "cuMemcpy2DAsync_v2": [_P, _P],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, _P],
     "cuMemcpyDtoHAsync_v2": [_P, c_uint64, c_size_t, _P],
     "cuMemcpyHtoDAsync_v2": [c_uint64, _P, c_size_t, _P],
@@ -56,22 +48,9 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuPointerGetAttribute": [_P, c_int, c_uint64],
     "cuStreamCreate": [_P, c_uint],
     "cuStreamDestroy_v2": [_P],
-    "cuStreamGetId": [_P, _P],
-    "cuStreamIsCapturing": [_P, _P],
     "cuStreamSynchronize": [_P],
     "cuStreamWaitEvent": [_P, _P, c_uint],
-    "cuThreadExchangeStreamCaptureMode": [_P],
 }
-
-
-def _side(name: str) -> list[tuple[str, Any]]:
-    kinds = {"XInBytes": c_size_t, "Y": c_size_t, "MemoryType": c_int, "Host": c_void_p}
-    kinds |= {"Device": c_uint64, "Array": c_void_p, "Pitch": c_size_t}
-    return [(name + field, kind) for field, kind in kinds.items()]
-
-
-class Memcpy2D(ctypes.Structure):
-    _fields_ = (*_side("src"), *_side("dst"), ("WidthInBytes", c_size_t), ("Height", c_size_t))
 
 
 class CudaError(RuntimeError):
@@ -95,20 +74,22 @@ def _library() -> ctypes.CDLL:
 @functools.cache
 def _function(name: str) -> Callable[..., int]:
     if not hasattr(_library(), name):
-        raise CudaError(f"the NVIDIA driver has no {name}: gpulog needs one for CUDA 12 or later")
+        raise_failure(name, 0)
     function = _library()[name]
     function.argtypes = SIGNATURES[name]
     return function
 
 
-def raise_failure(name: str, code: int) -> NoReturn:
+def describe_failure(name: str, code: int) -> str:
+    if not hasattr(_library(), name):
+        return f"the NVIDIA driver has no {name}: gpulog needs one for CUDA 12 or later"
     text = c_char_p()
     _function("cuGetErrorName")(code, ctypes.byref(text))
-    raise CudaError(f"{name} failed: {text.value.decode() if text.value else code}", code)
+    return f"{name} failed: {text.value.decode() if text.value else code}"
 
 
-def address_of(name: str) -> int:
-    return ctypes.cast(_function(name), c_void_p).value or 0  # type: ignore[arg-type]
+def raise_failure(name: str, code: int) -> NoReturn:
+    raise CudaError(describe_failure(name, code), code)
 
 
 def call(name: str, *arguments: Any) -> None:
@@ -158,15 +139,6 @@ def new_event() -> int:
     return query("cuEventCreate", EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING)
 
 
-def copy_rows_to_host(
-    host: int, host_pitch: int, pointer: int, pitch: int, size: int, rows: int, stream: int
-) -> None:
-    copy = Memcpy2D(WidthInBytes=size, Height=rows)
-    copy.srcMemoryType, copy.srcDevice, copy.srcPitch = MEMORYTYPE_DEVICE, pointer, pitch
-    copy.dstMemoryType, copy.dstHost, copy.dstPitch = MEMORYTYPE_HOST, host, host_pitch
-    call("cuMemcpy2DAsync_v2", ctypes.byref(copy), stream)
-
-
 def copy_to_device(pointer: int, address: int, size: int, stream: int) -> None:
     """Waits for the copy, since the driver may read even pageable memory late."""
     try:
@@ -175,12 +147,6 @@ def copy_to_device(pointer: int, address: int, size: int, stream: int) -> None:
     except BaseException:  # after Ctrl-C, both ends of the copy are about to be freed
         call("cuStreamSynchronize", stream)
         raise
-
-
-def has_happened(event: int) -> bool:
-    if (code := _function("cuEventQuery")(event)) not in (0, ERROR_NOT_READY):
-        raise_failure("cuEventQuery", code)
-    return not code
 
 
 def follow(stream: int, earlier: int) -> None:
@@ -192,22 +158,8 @@ def follow(stream: int, earlier: int) -> None:
         call("cuEventDestroy_v2", event)
 
 
-def exchange_capture_mode(mode: int) -> int:
-    """Sets this thread's, and returns the one before."""
-    value = c_int(mode)
-    call("cuThreadExchangeStreamCaptureMode", ctypes.byref(value))
-    return value.value
-
-
 def refuse_capture(stream: int, who: str) -> None:
-    status = c_int()
-    try:
-        call("cuStreamIsCapturing", stream, ctypes.byref(status))
-    except CudaError as error:
-        if error.code != ERROR_CAPTURE_IMPLICIT:
-            raise
-        status.value = 1
-    if status.value:
+    if native.is_capturing(stream):
         raise RuntimeError(
             f"{who} cannot be used during CUDA graph capture, because a replay would not reach "
             "it; call it between launches of the graph"

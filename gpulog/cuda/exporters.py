@@ -1,5 +1,6 @@
 """Takes the arrays of any library, with the habits that each has."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,26 @@ def as_array(given: Any, stream: Any = None) -> np.ndarray | DeviceArray:
         return given
     if getattr(given, "requires_grad", False):
         given = given.detach()
-    if hasattr(given, "resolve_conj") and (given.is_conj() or given.is_neg()):
+    if has_lazy_signs(given):
         given = _with_signs_applied(given, stream)
     return _view_of(given)
+
+
+def has_lazy_signs(given: Any) -> bool:
+    return hasattr(given, "resolve_conj") and (given.is_conj() or given.is_neg())
+
+
+def unwrapper(given: Any) -> Callable[[Any], Any] | None:
+    """For arrays of this type, what gives one whose interface says all, or else None."""
+    return (
+        _plain_tensor if hasattr(given, "resolve_conj") or hasattr(given, "requires_grad") else None
+    )
+
+
+def _plain_tensor(tensor: Any) -> Any:
+    if has_lazy_signs(tensor):
+        return None
+    return tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
 
 
 def as_host_array(given: Any) -> np.ndarray:

@@ -45,12 +45,6 @@ class Clock:
     def step_of(self, row: int) -> int:
         return (self.start // self.every + row + 1) * self.every
 
-    def kept(self, done: int, count: int) -> range:
-        """The positions that are kept among the `count` steps that follow step `done`."""
-        rows = self.rows_after(done)
-        first = self.step_of(rows) - done - 1
-        return range(first, first + (self.rows_after(done + count) - rows) * self.every, self.every)
-
     def reconcile(self, steps: int, rows: int) -> int:
         """The step count nearest to `steps` at which exactly `rows` rows have been kept."""
         held = self.rows_after(steps)

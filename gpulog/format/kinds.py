@@ -176,6 +176,10 @@ _REDUCTION_KEYS = ("reduce", "reduced", "reduced_ids", "weights")
 _KINDS = {kind.kind: kind for kind in Spec.__subclasses__()}
 
 
+def event_dtype(columns: int) -> np.dtype:
+    return np.dtype([("step", "<i8"), ("column", "<i4" if columns < 1 << 31 else "<i8")])
+
+
 def spec_from_json(stored: dict[str, Any]) -> Spec:
     kind, given = _KINDS[stored["kind"]], stored | stored["details"]
     given["dtype"] = dtype_from_json(given["dtype"])

@@ -15,7 +15,7 @@ class Connection:
         self.failure: OSError | None = None
         self.refusal = ""  # why nothing more may be appended, for any reason but a failure
         self.is_usable = True
-        self.on_failure: Callable[[], None] = lambda: None
+        self.on_refusal: Callable[[bool], None] = lambda has_failed: None
         self._number = writer.enrol(self.fail)
         self._closing = Letter(self._number, Close())
 
@@ -45,10 +45,11 @@ class Connection:
 
     def fail(self, error: OSError) -> None:
         self.failure, self.is_usable = self.failure or error, False
-        self.on_failure()
+        self.on_refusal(True)
 
     def refuse(self, reason: str) -> None:
         self.refusal, self.is_usable = reason, False
+        self.on_refusal(False)
 
     def _write_error(self) -> WriteError:
         assert self.failure is not None

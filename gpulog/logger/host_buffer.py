@@ -39,9 +39,9 @@ class HostBuffer:
         os.set_blocking(button, False)
         # The driver keeps the doorbell too, so that ringing raises no SIGPIPE if the writer dies.
         self.files = [file, os.fdopen(doorbell, "rb", 0), os.fdopen(button, "wb", 0)]
-        self._slots = native.SharedBuffer(self.memory, budget, button, connection.raise_failure)
-        self.set_hurry = self._slots.set_hurry
-        connection.on_failure = lambda: setattr(self._slots, "has_failed", True)
+        self.slots = slots = native.SharedBuffer(self.memory, budget, button)
+        self.set_hurry = slots.set_hurry
+        connection.on_refusal = slots.refuse
 
     def fair_band_bytes(self) -> int:
         """The next array's share. It shrinks slowly enough to leave room for thousands."""
@@ -63,10 +63,12 @@ class HostBuffer:
     def open_channel(self, name: str, node: Node) -> native.Channel:
         spec, layout = node.spec, layout_of(node.spec)
         self._require_room(name, spec)
-        channel = self._slots.open_channel(layout, node.rows)
+        kept_steps = spec.clock.rows_after(node.steps) if spec.clock else 0
+        counts = node.rows, spec.whole_steps(node.rows, node.steps, kept_steps), kept_steps
+        channel = self.slots.open_channel(layout, *counts)
         if channel is None:
             self._connection.request(Commit())  # after which only unfinished bands hold slots
-            channel = self._slots.open_channel(layout, node.rows)
+            channel = self.slots.open_channel(layout, *counts)
         if channel is None:
             raise ValueError(
                 f"{name}: the buffer has no {layout.nbytes} bytes in one piece; create this array "
@@ -74,13 +76,11 @@ class HostBuffer:
                 f"buffer_bytes={2 * (self.budget + layout.nbytes)}"
             )
         self._owned, self._channels = self._owned + spec.height * spec.row_bytes, channel.number + 1
-        channel.steps = node.steps
-        channel.kept_steps = spec.clock.rows_after(node.steps) if spec.clock else 0
         return channel
 
     def release(self) -> None:
         """The memory goes with its last view."""
-        self._slots.release()
+        self.slots.release()
         self.memory = None
         for file in self.files:
             file.close()

@@ -4,12 +4,14 @@ import math
 import os
 import warnings
 from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gpulog import native
 from gpulog.errors import finite_number, positive_number, unknown, whole_number
 from gpulog.format.spec import CODECS
 from gpulog.logger.fixed import fixed_items
@@ -25,6 +27,9 @@ class ArrayLog:
 
     def __init__(self, recorder: Recorder, name: str) -> None:
         self._appender, self._attrs = recorder.appenders[name], recorder.attributes(name)
+        vars(self)["append"] = (
+            self._appender.append
+        )  # past the method below, so that no Python runs
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
@@ -42,6 +47,32 @@ class ArrayLog:
     def extend(self, rows: Any, stream: Any = None) -> None:
         """Logs one step for each entry of the first axis."""
         self._appender.extend(rows, stream)
+
+
+class Probe:
+    """What `Logger.probe` returns: some arrays, and the sources that their rows are read from."""
+
+    def __init__(self, sampler: native.Probe) -> None:
+        self._sampler = sampler
+        vars(self)["sample"] = sampler.sample  # past the method below, so that no Python runs
+
+    def sample(self, stream: Any = None) -> None:
+        """Logs one step of each array, as `append` would, with one launch on a GPU.
+
+        While `stream` is captured for a CUDA graph, it adds that launch to the graph and counts
+        no step. The steps count in `replay`.
+        """
+        self._sampler.sample(stream)
+
+    def replay(self, stream: Any = None) -> AbstractContextManager[None]:
+        """Goes around one launch, on `stream`, of the graph that captured this probe last.
+
+        Entering waits for room in the buffer, and the graph's steps count at the end.
+
+            with probe.replay():
+                graph.replay()
+        """
+        return self._sampler.replay(stream)
 
 
 class Logger:
@@ -173,6 +204,26 @@ class Logger:
         """Takes one vector of any length for every step."""
         self._recorder.create_ragged(name := clean_name(name), dtype)
         return self[name]
+
+    def probe(self, sources: Mapping[str, Any]) -> Probe:
+        """Ties arrays, by name, to sources that are updated in place, on the host or on a GPU.
+
+        All checking, compiling and allocating happens here, and the probe keeps the sources alive.
+
+            probe = log.probe({"lamina/V": V, "lamina/spikes": fired})
+            for _ in range(steps):
+                my_kernel(V, fired, stream=stream)
+                probe.sample(stream)
+        """
+        if not isinstance(sources, Mapping):
+            kind = type(sources).__name__
+            raise TypeError(f"probe takes a dict of arrays' names and their sources, not a {kind}")
+        if not sources:
+            raise ValueError("probe needs at least one array's name and its source")
+        by_name = {clean_name(name): source for name, source in sources.items()}
+        if len(by_name) < len(sources):
+            raise ValueError("probe was given an array twice, with and without a leading /")
+        return Probe(self._recorder.probe(by_name))
 
     def write(self, name: str, array: ArrayLike | Mapping[str, Any]) -> None:
         """Stores a fixed array, or a nested dict of them. It is committed on return."""

@@ -1,22 +1,32 @@
 """Takes one vector of any length for each step."""
 
 import functools
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from gpulog.cuda.arrays import address_of
 from gpulog.cuda.exporters import is_on_device
-from gpulog.logger.appenders import Appender, Rows, WholeSteps, checked_array, require_dtype
+from gpulog.logger.appenders import Appender, checked_array, require_dtype
+from gpulog.logger.layout import Rows
 
 
-class RaggedAppender(WholeSteps):
-    """Vector i is values[offsets[i]:offsets[i + 1]]."""
+class RaggedAppender:
+    """Vector i is values[offsets[i]:offsets[i + 1]].
+
+    A step that Ctrl-C cuts short is finished by the next call of any kind.
+    """
 
     def __init__(self, name: str, values: Appender, offsets: Appender) -> None:
-        super().__init__()
+        self.lock = threading.RLock()  # re-entrant, so a signal handler may close the logger
+        self._unfinished: tuple[Callable[[], None], int] | None = None  # and the steps after it
         self._name, self._values, self._offsets = name, values, offsets
         self._dtype, self._connection = values.spec.dtype, values.connection
+        self._forms = {
+            part: part.form_of(np.empty(1, part.spec.dtype)) for part in (values, offsets)
+        }
         if not offsets.steps:
             offsets.append(np.int64(0))
 
@@ -46,13 +56,25 @@ class RaggedAppender(WholeSteps):
         first, steps = self._values.steps, self._offsets.steps
         if isinstance(vector, np.ndarray):
             log = functools.partial(self._put, vector.copy(), stream, first, steps)
-            return self._log_whole(log, steps)
+            self._unfinished = log, steps
+            return self.finish_step()
         try:
             self._put(vector, stream, first, steps)
         except BaseException:
             if self._values.steps > first and self._connection.is_usable:
                 self._finish_now(vector, stream, first, steps)
             raise
+
+    def finish_step(self) -> None:
+        if self._unfinished:
+            with self.lock:
+                if unfinished := self._unfinished:
+                    unfinished[0]()
+                    self._unfinished = None
+
+    def wait_for_turn(self) -> None:
+        with self.lock:
+            pass
 
     def _finish_now(self, vector: Rows, stream: Any, first: int, steps: int) -> None:
         """By the next call, a vector on a device might hold other values."""
@@ -67,10 +89,14 @@ class RaggedAppender(WholeSteps):
         if not len(vector):
             pass
         elif isinstance(vector, np.ndarray):
-            self._values.put_from(first, vector)
+            self._put_from_host(self._values, vector, first)
         else:
-            self._values.take_kept(vector[self._values.steps - first :], 0, stream)
-        self._offsets.put_from(steps, np.array([first + len(vector)], np.int64))
+            self._values.take_rows(vector, len(vector), stream, first)
+        self._put_from_host(self._offsets, np.array([first + len(vector)], np.int64), steps)
+
+    def _put_from_host(self, part: Appender, values: np.ndarray, first: int) -> None:
+        count, form = len(values), self._forms[part]
+        part.take(form, address_of(values), count, values.itemsize, None, None, count, first)
 
     def _vector(self, row: Any, stream: Any) -> Rows:
         if isinstance(row, list | tuple) and not row:

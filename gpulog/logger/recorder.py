@@ -3,16 +3,17 @@
 import contextlib
 import errno
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from gpulog import native
 from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
-from gpulog.cuda.driver import refuse_capture
-from gpulog.errors import WriteError, whole_number
+from gpulog.cuda.driver import CudaError
+from gpulog.errors import WriteError, unknown, whole_number
 from gpulog.format.clock import Clock
 from gpulog.format.kinds import (
     RaggedOffsetsSpec,
@@ -22,16 +23,18 @@ from gpulog.format.kinds import (
     SpikeSpec,
     TableSpec,
     TraceSpec,
+    event_dtype,
 )
 from gpulog.format.spec import Spec, choose_chunk
 from gpulog.logger import lifetime, settings
 from gpulog.logger.appenders import Appender, SpikeAppender, TableAppender
 from gpulog.logger.attributes import Attributes
+from gpulog.logger.captures import Captures
 from gpulog.logger.connection import Connection
 from gpulog.logger.device_buffer import DeviceBuffer
-from gpulog.logger.events import event_dtype
 from gpulog.logger.fixed import Item, record_dtype, vector_item
 from gpulog.logger.host_buffer import HostBuffer
+from gpulog.logger.probes import make_probe
 from gpulog.logger.ragged import RaggedAppender
 from gpulog.logger.registry import Registry
 from gpulog.logger.selection import Selection, choose, numeric_dtype
@@ -47,8 +50,9 @@ class Recorder:
         self.path, self.dt, self.compression = request.path, request.dt, compression
         self.appenders: dict[str, Appender | RaggedAppender] = {}
         self._interval, self._sync = request.flush_interval, request.sync
-        self._lock, self._device_lock = threading.RLock(), threading.Lock()
+        self._lock, self._device_lock = threading.RLock(), threading.RLock()
         self._device_buffer: DeviceBuffer | None = None
+        self._captures, self._reports = Captures(), list[str]()
         self._is_closed = False
         self.connection = connection = Connection(lifetime.shared_writer(), request.path)
         letter = None
@@ -110,6 +114,19 @@ class Recorder:
             appender = self.appenders[name] = RaggedAppender(name, *parts)
         return appender
 
+    def probe(self, sources: Mapping[str, Any]) -> native.Probe:
+        self.connection.check("probe")
+        found: dict[Appender, Any] = {}
+        for name, source in sources.items():
+            if name not in self.appenders:
+                raise KeyError(
+                    unknown("array", name, self.appenders) + "; create it before the probe"
+                )
+            if not isinstance(appender := self.appenders[name], Appender):
+                raise TypeError(f"{name} is ragged, but a probe's sources keep their size")
+            found[appender] = source
+        return make_probe(found, self._captures)
+
     def write(self, name: str, items: Sequence[Item]) -> None:
         with self._lock:
             self.connection.check(name)
@@ -123,6 +140,7 @@ class Recorder:
                 appender.finish_step()
             if device_buffer := self._device_buffer:
                 device_buffer.drain()
+                self._collect_reports(device_buffer)
             with self._lock:
                 self.connection.check("flush")
                 self.connection.request(Commit())
@@ -140,6 +158,8 @@ class Recorder:
             self._stop_appending()
             if self._device_buffer:
                 self._device_buffer.close()
+                self._collect_reports(self._device_buffer)
+                self._captures.release()
             self.buffer.set_hurry(False)
             closing = self.connection.post_close()
             for appender in self.appenders.values():
@@ -158,20 +178,30 @@ class Recorder:
             with contextlib.suppress(WriteError):  # which closing raises in the end
                 appender.finish_step()
         self.connection.refuse("is closed")
+        with self._device_lock:  # a call in another thread has to end first
+            pass
         for appender in self.appenders.values():
-            with appender.lock:  # an append in another thread has to end first
-                pass
+            appender.wait_for_turn()
+        self._captures.end_replays()
+
+    def _collect_reports(self, buffer: DeviceBuffer) -> None:
+        """Of the faults that cost no other array a row."""
+        self._reports += iter(buffer.take_report, "")
+        with contextlib.suppress(CudaError):  # a context that has failed launches nothing
+            self._reports += filter(None, [self._captures.find_faults(buffer.context)])
 
     def _raise_unreported(self) -> None:
-        if self._device_buffer and self._device_buffer.unreported:
-            raise self._device_buffer.unreported.pop(0)
+        if self._reports:
+            reasons, self._reports = "; ".join(self._reports), []
+            raise WriteError(errno.EINVAL, reasons, str(self.path))
 
     def disown(self) -> None:
         """In a forked child, where another thread may have held any lock."""
         self._is_closed, self._lock = True, threading.RLock()
         self.connection.refuse("belongs to the process that this one was forked from")
         for appender in self.appenders.values():
-            appender.lock = threading.RLock()
+            if isinstance(appender, RaggedAppender):
+                appender.lock = threading.RLock()
 
     def _compression_of(self, name: str) -> str | None:
         stored = self.registry.resumable(name)
@@ -211,17 +241,22 @@ class Recorder:
         return appender
 
     def _on_device(self, name: str, rows: DeviceArray, stream: int) -> DeviceBuffer:
+        self.connection.check(name)
         with self._device_lock:
+            self.connection.check(name)
             buffer = self._device_buffer
-            if buffer:
-                buffer.require_own(name, rows)
             context = buffer.context if buffer else Context.owning(rows.pointer)
+            context.require_own(rows.pointer, f"{name}: the row", "the logger's first device row")
             with context:
-                refuse_capture(stream, name)  # before anything is allocated
+                if native.is_capturing(stream):  # before anything is allocated
+                    raise RuntimeError(f"{name}: {native.CAPTURE_ADVICE}")
             if buffer is None:
                 lifetime.close_first_at_exit()
                 # The writer takes up to an interval of its own on top.
                 buffer = DeviceBuffer(self.connection, self.buffer, context, self._interval / 2)
-            self._device_buffer = buffer
+                self._device_buffer = buffer
+            if self._is_closed:  # by a signal handler
+                buffer.close()
+                self.connection.check(name)
             buffer.start()
             return buffer

@@ -57,19 +57,6 @@ class Selection:
     def keeps_all(self) -> bool:
         return self.columns is None and not self.reduce and self.kept_dtype == self.dtype
 
-    def apply(self, rows: np.ndarray) -> np.ndarray:
-        if self.columns is not None:
-            rows = rows[:, self.columns]
-        if self.keeps_all:
-            return rows
-        with np.errstate(all="ignore"):  # as on the device, overflow gives an infinity
-            if self.reduce:
-                # Summing along the contiguous axis gives the same bits however rows are batched.
-                terms = np.ascontiguousarray(np.moveaxis(rows, 1, -1), self.sum_dtype)
-                total = (terms if self.weights is None else terms * self.weights).sum(axis=-1)
-                rows = (total / self.width if self.reduce == "mean" else total)[:, None]
-            return rows.astype(self.kept_dtype, copy=False)
-
 
 def _weights(name: str, given: Any, width: int) -> np.ndarray:
     weights = np.asarray(given)
@@ -100,7 +87,7 @@ def choose(
         if not wanted.size:
             raise ValueError(f"{name}: select is empty")
         labels = np.arange(shape[0]) if chosen.ids is None else chosen.ids
-        chosen.columns, chosen.ids = locate(name, labels, wanted), wanted
+        chosen.columns, chosen.ids = locate(name, labels, wanted).astype(np.int64), wanted
     if chosen.ids is not None and np.array_equal(chosen.ids, np.arange(len(chosen.ids))):
         chosen.ids = None
     if isinstance(reduce, str) and reduce in ("mean", "sum"):

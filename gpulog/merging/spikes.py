@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpulog.format.kinds import SpikeSpec
-from gpulog.logger.events import event_dtype
+from gpulog.format.kinds import SpikeSpec, event_dtype
 from gpulog.merging.joins import Hint, JoinedArray, arrange_columns, have_same_ids, timeline
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView

@@ -13,8 +13,8 @@ from gpulog.cuda.context import Context
 from gpulog.cuda.exporters import as_array, as_host_array
 from gpulog.cuda.gpuarrays import as_gpuarray
 from gpulog.format.marker import has_writer
-from gpulog.logger.appenders import Appender
-from gpulog.logger.logger import Logger, recorder_of
+from gpulog.logger.connection import Connection
+from gpulog.logger.logger import Logger, Probe, recorder_of
 from gpulog.neurokernel.synapses import Synapses, device_pointer
 from gpulog.neurons.debug_files import debug_paths, open_pair
 from gpulog.neurons.engines import CpuEngine, CudaEngine, Engine
@@ -119,20 +119,22 @@ class Olfactory_receptor:
         self._allocate(n_dict, rates)
         self._job = KernelJob(RECEPTOR, _FLOAT, size, self.dt, self._fields() | {"spikes": flags})
         self._engine.prepare(self._job)
-        self._step = self._job.pack(1, self._arrays["I"].reshape((1, size)), {})
+        self._step = self._job.pack(1, self._arrays["I"].reshape((1, size)))
         self.I_file: Logger | None = None
         self.V_file: Logger | None = None
-        self._traces: list[tuple[Appender, Buffer]] = []
+        self._probes: list[Probe] = []
+        self._connections: list[Connection] = []
         if debug:
             self.LPU_id, self.I_file, self.V_file = _open_debug_files(LPU_id, size, self.dt)
             self.I_file.write("binding_rate", rates[:, 0])
-            traces = (self.I_file, "array", "I"), (self.I_file, "I_drive", "I_drive")
-            for log, name, variable in (*traces, (self.V_file, "array", "V")):
-                units = RECEPTOR.outputs[variable]
-                array = recorder_of(log).create_array(
-                    name, size, _FLOAT, units=units, ids=n_dict["id"]
-                )
-                self._traces.append((array, self._arrays[variable]))
+            self._record(self.I_file, {"array": "I", "I_drive": "I_drive"}, n_dict["id"])
+            self._record(self.V_file, {"array": "V"}, n_dict["id"])
+
+    def _record(self, log: Logger, variables: dict[str, str], ids: Any) -> None:
+        for name, variable in variables.items():
+            log.create_array(name, self.num_neurons, units=RECEPTOR.outputs[variable], ids=ids)
+        self._probes.append(log.probe({name: self._arrays[v] for name, v in variables.items()}))
+        self._connections.append(recorder_of(log).connection)
 
     def _allocate(self, n_dict: Mapping[str, Any], rates: np.ndarray) -> None:
         size, fields = self.num_neurons, {field.name: field for field in RECEPTOR.variables}
@@ -176,13 +178,13 @@ class Olfactory_receptor:
 
     def eval(self, st: Any = None) -> None:
         """Advances by dt with the input I."""
-        for trace, _ in self._traces:
-            trace.connection.check("eval")
+        for connection in self._connections:
+            connection.check("eval")
         with self._engine.on(st):
             self._engine.copy(self._arrays["V_prev"], self._arrays["V"])
             self._engine.launch(self._job, self._step, 1)
-            for trace, values in self._traces:
-                trace.append(values, st)
+            for probe in self._probes:
+                probe.sample(st)
 
     def post_run(self) -> None:
         """Closes the debug files."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray, stream_handle
+from gpulog.cuda.arrays import DeviceArray, address_of, stream_handle
 from gpulog.cuda.compiler import Kernel
 from gpulog.cuda.exporters import as_array
 from gpulog.neurons.engines import CudaEngine, Engine
-from gpulog.neurons.job import address, require_aligned
+from gpulog.neurons.job import require_aligned
 
 
 def device_pointer(given: Any) -> int | None:
@@ -77,9 +77,9 @@ class Synapses:
         assert isinstance(engine, CudaEngine)
         states = self._on_device(engine, synapse_state, stream) if self._needed else None
         kernel = self._kernel = self._kernel or self._upload(engine)
-        reverse, *lists = map(address, self._tables)
+        reverse, *lists = map(address_of, self._tables)
         pointer = 0 if states is None else states.pointer
-        arrays = pointer, address(voltage), reverse, address(current)
+        arrays = pointer, address_of(voltage), reverse, address_of(current)
         with engine.reading(states):
             job = struct.pack("<9q", self._size, *arrays, *lists)
             kernel.launch(job, self._size, stream_handle(stream))

@@ -5,20 +5,22 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from gpulog import native
 from gpulog.cuda import driver
-from gpulog.cuda.arrays import DeviceArray, c_strides, stream_handle
+from gpulog.cuda.arrays import DeviceArray, c_strides, storage_of, stream_handle
 from gpulog.cuda.compiler import Kernel
 from gpulog.cuda.context import Context, LastUse, Memory
 from gpulog.cuda.driver import CudaError, NoGpuError, call
-from gpulog.cuda.in_flight import InFlight
 from gpulog.neurons.job import Buffer, KernelJob
 from gpulog.neurons.model import Model
 from gpulog.threads import kernel_threads
+
+_NOTHING = contextlib.nullcontext()
 
 
 class CpuEngine:
@@ -29,9 +31,8 @@ class CpuEngine:
     def __init__(self) -> None:
         self._threads = kernel_threads()
 
-    @contextlib.contextmanager
-    def on(self, stream: Any = None) -> Iterator[Any]:
-        yield stream
+    def on(self, stream: Any = None) -> AbstractContextManager[None]:
+        return _NOTHING
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
         return np.empty(shape, dtype)
@@ -51,9 +52,8 @@ class CpuEngine:
     def launch(self, job: KernelJob, packed: bytes, steps: int) -> None:
         native.advance(self._kernel, packed, job.size, steps, self._threads)
 
-    @contextlib.contextmanager
-    def reading(self, source: Any, launches: float = 0) -> Iterator[None]:
-        yield
+    def reading(self, source: Any, launches: float = 0) -> AbstractContextManager[None]:
+        return _NOTHING
 
 
 class CudaEngine:
@@ -63,19 +63,22 @@ class CudaEngine:
 
     def __init__(self, context: Context) -> None:
         self.context, self.name = context, f"cuda:{context.device}"
-        self._last_use, self._in_flight = LastUse(context), InFlight(context, self.launches_ahead)
+        self._last_use, self._in_flight = (
+            LastUse(context),
+            native.Launches(context, self.launches_ahead),
+        )
         context.release_with(self, self._in_flight.close)
         self._stream = driver.LEGACY_STREAM
 
     @contextlib.contextmanager
-    def on(self, stream: Any = None) -> Iterator[Any]:
+    def on(self, stream: Any = None) -> Iterator[None]:
         """All other calls go inside this. Work follows the earlier work, on whichever stream."""
         with self.context:
             self._stream = stream_handle(stream)
             driver.refuse_capture(self._stream, "a population")
             call("cuStreamWaitEvent", self._stream, self._last_use.event, 0)
             try:
-                yield self._stream if stream is None else stream
+                yield
             finally:
                 call("cuEventRecord", self._last_use.event, self._stream)
 
@@ -110,12 +113,12 @@ class CudaEngine:
     def reading(self, source: Any, launches: float = 0) -> Iterator[None]:
         """Goes around a launch that reads `source`, and does that share of a full one's work."""
         on_device = isinstance(source, DeviceArray)
-        with source.borrowed(self._stream) if on_device else contextlib.nullcontext():
+        with source.borrowed(self._stream) if on_device else _NOTHING:
             yield
-        end, memory = self._in_flight.new_event(), source.storage()[1] if on_device else 0
-        call("cuEventRecord", end.handle, self._stream)
-        self._in_flight.add(end, min(1, max(launches, memory / self.scratch_bytes)), source)
-        self._in_flight.drop_finished()
+        memory = storage_of(source.owner, source.nbytes)[1] if on_device else 0
+        self._in_flight.add(
+            self._stream, min(1, max(launches, memory / self.scratch_bytes)), source
+        )
 
 
 Engine = CpuEngine | CudaEngine

@@ -6,19 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray, is_aligned
+from gpulog.cuda.arrays import DeviceArray, address_of, is_aligned
 from gpulog.neurons.model import Model
 
 Buffer = np.ndarray | DeviceArray
-_NO_OUTPUT = struct.pack("<4q", 0, 0, 1, 0)
-
-
-def address(buffer: Buffer) -> int:
-    return buffer.pointer if isinstance(buffer, DeviceArray) else int(buffer.ctypes.data)
 
 
 def require_aligned(what: str, buffer: Buffer) -> None:
-    if not is_aligned(address(buffer), buffer.shape, buffer.strides, buffer.dtype.itemsize):
+    if not is_aligned(address_of(buffer), buffer.shape, buffer.strides, buffer.dtype.itemsize):
         raise ValueError(
             f"{what} is not aligned to {buffer.dtype.itemsize} bytes, as happens to a field of "
             "packed records: use an array of its own"
@@ -35,6 +30,14 @@ def varying_mask(model: Model, per_neuron: Collection[str]) -> int:
     return sum((field.name in per_neuron) << bit for bit, field in enumerate(model.parameters[:64]))
 
 
+def pack_outputs(model: Model, outputs: Mapping[str, tuple[Buffer, range]]) -> bytes:
+    """The variables that are named get the steps that are named, in successive rows."""
+    places = dict.fromkeys(model.outputs, (0, 0, 1, 0))
+    for name, (rows, kept) in outputs.items():
+        places[name] = address_of(rows), kept.start, kept.step, kept[-1] + 1
+    return b"".join(struct.pack("<4q", *place) for place in places.values())
+
+
 @dataclass
 class KernelJob:
     """`fields` maps names to vectors with a value for each neuron, or to shared parameters."""
@@ -46,10 +49,14 @@ class KernelJob:
     fields: Mapping[str, Buffer | float]
 
     def __post_init__(self) -> None:
-        self._field = struct.Struct("<2qd" if self.dtype == np.float64 else "<2qf4x")
-        self._outputs = list(self.model.outputs)
+        field_format = "2qd" if self.dtype == np.float64 else "2qf4x"
+        self._field, self._head = (
+            struct.Struct(f"<{field_format}"),
+            struct.Struct(f"<2qd{field_format}q"),
+        )
+        self._no_outputs = pack_outputs(self.model, {})
         parameters = [field.name for field in self.model.parameters]
-        values = (self.fields.get(name, 0.0) for name in (*parameters, *self._outputs))
+        values = (self.fields.get(name, 0.0) for name in (*parameters, *self.model.outputs))
         self._packed_fields = b"".join(map(self._pack_field, values))
         per_neuron = [name for name, value in self.fields.items() if not isinstance(value, float)]
         self.varying = varying_mask(self.model, per_neuron)
@@ -57,20 +64,13 @@ class KernelJob:
     def _pack_field(self, value: Buffer | float) -> bytes:
         if isinstance(value, float):
             return self._field.pack(0, 0, value)
-        return self._field.pack(address(value), _stride(value, -1), 0)
+        return self._field.pack(address_of(value), _stride(value, -1), 0)
 
-    def pack(
-        self, steps: int, stimulus: Buffer | float, outputs: Mapping[str, tuple[Buffer, range]]
-    ) -> bytes:
-        """A stimulus array has the axes (steps or 1, size or 1). Outputs get the steps named."""
-        step_stride = 0 if isinstance(stimulus, float) else _stride(stimulus, 0)
-        parts = [struct.pack("<2qd", self.size, steps, self.dt), self._pack_field(stimulus)]
-        parts.append(struct.pack("<q", step_stride))
-        for name in self._outputs:
-            if name in outputs:
-                rows, kept = outputs[name]
-                every = min(kept.step, steps)  # the kernel counts steps in 32 bits
-                parts.append(struct.pack("<4q", address(rows), kept.start, every, kept[-1] + 1))
-            else:
-                parts.append(_NO_OUTPUT)
-        return b"".join([*parts, self._packed_fields])
+    def pack(self, steps: int, stimulus: Buffer | float, outputs: bytes | None = None) -> bytes:
+        """A stimulus array has the axes (steps or 1, size or 1)."""
+        if isinstance(stimulus, float):
+            source = 0, 0, stimulus, 0
+        else:
+            source = address_of(stimulus), _stride(stimulus, -1), 0.0, _stride(stimulus, 0)
+        head = self._head.pack(self.size, steps, self.dt, *source)
+        return head + (outputs or self._no_outputs) + self._packed_fields

@@ -19,8 +19,9 @@ from gpulog.neurons import storing
 from gpulog.neurons.engines import choose_engine
 from gpulog.neurons.job import varying_mask
 from gpulog.neurons.model import Field, Model
-from gpulog.neurons.state import State, output_dtype
+from gpulog.neurons.state import State
 from gpulog.neurons.stimulus import Stimulus
+from gpulog.neurons.taps import Taps
 from gpulog.progress import Progress
 
 _OWN_OPTIONS = ("self", "name", "shape", "dtype", "ids", "dt", "t0")
@@ -78,7 +79,9 @@ class Simulation:
             self._state.assign(start)
         self._steps = 0
         self._warned_of_input = False
-        self._taps: list[tuple[str, Appender]] = []
+        self._taps = Taps(self._state)
+        steps_by_time = self.engine.neuron_steps / size / max(1, dt / 1e-4)
+        self._most_steps = min(max(16, int(steps_by_time)), _MOST_STEPS)
 
     @property
     def time(self) -> float:
@@ -145,7 +148,7 @@ class Simulation:
         else:
             options = {"units": self._model.outputs[variable], **options}
             array = log.create_array(path, state.size, state.dtype, **own, **options)
-        self._taps.append((variable, array))
+        self._taps.add(variable, array)
 
     def write_binding_rate(self, log: Recorder) -> None:
         with self.engine.on():
@@ -155,18 +158,22 @@ class Simulation:
         steps = whole_number("steps", steps, 0)
         source = Stimulus(stimulus, steps, self._state, stream)
         if source.on_device is not None and stream is None:
-            stream = source.on_device.handle_for(None)
-        self._taps = [tap for tap in self._taps if not tap[1].connection.refusal]  # closed logs
-        height = self._block_steps(source.bytes_per_step)
+            stream = source.on_device.stream_for(None)
+        self._taps.drop_closed()
+        step_bytes = self._taps.bytes_per_step + source.bytes_per_step
+        height = min(int(self.engine.scratch_bytes / (step_bytes or 1)), self._most_steps) or 1
         with (
-            self.engine.on(stream) as stream,
+            self.engine.on(stream),
             Progress("Running", steps, progress) as bar,
             noting_ctrl_c() as interrupted,  # so that the state and the logs stop at one step
         ):
             for count, block in source.blocks(height):
                 self._warn_of_input(source.lowest)
+                plan = self._taps.plan(count, stream)
                 with self.engine.reading(block, count / height):
-                    self._advance(count, block, stream)
+                    self._state.advance(count, block, plan.outputs)
+                    self._steps += count
+                    self._taps.log(plan, count, stream)
                 bar.advance(count)
                 if interrupted:
                     raise KeyboardInterrupt
@@ -182,44 +189,13 @@ class Simulation:
                 stacklevel=4,
             )
 
-    def _block_steps(self, stimulus_bytes: int) -> int:
-        state, engine = self._state, self.engine
-        recorded = sum(
-            state.size * output_dtype(variable, state.dtype).itemsize / log.clock.every
-            for variable, log in self._taps
-        )
-        by_memory = int(engine.scratch_bytes / max(1, recorded + stimulus_bytes))
-        by_time = int(engine.neuron_steps / state.size / max(1, state.dt / 1e-4))
-        return max(1, min(by_memory, max(16, by_time), _MOST_STEPS))
-
-    def _advance(self, steps: int, stimulus: Any, stream: Any) -> None:
-        """The kernel writes only the steps that some log keeps."""
-        plans = []
-        wanted: dict[str, range] = {}
-        for variable, log in self._taps:
-            log.connection.raise_failure()
-            done = log.steps
-            kept = log.clock.kept(done, steps)
-            plans.append((variable, log, kept, done + steps))
-            if kept:
-                wanted[variable] = kept if wanted.get(variable, kept) == kept else range(steps)
-        rows = self._state.advance(steps, stimulus, wanted)
-        self._steps += steps
-        for variable, log, kept, total in plans:
-            if not kept:
-                log.take_kept(np.empty(0), total, stream)
-            elif kept == wanted[variable]:
-                log.take_kept(rows[variable], total, stream)
-            else:
-                log.take_kept(rows[variable][kept.start : kept.stop : kept.step], total, stream)
-
     def save(self, log: Recorder, name: str) -> None:
         with self.engine.on():
             storing.write_checkpoint(log, name, self._state, self._steps, self._ids)
 
     def restore(self, recording: Any, name: str) -> None:
         values, steps = storing.read_checkpoint(recording, name, self._state, self._ids)
-        if steps != self._steps and any(not log.connection.refusal for _, log in self._taps):
+        if steps != self._steps and self._taps.drop_closed():
             raise ValueError("restore would move the clock of an open log: call it before record")
         with self.engine.on():
             self._state.assign(values)

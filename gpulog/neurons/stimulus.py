@@ -24,8 +24,10 @@ def _finite(values: Any, dtype: np.dtype, first_row: int | None) -> np.ndarray:
     values = as_host_array(values)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"the stimulus must be real numbers, not {values.dtype}")
-    with np.errstate(over="ignore"):
-        converted = np.require(values, dtype, ["C", "ALIGNED", "ENSUREARRAY"])
+    converted = np.asarray(values)
+    if converted.dtype != dtype or not (converted.flags.c_contiguous and converted.flags.aligned):
+        with np.errstate(over="ignore"):
+            converted = np.array(values, dtype, order="C")
     if not np.isfinite(converted).all():
         place = tuple(np.argwhere(~np.isfinite(converted))[0])
         where = "" if first_row is None else f" in row {first_row + place[0]}, column {place[1]}"
@@ -39,6 +41,12 @@ class Stimulus:
     def __init__(self, given: Any, steps: int, state: State, stream: Any) -> None:
         self._steps, self._state, size, dtype = steps, state, state.size, state.dtype
         self.lowest = math.inf  # of the host's values so far; looking on a GPU would mean waiting
+        self.on_device: DeviceArray | None = None
+        self._varies, self.bytes_per_step = False, 0
+        if type(given) in (float, int) and abs(given) < 1e38:  # spares a short run all of NumPy
+            self._values: Any = float(given)
+            self.lowest = self._values
+            return
         values: Any = given if _is_lazy(given) else as_array(given, stream)
         shape = tuple(values.shape)
         self._varies = len(shape) == 2
@@ -53,16 +61,15 @@ class Stimulus:
             self._check_on_device(values)
         self.on_device = values if isinstance(values, DeviceArray) else None
         if not self._varies:
-            values = values if self.on_device is not None else _finite(values, dtype, None)
+            values = values if self.on_device is not None else self._checked(values, None)
             values = values.reshape((1, *(shape or (1,))))
         elif isinstance(values, np.ndarray):
             height = max(1, (1 << 20) // shape[1])
             for first in range(0, steps, height):  # so that a bad value stops the run unstarted
                 _finite(values[first : min(steps, first + height)], dtype, first)
         self._values = values
-        self.width = values.shape[1]
         self.bytes_per_step = (
-            self.width * dtype.itemsize * (self._varies and self.on_device is None)
+            shape[1] * dtype.itemsize if self._varies and self.on_device is None else 0
         )
 
     def _check_on_device(self, values: DeviceArray) -> None:
@@ -83,10 +90,16 @@ class Stimulus:
             yield count, self._block(first, count) if constant is None else constant
 
     def _block(self, first: int, steps: int) -> Buffer | float:
+        if isinstance(self._values, float):
+            return self._values
         rows = self._values[first : first + steps]
         if self.on_device is not None:
             return rows
-        rows = _finite(rows, self._state.dtype, first)
-        if self._state.model.lowest_input > -math.inf:
-            self.lowest = min(self.lowest, rows.min())
+        rows = self._checked(rows, first) if self._varies else rows
         return float(rows[0, 0]) if rows.size == 1 else self._state.place(rows)
+
+    def _checked(self, given: Any, first_row: int | None) -> np.ndarray:
+        values = _finite(given, self._state.dtype, first_row)
+        if self._state.model.lowest_input > -math.inf:
+            self.lowest = min(self.lowest, values.min())
+        return values

@@ -16,10 +16,10 @@ struct ChannelReader {
 };
 
 struct BufferReader {
-    Bytes memory;
+    View memory;
     std::map<int64_t, ChannelReader> channels;
 
-    explicit BufferReader(nb::handle mapping) : memory(mapping, true) {}
+    explicit BufferReader(nb::handle mapping) : memory(mapping, PyBUF_WRITABLE) {}
     ChannelCounters& counters(int64_t number) const { return memory.data<SharedHeader>()->channels[number]; }
 
     void attach(int64_t number, const BandLayout& layout) { channels[number] = {layout, counters(number).written_bands, {}}; }

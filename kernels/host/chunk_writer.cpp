@@ -48,7 +48,7 @@ struct Stored {
 
 // The chunks of one band. Without offsets, `encode(index)` gives each one's bytes and offset.
 struct BandWrite {
-    Bytes memory;
+    View memory;
     BandShape shape;
     nb::object encode;
     std::vector<Stored> chunks;
@@ -197,7 +197,7 @@ class ChunkWriter {
         try {
             nb::gil_scoped_acquire acquired;
             const nb::object encoded = write.encode(index);
-            const Bytes bytes(encoded[0]);
+            const View bytes(encoded[0]);
             stored.offset = nb::cast<int64_t>(encoded[1]);
             nb::gil_scoped_release released;
             error = put(bytes.data(), bytes.size(), stored);
@@ -273,7 +273,7 @@ class ChunkWriter {
     std::atomic<bool> may_go_direct;
     std::atomic<int> direct_writes{0};  // in flight
     WriteRoute route;
-    std::optional<Bytes> shared;
+    std::optional<View> shared;
     int64_t reserved = 0;
     std::mutex page_cache;
 

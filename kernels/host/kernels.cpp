@@ -67,7 +67,7 @@ void advance(const std::string& name, nb::bytes job, int64_t size, int64_t steps
 
 template <auto FUNCTION>
 void reorder(nb::handle source, nb::handle target, size_t itemsize) {
-    const Bytes from(source), to(target, true);
+    const View from(source), to(target, PyBUF_WRITABLE);
     require(from.size() == to.size() && from.size() % itemsize == 0, "the sizes do not fit");
     nb::gil_scoped_release released;
     (chosen->*FUNCTION)(from.data<uint8_t>(), to.data<uint8_t>(), from.size() / itemsize, itemsize);
@@ -90,11 +90,11 @@ void bind_kernels(nb::module_& module) {
     });
     module.def("advance", advance);
     module.def("fletcher32", [](nb::handle source) {
-        const Bytes data(source);
+        const View data(source);
         nb::gil_scoped_release released;
         return chosen->fletcher32(data.data<uint8_t>(), data.size());
     });
     module.def("shuffle", reorder<&VectorKernels::shuffle>);
     module.def("unshuffle", reorder<&VectorKernels::unshuffle>);
-    module.def("address_of", [](nb::handle source) { return uintptr_t(Bytes(source).data()); });
+    module.def("address_of", [](nb::handle source) { return uintptr_t(View(source, PyBUF_STRIDES).data()); });
 }

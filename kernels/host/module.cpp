@@ -7,5 +7,8 @@ NB_MODULE(native, module) {
     bind_shared_buffer(module);
     bind_buffer_reader(module);
     bind_chunk_writer(module);
-    bind_cuda_scope(module);
+    bind_cuda(module);
+    bind_device_buffer(module);
+    bind_appender(module);
+    bind_probe(module);
 }

@@ -8,17 +8,19 @@
 namespace nb = nanobind;
 using namespace nb::literals;
 
-// The bytes of a contiguous array. They stay where they are for as long as this lives.
-class Bytes {
+// The bytes of an array, which must be contiguous unless the flags say otherwise.
+// They stay where they are for as long as this lives.
+class View {
    public:
-    explicit Bytes(nb::handle owner, bool writable = false) {
-        if (PyObject_GetBuffer(owner.ptr(), &view, writable ? PyBUF_WRITABLE : PyBUF_SIMPLE)) throw nb::python_error();
+    explicit View(nb::handle owner, int flags = PyBUF_SIMPLE) {
+        if (PyObject_GetBuffer(owner.ptr(), &view, flags)) throw nb::python_error();
     }
-    Bytes(const Bytes&) = delete;
-    ~Bytes() { PyBuffer_Release(&view); }
+    View(const View&) = delete;
+    ~View() { PyBuffer_Release(&view); }
     template <class T = char>
     T* data() const { return static_cast<T*>(view.buf); }
     int64_t size() const { return view.len; }
+    const Py_buffer* operator->() const { return &view; }
 
    private:
     Py_buffer view;
@@ -38,4 +40,7 @@ void bind_kernels(nb::module_&);
 void bind_shared_buffer(nb::module_&);
 void bind_buffer_reader(nb::module_&);
 void bind_chunk_writer(nb::module_&);
-void bind_cuda_scope(nb::module_&);
+void bind_cuda(nb::module_&);
+void bind_device_buffer(nb::module_&);
+void bind_appender(nb::module_&);
+void bind_probe(nb::module_&);

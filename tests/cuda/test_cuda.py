@@ -4,21 +4,20 @@ import contextlib
 import ctypes
 import functools
 import gc
-import re
-import subprocess
 import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import standin
 from backends import CudaBackend, Exported
-from support import DT, ROOT, counts_of, logger, python, ramp, read, wait_until
+from standin.libraries import capturing
+from support import DT, counts_of, logger, python, ramp, read
 
 import gpulog
 from gpulog.cuda import compiler, context
 from gpulog.cuda import driver as calls
-from gpulog.logger import device_buffer, downloader, packers
+from gpulog.cuda.arrays import DeviceArray
+from gpulog.logger import device_buffer
 from gpulog.neurons import engines
 
 equal = np.testing.assert_array_equal
@@ -45,7 +44,7 @@ def test_1000_steps_make_a_handful_of_transfers_and_never_wait(driver, path):
                 v.append(row, stream)
         driver.set("held", False)
     assert (steps["own_waits"], steps["cuMemcpyDtoDAsync_v2"]) == (0, 1000)
-    assert steps["own_calls"] < 5100
+    assert steps["own_calls"] < 4100
     assert run["cuMemcpyDtoHAsync_v2"] <= 10
     equal(read(path, "V"), np.ones((1000, 1000)))
 
@@ -79,13 +78,15 @@ def test_only_what_is_kept_crosses_the_bus_in_one_launch_a_row(driver, path, opt
     row = gpu.array(np.ones(5000))
     with counting(driver, "bytes_to_host") as run, logger(path) as log:
         v = log.create_array("V", 5000, every=10, **options)
-        with counting(driver, "own_calls") as skipped:
+        for _ in range(10):
+            v.append(row)
+        with counting(driver, "own_calls", "cuCtxGetCurrent", "cuStreamIsCapturing") as skipped:
             for _ in range(9):
                 v.append(row)
         with counting(driver, "cuLaunchKernel") as kept:
-            for _ in range(41):
+            for _ in range(31):
                 v.append(row)
-    assert (skipped["own_calls"], kept["cuLaunchKernel"]) == (0, 5)
+    assert (*skipped.values(), kept["cuLaunchKernel"]) == (18, 9, 9, 4)
     assert run["bytes_to_host"] == 5 * kept_bytes
 
 
@@ -106,7 +107,7 @@ def test_rows_arrive_where_the_ring_cannot_be_pinned(driver, path):
 
 @pytest.mark.parametrize("chunk", [None, (50, 700), (7, 1300)])
 def test_a_block_and_a_row_may_span_pinned_pieces(cuda, path, monkeypatch, chunk):
-    monkeypatch.setattr(downloader, "PIN_BYTES", 1 << 13)
+    monkeypatch.setattr(device_buffer, "PIN_BYTES", 1 << 13)
     with logger(path) as log:
         log.create_array("V", 3000, chunkshape=chunk).extend(cuda.array(ramp(90, 3000)))
     equal(read(path, "V"), ramp(90, 3000))
@@ -169,10 +170,10 @@ def test_appending_during_graph_capture_raises(cuda, path):
     library, stream, row = ctypes.CDLL("libcuda.so.1"), cuda.stream(), cuda.array(np.ones(2))
     handle, graph = ctypes.c_void_p(stream.handle), ctypes.c_void_p()
     with logger(path) as log:
-        v = log.create_array("V", 2)
-        for _ in range(2):  # before and after the staging exists
+        v = log.create_array("V", 2, every=2)
+        for _ in range(4):  # before the buffer exists, and on steps that are kept and that are not
             assert library.cuStreamBeginCapture_v2(handle, 0) == 0
-            with pytest.raises(RuntimeError, match="graph capture"):
+            with pytest.raises(RuntimeError, match=r"V: .*graph capture.*log\.probe"):
                 v.append(row, stream)
             assert library.cuStreamEndCapture(handle, ctypes.byref(graph)) == 0
             v.append(row, stream)
@@ -223,6 +224,7 @@ def test_without_a_gpu_auto_is_the_cpu_and_silent(monkeypatch):
 
 def test_the_standin_poisons_memory_and_faults_the_host(driver):
     from pycuda import gpuarray
+    from pycuda.compiler import SourceModule
 
     assert np.isnan(gpuarray.empty(5, float).get()).all()
     start = (
@@ -230,28 +232,10 @@ def test_the_standin_poisons_memory_and_faults_the_host(driver):
     )
     assert python(start + "ctypes.string_at(a.ptr, 8)").returncode == -11
     freed, target = gpu.array(np.ones(3)), gpu.array(np.zeros(3))
-    view = Exported(freed, strides=(8,))
+    address = np.uintp(freed.ptr)
     freed.gpudata.free()
-    job = [
-        view.__cuda_array_interface__["data"][0],
-        1,
-        0,
-        0,
-        3,
-        8,
-        1,
-        *[1] * 8,
-        *[0] * 9,
-        3,
-        target.ptr,
-        0,
-        0,
-        0,
-    ]
-    kernel = compiler.Kernel(
-        context.Context(), "device/gather.cu", "gather", GATHER=1, GIVEN="double", KEPT="double"
-    )
-    kernel.launch(np.array(job).tobytes(), 3, 1)
+    source = "__global__ void copy(double* to, double* of) { to[threadIdx.x] = of[threadIdx.x]; }"
+    SourceModule(source).get_function("copy")(target, address, block=(3, 1, 1))
     assert np.isnan(gpu.get(target)).all()
 
 
@@ -287,49 +271,27 @@ def every_hand_over_is_right(path):
         )
 
 
-def without(module, function):
-    def plant(monkeypatch):
-        monkeypatch.setattr(
-            module, "call", lambda name, *a: name == function or calls.call(name, *a)
-        )
-
-    return plant
+def without(entry_point):
+    return lambda monkeypatch, driver: driver.ignore(entry_point)
 
 
-def snapshot_on_another_stream(monkeypatch):
-    pack = packers.Packer.pack
-    monkeypatch.setattr(
-        packers.Packer,
-        "pack",
-        lambda self, rows, block, _: pack(self, rows, block, self.buffer.downloader.stream),
-    )
+def snapshot_on_another_stream(monkeypatch, _):
+    monkeypatch.setattr(DeviceArray, "stream_for", lambda *_: None)
 
 
-def block_reused_before_its_transfer(monkeypatch):
-    opened, ship = device_buffer.DeviceBuffer._open_block, device_buffer.DeviceBuffer._ship
-
-    def always_in_one_place(self, packer, first_row):
-        block = opened(self, packer, first_row)
-        if packer.name == "plain":
-            block.pointer = self._memory.pointer + self.budget - 1024
-        return block
-
-    def only_at_close(self, block):  # a prompt thread would hide the bug
-        wait_until(lambda: self._is_closing)
-        ship(self, block)
-
-    monkeypatch.setattr(device_buffer.DeviceBuffer, "_open_block", always_in_one_place)
-    monkeypatch.setattr(device_buffer.DeviceBuffer, "_ship", only_at_close)
+def run_without_a_wait(monkeypatch, _):
+    skipping = lambda name, *a: name == "cuStreamWaitEvent" or calls.call(name, *a)  # noqa: E731
+    monkeypatch.setattr(engines, "call", skipping)
 
 
-def indices_without_a_wait(monkeypatch):
+def indices_without_a_wait(monkeypatch, _):
     copy = functools.partial(calls.call, "cuMemcpyHtoDAsync_v2")
     monkeypatch.setattr(
         context, "driver", SimpleNamespace(**vars(calls) | {"copy_to_device": copy})
     )
 
 
-def upload_without_a_wait(monkeypatch):
+def upload_without_a_wait(monkeypatch, _):
     sources = []  # kept, or the stand-in would read freed memory
 
     def upload(self, target, values):
@@ -342,132 +304,29 @@ def upload_without_a_wait(monkeypatch):
 
 BUGS = {
     "the snapshot does not follow the caller's kernel": snapshot_on_another_stream,
-    "no event marks the snapshot": without(device_buffer, "cuEventRecord"),
-    "the transfer does not wait for the snapshot": without(downloader, "cuStreamWaitEvent"),
-    "the writer does not wait for the transfer": without(downloader, "cuEventSynchronize"),
-    "a block is reused before its transfer": block_reused_before_its_transfer,
+    "no event marks the snapshot": without("cuEventRecord"),
+    "the transfer does not wait for the snapshot": without("cuStreamWaitEvent"),
+    "the writer and the next block do not wait for the transfer": without("cuEventSynchronize"),
     "the gather does not wait for its indices": indices_without_a_wait,
     "an upload's source is reused before its transfer": upload_without_a_wait,
-    "a run does not wait for the run before": without(engines, "cuStreamWaitEvent"),
+    "a run does not wait for the run before": run_without_a_wait,
 }
 
 
 @pytest.mark.parametrize("bug", [None, *BUGS])
 def test_the_standin_catches_a_missing_wait_at_each_hand_over(driver, path, monkeypatch, bug):
-    if bug:
-        BUGS[bug](monkeypatch)
+    from pycuda import driver as pycuda
+
     verdicts = []
     for others_first in (False, True):
+        if bug:
+            BUGS[bug](monkeypatch, driver)
         driver.set("others_first", others_first)
-        verdicts.append(every_hand_over_is_right(path))
+        is_right = False
+        with contextlib.suppress(calls.CudaError, pycuda.Error):  # after a fault
+            is_right = every_hand_over_is_right(path)
+        verdicts.append(not driver.take_fault() and is_right)
     assert all(verdicts) == (bug is None)
-
-
-KERNELS = [
-    *(
-        ("models/neurons.cu", {"MODEL": model, "REAL": real, "VARYING": 512})
-        for model in ("HodgkinHuxley", "OlfactoryReceptor")
-        for real in ("float", "double")
-    ),
-    ("device/gather.cu", {"GATHER": 1, "GIVEN": "Bytes<12, 4>", "KEPT": "Bytes<12, 4>"}),
-    ("device/gather.cu", {"GATHER": 1, "REDUCE": 1, "GIVEN": "double", "KEPT": "__half"}),
-    ("device/gather.cu", {"GATHER": 1, "REDUCE": 1, "GIVEN": "__half", "KEPT": "Complex<float>"}),
-    (
-        "device/gather.cu",
-        {"GATHER": 1, "REDUCE": 1, "GIVEN": "Complex<double>", "KEPT": "Complex<float>"},
-    ),
-    ("device/gather.cu", {"SPIKES": 1, "GIVEN": "bool", "KEPT": "int32_t"}),
-    (
-        "device/gather.cu",
-        {"GATHER": 1, "REDUCE": 1, "PACKED": 1, "GIVEN": "double", "KEPT": "float"},
-    ),
-    ("device/synapses.cu", {}),
-]
-
-
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize(
-    ("file", "definitions"),
-    KERNELS,
-    ids=lambda v: "-".join(map(str, v.values())) if isinstance(v, dict) else v,
-)
-def test_the_real_nvcc_compiles_every_kernel_without_local_memory(
-    cuda_context, tmp_path, architecture, file, definitions
-):
-    assert {name for name, _ in KERNELS} == {
-        f"{path.parent.name}/{path.name}" for path in (ROOT / "kernels").rglob("*.cu")
-    }
-    lines = [f"#define {name} {value}" for name, value in definitions.items()]
-    (tmp_path / "k.cu").write_text("\n".join([*lines, f'#include "{file}"', ""]))
-    command = [
-        standin.real_nvcc(),
-        "--cubin",
-        "-arch",
-        architecture,
-        *compiler.OPTIONS,
-        "-Xptxas",
-        "-v",
-    ]
-    done = subprocess.run(
-        [*command, "-Werror", "all-warnings", f"-I{ROOT}/kernels", "k.cu"],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", done.stderr)) == {"0"}
-
-
-def test_the_driver_calls_and_constants_are_those_of_cuda_h(cuda_context, tmp_path):
-    """The stand-in shares our assumptions, so NVIDIA's header is asked instead."""
-    names = {
-        "LEGACY_STREAM": "CU_STREAM_LEGACY",
-        "CAPTURE_MODE_RELAXED": "CU_STREAM_CAPTURE_MODE_RELAXED",
-        "ERROR_CAPTURE_IMPLICIT": "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT",
-    }
-    prefixes = {"POINTER_": "CU_POINTER_ATTRIBUTE_", "COMPUTE_": "CU_DEVICE_ATTRIBUTE_COMPUTE_"}
-    prefixes |= {"ERROR_": "CUDA_ERROR_", "STREAM_": "CU_STREAM_", "EVENT_": "CU_EVENT_"}
-    prefixes["MEMORYTYPE_"] = "CU_MEMORYTYPE_"
-    constants = {k: v for k, v in vars(calls).items() if k.isupper() and isinstance(v, int)}
-    lines = ["#include <cuda.h>", "#include <stdio.h>"]
-    lines.append(
-        "template <class... A> void sizes(CUresult (*)(A...)) "
-        '{ (printf("%zu ", sizeof(A)), ...); puts(""); }'
-    )
-    lines.append("int main() {")
-    for name in constants:
-        own = names.get(name) or next(
-            new + name[len(old) :] for old, new in prefixes.items() if name.startswith(old)
-        )
-        lines.append(f'printf("%ld \\n", (long){own});')
-    fields = [name for name, _ in calls.Memcpy2D._fields_]
-    for field in fields:
-        lines.append(f'printf("%zu \\n", __builtin_offsetof(CUDA_MEMCPY2D, {field}));')
-    for name in calls.SIGNATURES:
-        lines += [
-            f"#ifdef {name}",
-            f"#error {name} has a later version",
-            "#endif",
-            f"sizes(decltype(&{name})());",
-        ]
-    program = "\n".join([*lines, "}"]).encode()
-    command = [
-        "c++",
-        "-std=c++17",
-        f"-I{standin.cuda_headers()}",
-        "-xc++",
-        "-",
-        "-o",
-        tmp_path / "ask",
-    ]
-    subprocess.run(command, input=program, check=True)
-    answers = [
-        list(map(int, line.split()))
-        for line in subprocess.check_output(tmp_path / "ask").splitlines()
-    ]
-    sizes = [list(map(ctypes.sizeof, types)) for types in calls.SIGNATURES.values()]
-    offsets = [getattr(calls.Memcpy2D, field).offset for field in fields]
-    assert answers == [[value] for value in (*constants.values(), *offsets)] + sizes
 
 
 def test_the_standin_shuffles_threads_and_faults_on_foreign_or_freed_memory(driver, cuda_context):
@@ -489,3 +348,62 @@ def test_the_standin_shuffles_threads_and_faults_on_foreign_or_freed_memory(driv
     assert driver.take_fault() == 700
     kernel(gpu.array(np.zeros(2, "i4")), block=(1, 1, 1))
     assert driver.take_fault() == 700
+
+
+def test_the_standin_has_barriers_and_votes_and_notices_one_that_is_missing(driver):
+    from pycuda.compiler import SourceModule
+
+    source = """
+        __global__ void reverse(int* values, int waits) {
+            __shared__ int all[64];
+            all[threadIdx.x] = values[threadIdx.x];
+            if (waits) __syncthreads();
+            values[threadIdx.x] = all[63 - threadIdx.x];
+        }
+        __global__ void vote(unsigned* votes, int voters) {
+            if (threadIdx.x < voters)
+                votes[threadIdx.x / 32] = __ballot_sync(~0u, threadIdx.x % 3 == 0);
+        }
+    """
+    reverse, vote = map(SourceModule(source).get_function, ("reverse", "vote"))
+    for waits in (0, 1):
+        reverse(values := gpu.array(np.arange(64, dtype="i4")), np.int32(waits), block=(64, 1, 1))
+        assert np.array_equal(gpu.get(values), np.arange(64)[::-1]) == waits
+    vote(votes := gpu.array(np.zeros(2, "u4")), np.int32(64), block=(64, 1, 1))
+    equal(gpu.get(votes), np.packbits(np.arange(64) % 3 == 0, bitorder="little").view("u4"))
+    vote(votes, np.int32(40), block=(64, 1, 1))
+    assert driver.take_fault() == 719
+
+
+def test_the_standin_replays_a_capture_with_the_arguments_that_it_had(driver):
+    from pycuda.compiler import SourceModule
+
+    add = SourceModule("__global__ void add(int* to, int n) { *to += n; }").get_function("add")
+    total, stream, amount = gpu.array(np.zeros(1, "i4")), gpu.stream(), np.array(1, "i4")
+    with capturing(stream) as graph:
+        for _ in range(3):
+            add(total, amount[()], block=(1, 1, 1), stream=stream)
+            amount *= 10
+    assert gpu.get(total) == 0
+    graph.launch(stream)
+    graph.launch(None)
+    assert gpu.get(total) == 222
+
+
+@pytest.mark.parametrize("forbidden", ["allocate", "wait", "wait for all", "query an event"])
+def test_the_standin_breaks_a_capture_where_cuda_does(driver, forbidden):
+    from pycuda import driver as pycuda
+
+    stream, event = gpu.stream(), pycuda.Event()
+    work = {
+        "allocate": lambda: pycuda.mem_alloc(8),
+        "wait": stream.synchronize,
+        "wait for all": pycuda.Context.synchronize,
+        "query an event": lambda: event.record(stream).query(),
+    }
+    with (
+        pytest.raises(AssertionError, match="the capture was broken"),
+        capturing(stream),
+        pytest.raises(pycuda.Error),
+    ):
+        work[forbidden]()

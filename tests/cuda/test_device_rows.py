@@ -138,6 +138,16 @@ def test_cached_memory_is_not_reused_before_its_run(cuda, path, dropped):
     equal(read(path, "a/V")[-1], voltages_after([5.0, 10, 20]))
 
 
+def test_an_array_that_swaps_its_memory_is_read_where_it_is_now(cuda, path):
+    now, later = cuda.array([1.0, 1]), cuda.array([2.0, 2])
+    with logger(path) as log:
+        v = log.create_array("V", 2)
+        for _ in range(4):
+            v.append(now)
+            now.gpudata, later.gpudata = later.gpudata, now.gpudata
+    equal(read(path, "V")[:, 0], [1, 2, 1, 2])
+
+
 def test_the_rows_that_are_kept_alive_fit_the_buffer_and_go_at_a_flush(cuda, path):
     library, alive, most = Library(), weakref.WeakSet(), 0
     source = library.constant(np.ones(1 << 15))  # a quarter of the buffer

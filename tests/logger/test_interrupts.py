@@ -1,7 +1,6 @@
 """Ctrl-C at any moment leaves no lock held and no step torn, and the logger goes on."""
 
 import contextlib
-import gc
 import itertools
 import signal
 import sys
@@ -9,10 +8,11 @@ import threading
 
 import numpy as np
 import pytest
+from probing import EVERY_OPTION, Simulator, check
+from standin.libraries import gpu
 from support import counts_of, journal_of, logger, ramp, read, read_stock, stalled_writer
 
 import gpulog
-from gpulog.cuda import driver as calls
 
 equal = np.testing.assert_array_equal
 pytestmark = pytest.mark.timeout(120, method="thread")  # the alarm signal is taken
@@ -148,6 +148,57 @@ def test_a_step_that_waits_for_room_is_interrupted_and_then_logged_whole(path, i
         equal(counts_of(stored) if kind == "spikes" else list(stored), [row, row])
 
 
+@pytest.mark.parametrize("call", ["append", "sample", "replay"])
+def test_ctrl_c_is_heard_in_a_wait_for_room_and_that_call_logs_nothing(
+    backend, path, interrupted, call
+):
+    if (call, backend.device) == ("replay", "cpu"):
+        pytest.skip("a graph needs CUDA")
+    with logger(path, buffer_bytes=1 << 14) as log:
+        simulator = Simulator(backend, log, {"V": {}} | ({} if call == "append" else {"V_2": {}}))
+        simulator.step(), simulator.append()
+        graph = simulator.capture(4) if call == "replay" else None
+        finish = {
+            "append": simulator.append,
+            "sample": lambda: simulator.probe.sample(simulator.stream),
+            "replay": lambda: simulator.replay(graph),
+        }[call]
+        with stalled_writer():
+            for _ in range(1000):
+                graph or simulator.step()
+                steps = log["V"].steps
+                if is_heard := interrupted(0.5, finish):
+                    break
+        assert is_heard and log["V"].steps == steps
+        finish()
+        steps = log["V"].steps
+    simulator.check(path, steps)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a finalizer
+@pytest.mark.parametrize("length", [0, 3], ids=["samples", "replays"])
+def test_many_interrupts_tear_no_step_of_a_probe(cuda, path, interrupted, length):
+    arrays, hits, delay = (
+        {name: EVERY_OPTION[name] for name in ("V", "V_every", "spikes")},
+        0,
+        delays(7),
+    )
+    simulator = Simulator(cuda, log := logger(path, buffer_bytes=1 << 14), arrays)
+    graph = simulator.capture(length) if length else None
+    while hits < 300:
+        before = log["V"].steps
+        if graph:
+            hits += interrupted(next(delay), simulator.replay, graph)
+        else:
+            simulator.step()
+        while not graph and log["V"].steps == before:
+            hits += interrupted(next(delay), simulator.probe.sample, simulator.stream)
+        assert {log[name].steps - before for name in arrays} in ({0}, {length or 1})
+    steps = log["V"].steps
+    close_in_another_thread(log)
+    check(path, arrays, range(1, steps + 1))
+
+
 @contextlib.contextmanager
 def handling(work, times, seed):
     """Has a signal handler do the work at random times. The list fills as it does."""
@@ -201,13 +252,13 @@ def test_a_signal_handler_may_close(backend, path):
 
 
 @contextlib.contextmanager
-def before_driver_call(number, work):
-    """Does the work where a signal handler could. The list fills with the calls that were made."""
+def before_call(number, work):
+    """Does the work where a signal handler could. The list fills with gpulog's calls."""
     made = []
 
     def watch(frame, event, _):
-        if event == "call" and frame.f_code is calls.call.__code__:
-            made.append(frame.f_locals["name"])
+        if event == "call" and frame.f_globals["__name__"].startswith("gpulog."):
+            made.append(frame.f_code.co_name)
             if len(made) == number:
                 work()
 
@@ -219,32 +270,34 @@ def before_driver_call(number, work):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a finalizer
+@pytest.mark.parametrize("is_first", [False, True])
 @pytest.mark.parametrize("closes", [False, True])
-def test_no_driver_call_that_is_cut_short_leaves_work_on_freed_memory(cuda, driver, path, closes):
+def test_no_call_that_is_cut_short_leaves_work_on_freed_memory(
+    cuda_context, driver, path, closes, is_first
+):
     def interrupt():
         raise KeyboardInterrupt
 
-    sources = [cuda.array(row) for row in ROWS[:2]]
+    sources, streams = [gpu.array(row) for row in ROWS[:2]], [gpu.stream(), gpu.stream()]
     for number in itertools.count(1):
         log, steps = logger(path, mode="w", buffer_bytes=1 << 15), 0
         v = log.create_array("V", 6, select=[4, 1])
-        if closes:
-            v.append(sources[0])
+        if not is_first:
+            v.append(sources[0], streams[0])
             steps = 1
         with (
             contextlib.suppress(ValueError if closes else KeyboardInterrupt),
-            before_driver_call(number, log.close if closes else interrupt) as made,
+            before_call(number, log.close if closes else interrupt) as made,
         ):
-            v.append(sources[steps])
-            steps += 1
+            v.append(sources[steps], streams[steps])
+        steps = v.steps
         log.close()
         del log, v
-        gc.collect()
         assert driver.take_fault() == 0, made
         equal(read_stock(path, "V"), ROWS[:steps, [4, 1]])
         if len(made) < number:
             break
-    assert "cuLaunchKernel" in made
+    assert steps == 2 - is_first and "storage_of" in made
 
 
 def test_a_signal_handler_may_write_in_the_middle_of_a_write(path):

@@ -170,6 +170,18 @@ def test_nothing_is_cast_and_a_refused_row_logs_nothing(backend, path):
     equal(read(path, "lpu/V"), ramp(4, 4)[1::2])
 
 
+def test_a_row_that_resembles_the_one_before_is_checked_all_the_same(backend, path):
+    with logger(path) as log:
+        v, row = log.create_array("V", 4), backend.array(np.arange(4.0))
+        for wrong in (row.view("i8"), row[:2], row.reshape(2, 2), np.ma.masked_less(np.ones(4), 2)):
+            v.append(row)
+            with pytest.raises((TypeError, ValueError), match=r"V.*(dtype|shape|masked)"):
+                v.append(wrong)
+        v.append(row[::-1])
+        v.append(row=row, stream=None)
+    equal(read(path, "V"), [[0, 1, 2, 3]] * 4 + [[3, 2, 1, 0], [0, 1, 2, 3]])
+
+
 def test_rows_are_committed_without_a_flush(backend, path):
     with logger(path, flush_interval=0.05) as log, gpulog.open(path) as recording:
         log.create_array("V", 3).extend(backend.array(ramp(5, 3)))

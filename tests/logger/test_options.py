@@ -98,6 +98,78 @@ def test_every_dtype_and_rank(backend, path, dtype):
             equal(stored, rows[name])
 
 
+def test_the_host_converts_and_sums_every_dtype_as_numpy_does(path):
+    dtypes = [np.dtype(code) for code in "?bhilBHILefdgFDG"]
+    pairs = [(a, b) for a in dtypes for b in dtypes if np.can_cast(a, b, "same_kind")]
+    with np.errstate(invalid="ignore"):
+        rows = {
+            dtype: random_rows(4, (3, 67), "c16" if dtype.kind == "c" else "f8").astype(dtype)
+            for dtype in dtypes
+        }
+    with logger(path, buffer_bytes=32 << 20) as log:
+        for given, kept in pairs:
+            log.create_array(f"{given}_{kept}", 67, given, store_as=kept).extend(rows[given])
+        for given in dtypes:
+            log.create_array(f"{given}_sum", 67, given, reduce="sum").extend(rows[given])
+    with gpulog.open(path) as recording, np.errstate(over="ignore"):
+        for given, kept in pairs:
+            equal(recording[f"{given}_{kept}"][:], rows[given].astype(kept), strict=True)
+        for given in dtypes:
+            expected = rows[given].astype(complex).sum(axis=1, keepdims=True)
+            np.testing.assert_allclose(recording[f"{given}_sum"][:], expected, 1e-13)
+
+
+def test_every_half_and_every_tie_between_two_converts_as_in_numpy(backend, path):
+    halves = np.arange(1 << 16, dtype="u2").view("f2")
+    ordered = np.append(np.sort(halves[np.isfinite(halves)]).astype(float), 65536)
+    ties = (ordered[1:] + ordered[:-1]) / 2
+    doubles = np.concatenate(
+        [np.nextafter(ties, -1e9), ties, np.nextafter(ties, 1e9), [np.nan, -np.inf, 1e300, 1e-300]]
+    )
+    with logger(path, buffer_bytes=16 << 20) as log:
+        log.create_array("wider", halves.size, "f2", store_as="f4").append(backend.array(halves))
+        log.create_array("narrower", doubles.size, store_as="f2").append(backend.array(doubles))
+    with np.errstate(over="ignore"):
+        equal(read(path, "wider")[0], halves.astype("f4"))
+        assert read(path, "narrower").tobytes() == doubles.astype("f2").tobytes()
+
+
+@pytest.mark.parametrize("shape", [(1_100_003,), (5000, 3), (9, 300), (700, 2, 35)], ids=str)
+def test_sums_and_spikes_that_take_many_groups_of_threads(backend, path, shape):
+    row = (
+        np.random.default_rng(0).integers(-999, 999, shape).astype(float)
+    )  # so that sums are exact
+    counts = np.maximum(0, row.reshape(-1) - 995).astype("i4")
+    with logger(path, buffer_bytes=64 << 20) as log:
+        log.create_array("sum", shape, reduce="sum"), log.create_spikes("s", row.size)
+        sources = {"sum": backend.array(row), "s": backend.array(counts)}
+        for name, source in sources.items():
+            log[name].append(source)
+        log.probe(sources).sample()
+    equal(read(path, "sum"), [[row.sum(axis=0)]] * 2)
+    with gpulog.open(path) as recording:
+        equal(counts_of(recording["s"]), [counts] * 2)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", ">i2", "u4", "i8", "u8"])
+def test_bad_counts_on_the_host_log_nothing_and_the_array_goes_on(path, dtype):
+    good = np.array([0, 100, 1], dtype)
+    extreme = np.iinfo(dtype).min or (np.iinfo(dtype).max if good.itemsize > 2 else None)
+    with logger(path) as log:
+        spikes = log.create_spikes("s", 3, select=[2, 1])
+        spikes.append(good)
+        for column in () if extreme is None else (1,) if extreme > 0 else (0, 1):
+            (bad := good.copy())[column] = extreme
+            for use in (spikes.append, lambda bad: spikes.extend(np.stack([good, bad]))):
+                with pytest.raises(
+                    ValueError, match=r"s: a (spike count is neg|step has over 134)"
+                ):
+                    use(bad)
+        spikes.append(good)
+    with gpulog.open(path) as recording:
+        equal(counts_of(recording["s"]), [[1, 100]] * 2)
+
+
 def test_every_subset_of_three_neurons(backend, path):
     subsets = [list(range(a, b)) for a, b in itertools.combinations(range(4), 2)] + [[2, 0]]
     with logger(path) as log:

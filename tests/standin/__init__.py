@@ -41,6 +41,8 @@ def _build(folder, extension):
     shim = folder / "nvcc"
     shim.write_text(f'#!/bin/sh\nexec "{sys.executable}" -SI "{HERE / "nvcc.py"}" "$@"\n')
     shim.chmod(0o755)
+    nvrtc = ["c++", "-shared", "-fPIC", f'-DSHIM="{shim}"', "-Wl,-soname,libnvrtc.so.13"]
+    subprocess.run([*nvrtc, HERE / "nvrtc.cpp", "-o", folder / "libnvrtc.so.13"], check=True)
     command = ["c++", "-O1", "-w", "-shared", "-fPIC", "-pthread", f"-I{cuda_headers()}"]
     command += ["-xc++", HERE / "driver.cpp", "-xc", folder / "stubs.c", "-ldl"]
     subprocess.run(
@@ -52,7 +54,8 @@ def environment():
     """The variables under which a process finds the stand-in, which is built if need be."""
     package = Path(importlib.util.find_spec("pycuda").origin).parent
     extension = next(package.glob("_driver*.so")).read_bytes()
-    sources = [path.read_bytes() for path in (HERE / "driver.cpp", HERE / "include/launcher.h")]
+    files = [*HERE.glob("*.h"), *HERE.glob("*.cpp"), HERE / "include/launcher.h"]
+    sources = [path.read_bytes() for path in sorted(files)]
     key = b"".join([extension, sys.executable.encode(), bytes(HERE), *sources])
     folder = BUILD / hashlib.sha256(key).hexdigest()[:12]
     folder.mkdir(parents=True, exist_ok=True)
@@ -84,10 +87,15 @@ class Controls:
         """held (a busy GPU), others_first (the second order), refuse_pinning, and the like."""
         self._library.standin_set(name.encode(), int(value))
 
+    def ignore(self, entry_point):
+        """It then succeeds and does nothing."""
+        self._library.standin_ignore(entry_point.encode())
+
     def take_fault(self):
         """Runs all that is queued. Returns the code of the first fault, or 0, and clears it."""
         for switch in ("held", "refuse_pinning", "largest_allocation"):
             self.set(switch, 0)
+        self.ignore("")
         self._library.standin_finish()
         fault = self.count("fault")
         self.set("fault", 0)

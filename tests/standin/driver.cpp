@@ -5,239 +5,8 @@
 // Freeing it waits for nothing. Kernels are host code from the nvcc shim. Work that touches freed,
 // foreign or misaligned memory is a fault, which every later wait reports, as on a GPU.
 // It shows nothing about speed, true races inside a kernel, or a device's rounding.
-#include <cuda.h>
-#include <dlfcn.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <condition_variable>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <deque>
-#include <functional>
-#include <map>
-#include <mutex>
-#include <string>
-#include <thread>
-#include <vector>
-
-#include "include/launcher.h"
-
-using Point = std::pair<CUstream, size_t>;  // a stream, after this many of its operations
-struct Operation {
-    std::vector<Point> after;
-    std::function<void()> work;
-};
-struct CUstream_st {
-    CUcontext context;
-    bool blocking = true, destroyed = false;
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUstreamCaptureMode capture_mode{};
-    std::thread::id capturer;
-    size_t done = 0;
-    std::deque<Operation> queue;
-    Point end() { return {this, done + queue.size()}; }
-};
-struct CUctx_st {
-    CUdevice device;
-    CUstream legacy;
-    unsigned long long id;
-};
-struct CUevent_st {
-    CUcontext context;
-    Point point{};
-    int polls = 0;
-};
-
-namespace {
-
-constexpr size_t ARENA = size_t(1) << 40, PAGE = 4096;
-constexpr int DEVICES = 2, POISON = 0xFF;  // NaN as a float, -1 as an integer
-struct Allocation {
-    size_t size;
-    CUcontext context;
-    bool pooled = false;  // then it belongs to the whole device
-};
-
-std::mutex lock;
-std::condition_variable released;
-bool initialised, memory_open;
-int others_first, held, refuse_pinning, largest_allocation, fault;
-const std::map<std::string, int*> switches = {{"others_first", &others_first}, {"held", &held}, {"fault", &fault},
-                                              {"refuse_pinning", &refuse_pinning}, {"largest_allocation", &largest_allocation}};
-char *arena, *top;
-std::map<uintptr_t, Allocation> allocations, pinned;
-std::vector<CUstream> streams;
-std::map<std::string, long long> counts;
-CUcontext primary[DEVICES];
-thread_local std::vector<CUcontext> stack;
-thread_local std::map<CUcontext, CUstream> per_thread;
-thread_local long long own_calls, own_waits;
-thread_local CUstreamCaptureMode own_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-
-CUcontext current() { return stack.empty() ? nullptr : stack.back(); }
-
-void open_memory(bool open) {
-    if (open != memory_open) mprotect(arena, top - arena, open ? PROT_READ | PROT_WRITE : PROT_NONE);
-    memory_open = open;
-}
-
-struct Call {
-    std::unique_lock<std::mutex> guard{lock};
-    explicit Call(const char* name) { ++counts[name], ++own_calls; }
-    ~Call() { open_memory(false); }
-};
-#define ENTER Call call(__func__); if (!initialised) return CUDA_ERROR_NOT_INITIALIZED
-#define IN_CONTEXT ENTER; if (!current()) return CUDA_ERROR_INVALID_CONTEXT
-#define ON_STREAM(handle) IN_CONTEXT; CUstream stream = resolve(handle); if (!stream) return CUDA_ERROR_INVALID_HANDLE
-#define REQUIRE(condition) if (!(condition)) return CUDA_ERROR_INVALID_VALUE
-#define BREAKS_CAPTURES(...) if (invalidate([&](CUstream other) { return __VA_ARGS__; })) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
-#define UNSAFE_IN_CAPTURE BREAKS_CAPTURES(forbids_unsafe_calls(other))
-#define QUEUES_ON(handle) ON_STREAM(handle); BREAKS_CAPTURES(stream == other->context->legacy && other->blocking)
-
-bool invalidate(std::function<bool(CUstream)> is_hit) {
-    bool any = false;
-    for (CUstream stream : streams)
-        if (stream->capture && is_hit(stream)) any = true, stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
-    return any;
-}
-
-// The rule that cuda.h gives at cuThreadExchangeStreamCaptureMode.
-bool forbids_unsafe_calls(CUstream capturing) {
-    if (own_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
-    if (capturing->capturer == std::this_thread::get_id()) return capturing->capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED;
-    return own_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capturing->capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
-}
-
-void raise_fault(CUresult code, const char* what) {
-    if (!fault) fprintf(stderr, "stand-in: %s\n", what), fault = code;
-}
-
-const Allocation* inside(const std::map<uintptr_t, Allocation>& ranges, uintptr_t start, size_t size) {
-    auto found = ranges.upper_bound(start);
-    if (found == ranges.begin()) return nullptr;
-    --found;
-    return start + size <= found->first + found->second.size ? &found->second : nullptr;
-}
-
-// Whether host memory is pinned. Like the real driver, it refuses a range that is so only in part.
-bool classify(const void* host, size_t size, bool& is_pinned) {
-    const auto start = uintptr_t(host);
-    is_pinned = inside(pinned, start, size);
-    return is_pinned || !inside(pinned, start, 1);
-}
-
-CUstream new_stream(CUcontext context, bool blocking) {
-    streams.push_back(new CUstream_st{context, blocking});
-    return streams.back();
-}
-
-CUcontext new_context(CUdevice device) {
-    static unsigned long long made;
-    auto context = new CUctx_st{device, nullptr, ++made};
-    context->legacy = new_stream(context, true);
-    return context;
-}
-
-CUstream resolve(CUstream handle) {
-    if (!handle || handle == CU_STREAM_LEGACY) return current()->legacy;
-    if (handle != CU_STREAM_PER_THREAD) return handle->destroyed || handle->context != current() ? nullptr : handle;
-    CUstream& own = per_thread[current()];
-    return own ? own : own = new_stream(current(), true);
-}
-
-void enqueue(CUstream stream, std::function<void()> work, std::vector<Point> after = {}) {
-    CUstream legacy = stream->context->legacy;
-    if (stream == legacy) {
-        for (CUstream other : streams)
-            if (other != legacy && other->blocking && other->context == stream->context && !other->queue.empty())
-                after.push_back(other->end());
-    } else if (stream->blocking) {
-        after.push_back(legacy->end());
-    }
-    stream->queue.push_back({std::move(after), std::move(work)});
-}
-
-// Queues work on these addresses, and checks them when its turn has come.
-CUresult enqueue_on(CUstream stream, std::vector<uintptr_t> addresses, std::function<void()> work) {
-    enqueue(stream, [=] {
-        for (uintptr_t address : addresses) {
-            const Allocation* found = inside(allocations, address, 1);
-            if (!found) return raise_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "queued work used memory that was freed meanwhile");
-            if (found->pooled ? found->context->device != stream->context->device : found->context != stream->context)
-                return raise_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "work used another context's memory");
-        }
-        work();
-    });
-    return CUDA_SUCCESS;
-}
-
-void run_until(Point point) {
-    CUstream stream = point.first;
-    while (stream && stream->done < point.second) {
-        for (Point earlier : std::vector<Point>(stream->queue.front().after)) run_until(earlier);
-        if (auto& work = stream->queue.front().work) open_memory(true), work();
-        stream->queue.pop_front();
-        ++stream->done;
-    }
-}
-
-CUresult wait_for(Call& call, Point point) {
-    ++own_waits;
-    released.wait(call.guard, [] { return !held; });
-    if (others_first)
-        for (CUstream other : streams)
-            if (other != point.first) run_until(other->end());
-    run_until(point);
-    return CUresult(fault);
-}
-
-CUresult wait_for_all(Call& call) {
-    wait_for(call, {});
-    for (CUstream stream : streams) run_until(stream->end());
-    return CUresult(fault);
-}
-
-// NVIDIA does not promise that an asynchronous copy has read pageable memory when it returns.
-CUresult to_device(CUstream stream, CUdeviceptr to, const void* from, size_t size) {
-    bool is_pinned;
-    REQUIRE(inside(allocations, to, size) && classify(from, size, is_pinned));
-    counts["bytes_to_device"] += size;
-    return enqueue_on(stream, {to}, [=] { memcpy((void*)to, from, size); });
-}
-
-CUresult to_host(Call& call, CUstream stream, void* to, CUdeviceptr from, size_t size, bool blocking) {
-    bool is_pinned;
-    REQUIRE(inside(allocations, from, size) && classify(to, size, is_pinned));
-    counts["bytes_to_host"] += size;
-    enqueue_on(stream, {from}, [=] { memcpy(to, (void*)from, size); });
-    return blocking || !is_pinned ? wait_for(call, stream->end()) : CUDA_SUCCESS;
-}
-
-CUresult within_device(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size) {
-    REQUIRE(inside(allocations, to, size) && inside(allocations, from, size));
-    return enqueue_on(stream, {to, from}, [=] { memcpy((void*)to, (void*)from, size); });
-}
-
-CUresult pin(void* start, size_t size) {
-    const auto next = pinned.lower_bound(uintptr_t(start));
-    if (inside(pinned, uintptr_t(start), 1) || (next != pinned.end() && next->first < uintptr_t(start) + size))
-        return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
-    pinned[uintptr_t(start)] = {size, current()};
-    counts["pinned_bytes"] += size;
-    return CUDA_SUCCESS;
-}
-
-CUresult unpin(Call& call, void* start) {
-    if (!pinned.count(uintptr_t(start))) return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
-    wait_for_all(call);
-    counts["pinned_bytes"] -= pinned[uintptr_t(start)].size;
-    pinned.erase(uintptr_t(start));
-    return CUDA_SUCCESS;
-}
-
-}  // namespace
+#include "graphs.h"
+#include "state.h"
 
 extern "C" {
 
@@ -245,7 +14,12 @@ extern "C" {
 long long standin_count(const char* name) {
     std::lock_guard<std::mutex> guard(lock);
     if (switches.count(name)) return *switches.at(name);
-    return !strcmp(name, "own_calls") ? own_calls : !strcmp(name, "own_waits") ? own_waits : counts[name];
+    const std::map<std::string, long long> own = {{"own_calls", own_calls}, {"own_waits", own_waits}, {"own_nanoseconds", own_nanoseconds}};
+    return own.count(name) ? own.at(name) : counts[name];
+}
+void standin_ignore(const char* name) {
+    std::lock_guard<std::mutex> guard(lock);
+    ignored = name;
 }
 void standin_set(const char* name, int value) {
     std::lock_guard<std::mutex> guard(lock);
@@ -272,6 +46,7 @@ CUresult cuGetErrorName(CUresult code, const char** text) {
     return *text = name, CUDA_SUCCESS;
 }
 CUresult cuGetErrorString(CUresult code, const char** text) { return cuGetErrorName(code, text); }
+CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }  // the real NVRTC asks
 CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) { ENTER; return *count = DEVICES, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
@@ -407,45 +182,36 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
     return *stream = new_stream(current(), !(flags & CU_STREAM_NON_BLOCKING)), CUDA_SUCCESS;
 }
 CUresult cuStreamDestroy(CUstream handle) { ON_STREAM(handle); return stream->destroyed = true, CUDA_SUCCESS; }
-CUresult cuStreamGetId(CUstream handle, unsigned long long* id) { ON_STREAM(handle); return *id = uintptr_t(stream), CUDA_SUCCESS; }
+CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
+    ON_STREAM(handle);
+    BREAKS_CAPTURES(other == stream);  // cuda.h does not promise that a capture allows it
+    return *id = uintptr_t(stream), CUDA_SUCCESS;
+}
 CUresult cuStreamSynchronize(CUstream handle) {
     QUEUES_ON(handle);
     BREAKS_CAPTURES(other == stream || forbids_unsafe_calls(other));
     return enqueue(stream, {}), wait_for(call, stream->end());
 }
 CUresult cuStreamQuery(CUstream handle) { return cuStreamSynchronize(handle); }  // polling must make progress
-CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) { QUEUES_ON(handle); return enqueue(stream, {}, {event->point}), CUDA_SUCCESS; }
-CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
-    ON_STREAM(handle);
-    stream->capture_mode = mode, stream->capturer = std::this_thread::get_id();
-    return stream->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE, CUDA_SUCCESS;
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
+    QUEUES_ON(handle);
+    if (event->graph || stream->graph) return follow_in_capture(stream, event);
+    return enqueue(stream, {}, {event->point}), CUDA_SUCCESS;
 }
-CUresult cuStreamEndCapture(CUstream handle, CUgraph*) {
-    ON_STREAM(handle);
-    const bool held_up = stream->capture == CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    return stream->capture = CU_STREAM_CAPTURE_STATUS_NONE, held_up ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-}
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
-    ON_STREAM(handle);
-    if (stream == current()->legacy)
-        for (CUstream other : streams)
-            if (other->capture && other->blocking) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-    return *status = stream->capture, CUDA_SUCCESS;
-}
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) { ENTER; return std::swap(*mode, own_mode), CUDA_SUCCESS; }
 
 CUresult cuEventCreate(CUevent* event, unsigned) { IN_CONTEXT; return ++counts["events"], *event = new CUevent_st{current()}, CUDA_SUCCESS; }
 CUresult cuEventDestroy(CUevent event) { IN_CONTEXT; return --counts["events"], delete event, CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream handle) {
     QUEUES_ON(handle);
     if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+    if ((event->graph = stream->graph)) return CUDA_SUCCESS;
     return enqueue(stream, {}), event->point = stream->end(), event->polls = 0, CUDA_SUCCESS;
 }
-CUresult cuEventSynchronize(CUevent event) { ENTER; UNSAFE_IN_CAPTURE; return wait_for(call, event->point); }
+CUresult cuEventSynchronize(CUevent event) { ENTER; WAITS_FOR_EVENT; return wait_for(call, event->point); }
 // Polling must make progress in the end, and does so late.
 CUresult cuEventQuery(CUevent event) {
     ENTER;
-    UNSAFE_IN_CAPTURE;
+    WAITS_FOR_EVENT;
     const auto [stream, operations] = event->point;
     if (stream && stream->done < operations && (held || ++event->polls < 16)) return CUDA_ERROR_NOT_READY;
     return run_until(event->point), CUresult(fault);
@@ -470,16 +236,18 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
 CUresult cuModuleUnload(CUmodule) { IN_CONTEXT; return CUDA_SUCCESS; }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
     IN_CONTEXT;
-    *function = (CUfunction)dlsym(module, (std::string("standin_") + name).c_str());
-    return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+    UNSAFE_IN_CAPTURE;  // it may load the kernel, and synchronise for that
+    const auto* launcher = (const Launcher*)dlsym(module, (std::string("standin_") + name).c_str());
+    return *function = new CUfunc_st{launcher, current()}, launcher ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { IN_CONTEXT; return CUDA_SUCCESS; }
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned, CUstream handle, void** parameters, void** extra) {
     QUEUES_ON(handle);
     REQUIRE(gx && gy && gz && gy < 65536 && gz < 65536 && bx && by && bz && bx * by * bz <= 1024);
-    const auto* kernel = (const Launcher*)function;
-    REQUIRE(kernel->bytes <= 4096);
+    if (function->context != current()) return CUDA_ERROR_INVALID_HANDLE;
+    const Launcher* kernel = function->launcher;
+    REQUIRE(kernel->bytes <= 32764);
     std::vector<char> packed(kernel->bytes);
     for (int i = 0; parameters && i < kernel->count; ++i) memcpy(&packed[kernel->offsets[i]], parameters[i], kernel->sizes[i]);
     if (!parameters && kernel->bytes) {
@@ -491,7 +259,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
         if (const auto word = *(uintptr_t*)&packed[i]; inside(allocations, word, 1)) addresses.push_back(word);
     return enqueue_on(stream, addresses, [=] {
         ++counts["finished_launches"];
-        if (!kernel->run(packed.data(), {gx, gy, gz}, {bx, by, bz})) raise_fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a kernel used a misaligned address");
+        if (!kernel->run(packed.data(), {gx, gy, gz}, {bx, by, bz}, fibers::SCHEDULER)) raise_fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a kernel used a misaligned address");
+        if (std::exchange(fibers::is_stuck, false)) raise_fault(CUDA_ERROR_LAUNCH_FAILED, "not all threads reached a barrier or a vote");
     });
 }
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 from types import SimpleNamespace
 
 import numpy as np
@@ -66,11 +67,12 @@ class JaxArray(Array):
 class Tensor(Array):
     """Torch's `conj()`, and `imag` of that, only set a flag, which the export leaves out."""
 
-    device = "cuda"
-
     def __init__(self, library, memory, flag=None, meant=None):
         super().__init__(library, memory)
         self._flag, self._meant = flag, meant
+
+    def get_device(self):
+        return 0
 
     def is_conj(self):
         return self._flag == "conj"
@@ -89,8 +91,8 @@ class Tensor(Array):
 
 
 def torch_module(library):
-    cuda = SimpleNamespace(current_stream=lambda device: library.stream)
-    return SimpleNamespace(Tensor=Tensor, cuda=cuda)
+    native = SimpleNamespace(_cuda_getCurrentRawStream=lambda device: library.stream.handle)
+    return SimpleNamespace(Tensor=Tensor, _C=native)
 
 
 class HostBuffer:
@@ -136,13 +138,28 @@ class Tracer:
         raise TracerArrayConversionError(self)
 
 
+class Graph:
+    def __init__(self):
+        self._driver, self._runnable = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+
+    def launch(self, stream):
+        assert self._driver.cuGraphLaunch(self._runnable, _handle(stream)) == 0
+
+
+def _handle(stream):
+    return ctypes.c_void_p(stream.handle if stream else None)
+
+
 @contextlib.contextmanager
 def capturing(stream):
     """A graph capture in the global mode, as Torch's is. It must hold to its end."""
-    library, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(stream.handle)
-    assert library.cuStreamBeginCapture_v2(handle, 0) == 0
+    graph, captured = Graph(), ctypes.c_void_p()
+    gc.collect()  # of other tests' arrays, which PyCUDA would free in the middle
+    assert graph._driver.cuStreamBeginCapture_v2(_handle(stream), 0) == 0
     try:
-        yield
+        yield graph
     finally:
-        ended = library.cuStreamEndCapture(handle, ctypes.byref(ctypes.c_void_p()))
+        ended = graph._driver.cuStreamEndCapture(_handle(stream), ctypes.byref(captured))
     assert ended == 0, "the capture was broken"
+    runnable, flags = ctypes.byref(graph._runnable), ctypes.c_uint64()
+    assert graph._driver.cuGraphInstantiateWithFlags(runnable, captured, flags) == 0

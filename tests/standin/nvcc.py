@@ -23,6 +23,7 @@ def main(arguments):
         print(expanded)
         return
     pattern = r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\("
+    options = [f"-DCOOPERATES={int('__syncthreads' in expanded or '__ballot_sync' in expanded)}"]
     text = f'#include "prelude.h"\n{source.read_text()}\n' + "".join(
         f'extern "C" const Launcher standin_{name} = Launch<{name}>::layout();\n'
         for name in re.findall(pattern, expanded)
@@ -30,7 +31,16 @@ def main(arguments):
     flags = ["-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-gnu-unique", "-fPIC"]
     with tempfile.TemporaryDirectory() as folder:
         # Linked apart, without the flag, so that UBSan's library is not needed.
-        command = [*compiler, *flags, "-fsanitize=alignment", "-c", "-", "-o", f"{folder}/k.o"]
+        command = [
+            *compiler,
+            *options,
+            *flags,
+            "-fsanitize=alignment",
+            "-c",
+            "-",
+            "-o",
+            f"{folder}/k.o",
+        ]
         subprocess.run(command, input=text, text=True, check=True)
         subprocess.run(["c++", "-shared", "-Wl,-Bsymbolic", "k.o"], cwd=folder, check=True)
         built = Path(folder, "a.out").read_bytes()

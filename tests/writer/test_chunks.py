@@ -59,7 +59,7 @@ def allows_direct_io(path):
 def test_chunks_go_direct_unless_the_driver_is_in_a_hurry(path, hurry):
     spec = TraceSpec("x", np.dtype(float), (10_000,), (9, 5000))
     band, memory = Band.holding(spec, ramp(9, 10_000)), mmap.mmap(-1, 2 * native.HEADER_BYTES)
-    buffer = native.SharedBuffer(memory, 0, -1, print)
+    buffer = native.SharedBuffer(memory, 0, -1)
     buffer.set_hurry(hurry)
     path.write_bytes(b"?" * (1 << 20))
     with path.open("r+b") as file:
@@ -79,12 +79,12 @@ def test_chunks_go_direct_unless_the_driver_is_in_a_hurry(path, hurry):
 def test_a_buffer_that_is_over_half_full_is_in_a_hurry():
     layout = Band.holding(TraceSpec("x", np.dtype(float), (100,), (1, 100)), ramp(1, 100)).layout
     memory, (doorbell, button) = mmap.mmap(-1, native.HEADER_BYTES + (1 << 20)), os.pipe()
-    channel, hurries = (
-        native.SharedBuffer(memory, 21 * 816, button, print).open_channel(layout, 0),
-        [],
-    )
+    channel = native.SharedBuffer(memory, 21 * 816, button).open_channel(layout, 0, 0, 0)
+    gather, hurries = native.Operation.GATHER, []
+    array = native.Appender(channel, "x", (1, 0, 99), gather, ("f", 8), 100, None, None, 1)
+    array.know_host_row(array.describe(("f", 8), (100, 8), [], None), np.ones(100))
     for row in ramp(20, 100):
-        channel.put(row)
+        array.append(row)
         hurries.append(memory[0])
     assert hurries == [0] * 11 + [1] * 9 and len(os.read(doorbell, 99)) == 20
 

@@ -70,8 +70,10 @@ def test_the_writer_saves_every_row_of_a_dead_driver(path, death):
 def test_the_writer_saves_the_device_blocks_that_arrived(cuda, path):
     code = """
 import pycuda.autoinit, pycuda.gpuarray
+from gpulog import native
 v.extend(pycuda.gpuarray.to_gpu(rows))
-while v._appender._channel.rows < 960: time.sleep(0.01)
+counters = native.BufferReader(log._recorder.buffer.memory)
+while counters.counts(0)[0] < 960: time.sleep(0.01)
 """
     done = python(DRIVER + code + DEATHS["SIGKILL"], path)
     wait_until(lambda: not is_running(int(done.stdout)))
@@ -108,9 +110,15 @@ ragged = log.create_ragged("r", int)
 ragged.append([1, 2])
 spikes.append([1, 0, 1])
 ragged._appender._values.extend(np.arange(9000))
-spikes._appender._channel.put(np.full(9000, np.array((2, 0), spikes._appender.spec.dtype)))
+def die(*_):  # while the step's events wait for room
+    os.kill(shared_writer().process.pid, signal.SIGCONT)
+    DEATH
+os.kill(shared_writer().process.pid, signal.SIGSTOP)
+signal.signal(signal.SIGALRM, die)
+signal.setitimer(signal.ITIMER_REAL, 0.5)
+spikes.append([30_000_000, 0, 0])
 """
-    done = python(DRIVER + code + DEATHS["SIGKILL"], path)
+    done = python(DRIVER + code.replace("DEATH", DEATHS["SIGKILL"]), path)
     wait_until(lambda: not is_running(int(done.stdout)))
     assert read_stock(path, "s").tolist() == [(1, 0), (1, 2)]
     assert read_stock(path, "r/values").tolist() == [1, 2]

@@ -49,10 +49,12 @@ def plan() -> dict[str, list[Step]]:
     manual = "tests/test_manual.py"
     tests = [file for file in cuda_test_files() if file != manual]
     kernels = ["tests/logger/test_options.py", "tests/neurons", "tests/neurokernel"]
+    kernels += ["tests/logger/test_probes.py", "tests/cuda/test_graphs.py"]
     kernels += ["-m", "gpu", "-k", "not scipy and not reference"]
     bench = [PYTHON, "-m", "benchmarks", "--rounds", 3, "--require-targets", "--json", FIGURES]
     bench += ["--small"] if IS_REHEARSAL else []
-    benchmarks = {"transfer": 30, "own_kernel": 75, "slow_step": 90, "million": 100}
+    benchmarks = {"gpu_steps.graph": 75, "gpu_steps.calls": 75, "gpu.slow_step": 90}
+    benchmarks |= {"gpu.own_kernel": 75, "gpu.transfer": 30, "gpu.million": 100}
     main_job = tool("main_job", FIGURES, "--seconds", 1 if IS_REHEARSAL else 25)
     return {
         "main_job": [Step("main_job", 150, main_job)],
@@ -62,7 +64,7 @@ def plan() -> dict[str, list[Step]]:
         ],
         "assumptions": [Step("assumptions", 75, tool("assumptions", FIGURES), is_shown=True)],
         "benchmarks": [
-            Step(f"benchmarks:{name}", seconds, [*bench, f"gpu.{name}"], is_shown=True)
+            Step(f"benchmarks:{name.partition('.')[2]}", seconds, [*bench, name], is_shown=True)
             for name, seconds in benchmarks.items()
         ],
         "examples": [Step("examples", 90, pytest(manual, *workers))],

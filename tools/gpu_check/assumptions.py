@@ -21,11 +21,15 @@ import pycuda.autoprimaryctx
 from pycuda import driver, gpuarray
 from pycuda.compiler import SourceModule
 
+from gpulog import native
 from gpulog.cuda import driver as calls
-from gpulog.logger.downloader import PIN_BYTES
+from gpulog.cuda.compiler import Kernel
+from gpulog.cuda.context import Context
+from gpulog.logger.device_buffer import PIN_BYTES
 
 cuda = ctypes.CDLL("libcuda.so.1")
 NON_BLOCKING = calls.STREAM_NON_BLOCKING
+ERROR_CAPTURE_IMPLICIT = 906
 KERNELS = """
 __global__ void spin(double* x, int rounds) {
     double value = *x;
@@ -52,6 +56,10 @@ def event_after(stream: Any) -> int:
     event = calls.new_event()
     calls.call("cuEventRecord", event, stream.handle if stream else calls.LEGACY_STREAM)
     return event
+
+
+def has_happened(event: int) -> bool:
+    return not cuda.cuEventQuery(c_void_p(event))
 
 
 def in_a_new_thread(work: Callable[[], Any]) -> Any:
@@ -105,18 +113,40 @@ def _() -> bool:
     return not context.value
 
 
-@question("the per-thread streams of two threads have different ids", needed=True)
+@question("a launch on the legacy stream of another context fails", needed=True)
 def _() -> bool:
-    context = calls.query("cuCtxGetCurrent")
+    kernel = Kernel(Context(), "device/synapses.cu", "sum_inputs")
+    _other = driver.Device(0).make_context()
+    try:
+        native.launch(kernel.handle, 1, 32, calls.LEGACY_STREAM, bytes(72))
+    except calls.CudaError:
+        return not cuda.cuCtxSynchronize()
+    return False
 
-    def own_id() -> int:
-        calls.call("cuCtxPushCurrent_v2", context)
-        try:
-            return calls.unique_id("cuStreamGetId", 2)
-        finally:
-            calls.query("cuCtxPopCurrent_v2")
 
-    return in_a_new_thread(own_id) != own_id()
+@question("two captures on one stream have different ids", needed=True)
+def _() -> bool:
+    stream, ids = c_void_p((_kept := driver.Stream(NON_BLOCKING)).handle), [c_uint64(), c_uint64()]
+    for own in ids:
+        cuda.cuStreamBeginCapture_v2(stream, 0)
+        failed = cuda.cuStreamGetCaptureInfo_v2(
+            stream, byref(c_int()), byref(own), None, None, None
+        )
+        if failed or cuda.cuStreamEndCapture(stream, byref(c_void_p())):
+            return False
+    return ids[0].value != ids[1].value
+
+
+@question("an event from before a capture of its stream can be followed during it", needed=True)
+def _() -> bool:
+    stream, other, context = driver.Stream(NON_BLOCKING), driver.Stream(NON_BLOCKING), Context()
+    earlier = event_after(stream)
+    cuda.cuStreamBeginCapture_v2(c_void_p(stream.handle), 0)
+    with context:
+        calls.call("cuStreamWaitEvent", other.handle, earlier, 0)
+        calls.call("cuEventSynchronize", event_after(other))
+        has_come = has_happened(earlier)
+    return has_come and not cuda.cuStreamEndCapture(c_void_p(stream.handle), byref(c_void_p()))
 
 
 @question("a copy on a non-blocking stream overtakes work on the legacy stream", needed=True)
@@ -126,7 +156,7 @@ def _() -> bool:
     end = event_after(None)
     driver.memcpy_dtoh_async(target, source.ptr, stream)
     stream.synchronize()
-    overtook = not calls.has_happened(end)
+    overtook = not has_happened(end)
     driver.Context.synchronize()
     return overtook
 
@@ -144,7 +174,7 @@ def _() -> bool:
     stream, memory = driver.Stream(NON_BLOCKING), driver.mem_alloc(8 << 20)
     _work, end = occupy(stream), event_after(stream)
     memory.free()
-    waited = calls.has_happened(end)
+    waited = has_happened(end)
     stream.synchronize()
     return waited
 
@@ -166,19 +196,19 @@ def _() -> bool:
 
 @question("a capture survives allocating, waiting and freeing in the relaxed mode", needed=True)
 def _() -> bool:
-    stream, host, modules = driver.Stream(NON_BLOCKING), np.zeros(1 << 20), []
+    stream, host, modules, context = driver.Stream(NON_BLOCKING), np.zeros(1 << 20), [], Context()
 
     def work() -> None:
-        before = calls.exchange_capture_mode(calls.CAPTURE_MODE_RELAXED)
-        calls.call("cuMemFree_v2", calls.query("cuMemAlloc_v2", 8 << 20, kind=c_uint64))
-        calls.call("cuMemFreeHost", calls.query("cuMemHostAlloc", 1 << 20, 0))
-        if not cuda.cuMemHostRegister_v2(c_void_p(host.ctypes.data), c_size_t(host.nbytes), 0):
-            calls.call("cuMemHostUnregister", host.ctypes.data)
-        modules.append(SourceModule(KERNELS))  # gpulog unloads none
-        modules[0].get_function("spin")
-        calls.call("cuEventSynchronize", event_after(stream))
-        stream.synchronize()
-        calls.exchange_capture_mode(before)
+        with context:
+            calls.call("cuMemFree_v2", calls.query("cuMemAlloc_v2", 8 << 20, kind=c_uint64))
+            cuda.cuMemHostAlloc(byref(pinned := c_void_p()), c_size_t(1 << 20), 0)
+            cuda.cuMemFreeHost(pinned)
+            if not cuda.cuMemHostRegister_v2(c_void_p(host.ctypes.data), c_size_t(host.nbytes), 0):
+                cuda.cuMemHostUnregister(c_void_p(host.ctypes.data))
+            modules.append(SourceModule(KERNELS))  # gpulog unloads none
+            modules[0].get_function("spin")
+            calls.call("cuEventSynchronize", event_after(stream))
+            stream.synchronize()
 
     return capture_survives(work)
 
@@ -189,7 +219,7 @@ def _() -> bool:
     whole = capture_survives(
         lambda: codes.append(cuda.cuStreamIsCapturing(c_void_p(1), byref(c_int()))), flags=0
     )
-    return whole and codes == [calls.ERROR_CAPTURE_IMPLICIT]
+    return whole and codes == [ERROR_CAPTURE_IMPLICIT]
 
 
 @question("a misaligned load is a fault that stays")

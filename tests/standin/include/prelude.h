@@ -1,4 +1,5 @@
-// Lets a host compiler build a kernel whose threads need no barrier, shuffle or shared memory.
+// Lets a host compiler build a kernel. Its threads may use barriers, votes and shared memory if
+// COOPERATES is true, and then run a block at a time. There are no shuffles or atomics.
 #pragma once
 #include <math.h>
 #include <string.h>
@@ -14,9 +15,22 @@
 #define __host__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __shared__ static
 
 static dim3 threadIdx, blockIdx, blockDim, gridDim;
 static bool all_aligned;
+static Scheduler scheduler;
+
+static void __syncthreads() {
+    const dim3 own = threadIdx;
+    scheduler.barrier(), threadIdx = own;
+}
+
+static unsigned __ballot_sync(unsigned lanes, int predicate) {
+    const dim3 own = threadIdx;
+    const unsigned votes = scheduler.vote(lanes, predicate);
+    return threadIdx = own, votes;
+}
 
 static size_t shuffling() {
     static unsigned long long state;
@@ -49,15 +63,20 @@ struct Launch<KERNEL> {
         KERNEL(*reinterpret_cast<const Parameters*>(packed + made.offsets[INDEX])...);
     }
 
-    // In a new order at each launch, with the blocks interleaved, so that no kernel relies on one.
-    static bool run(const char* packed, dim3 grid, dim3 block) {
-        gridDim = grid, blockDim = block, all_aligned = true;
-        const size_t threads = block.x * block.y * block.z, total = threads * grid.x * grid.y * grid.z;
+    static void run_thread(int index, const char* packed) {
+        threadIdx = unflatten(index, blockDim);
+        call(packed, std::index_sequence_for<Parameters...>());
+    }
+
+    // In a new order at each launch, so that no kernel relies on one.
+    static bool run(const char* packed, dim3 grid, dim3 block, const Scheduler& own) {
+        gridDim = grid, blockDim = block, all_aligned = true, scheduler = own;
+        const size_t threads = block.x * block.y * block.z, each = COOPERATES ? 1 : threads, total = each * grid.x * grid.y * grid.z;
         size_t place = shuffling() % total, jump = shuffling() % total;
         while (std::gcd(jump, total) != 1) ++jump;
         for (size_t left = total; left--; place = (place + jump) % total) {
-            blockIdx = unflatten(place / threads, grid), threadIdx = unflatten(place % threads, block);
-            call(packed, std::index_sequence_for<Parameters...>());
+            blockIdx = unflatten(place / each, grid);
+            COOPERATES ? scheduler.run_block(threads, run_thread, packed) : run_thread(place % threads, packed);
         }
         return all_aligned;
     }

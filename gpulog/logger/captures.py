@@ -1,0 +1,75 @@
+"""Finds out whether a graph that holds a probe was launched when it should not have been."""
+
+import contextlib
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpulog import native
+from gpulog.cuda.arrays import DeviceArray, stream_handle
+from gpulog.cuda.context import Context, Memory
+from gpulog.cuda.driver import CudaError, call
+
+
+@dataclass
+class _Gate:
+    """See kernels/device/jobs.h."""
+
+    names: str
+    faults: DeviceArray  # its strays, and its first missed replay
+    reported: tuple[int, int] = (0, 0)
+    stream: Any = None  # of the latest capture, if that is sure to exist still
+
+
+class Captures:
+    """A logger's probes that have been captured."""
+
+    def __init__(self) -> None:
+        self._gates: dict[int, _Gate] = {}
+        self._probes: weakref.WeakSet[native.Probe] = weakref.WeakSet()
+
+    def note(
+        self, names: str, tables: Memory, probe: native.Probe, stream: Any, is_found: bool
+    ) -> None:
+        """Nothing tells when a graph has gone, so the tables that it reads are never freed."""
+        tables.free.detach()
+        faults = DeviceArray(tables.pointer + native.GATE_FAULTS, (2,), (4,), np.dtype(np.uint32))
+        gate = self._gates.setdefault(tables.pointer, _Gate(names, faults))
+        gate.stream = stream if is_found or not hasattr(stream, "__index__") else None
+        self._probes.add(probe)
+
+    def end_replays(self) -> None:
+        for probe in list(self._probes):
+            with contextlib.suppress(CudaError):  # which shipping meets too, and reports
+                probe.end_replay()
+
+    def find_faults(self, context: Context) -> str:
+        """What has gone wrong since the last call. A launch may be on any stream, so all finish."""
+        gates = list(self._gates.values())
+        if not gates:
+            return ""
+        with context.own_stream() as stream:
+            if not any(native.is_capturing(stream_handle(gate.stream)) for gate in gates):
+                call("cuCtxSynchronize")  # which would break a capture
+            found = [tuple(gate.faults.download(stream).tolist()) for gate in gates]
+        return "; ".join(filter(None, map(_report, gates, found)))
+
+    def release(self) -> None:
+        self._gates.clear()
+
+
+def _report(gate: _Gate, faults: Any) -> str:
+    (strays, missed), gate.reported, before = faults, faults, gate.reported
+    if missed != before[1]:
+        return (
+            f"{gate.names}: a `replay` ended without a whole launch of the probe's latest capture "
+            "on its stream, so these arrays end before it; give `replay` the stream of the launch"
+        )
+    if lost := (strays - before[0]) % 2**32:
+        return (
+            f"{gate.names}: {lost} captured samples ran and were not logged; "
+            "put each launch of the probe's latest capture in a `with probe.replay():` of its own"
+        )
+    return ""

@@ -1,0 +1,66 @@
+"""How the values of a row lie in memory."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpulog.cuda.arrays import DeviceArray
+from gpulog.logger.selection import Selection
+
+Rows = np.ndarray | DeviceArray
+Axis = tuple[int, int]  # its size and its stride
+
+
+class Layout(NamedTuple):
+    dtype: np.dtype
+    columns: Axis
+    axes: tuple[Axis, ...]  # of a column, the last first
+
+    @classmethod
+    def of(cls, rows: Rows, chosen: Selection) -> "Layout":
+        """Neighbouring axes are merged where they can be. A record counts as its bytes."""
+        if rows.dtype.names:
+            return cls(chosen.dtype, (chosen.width, 1), ())
+        axes: list[Axis] = []
+        for size, stride in zip(rows.shape[:1:-1], rows.strides[:1:-1], strict=True):
+            if axes and stride == math.prod(axes[-1]):
+                axes[-1] = (axes[-1][0] * size, axes[-1][1])
+            elif size != 1:
+                axes.append((size, stride))
+        has_columns = rows.ndim > 1 and rows.shape[1] > 1
+        columns = chosen.width, rows.strides[1] if has_columns else rows.dtype.itemsize
+        may_merge = len(axes) == 1 and chosen.columns is None and not chosen.reduce
+        if may_merge and (not has_columns or columns[1] == math.prod(axes[0])):
+            return cls(rows.dtype, (chosen.width * axes[0][0], axes[0][1]), ())
+        return cls(rows.dtype, columns, tuple(axes))
+
+    @property
+    def described(self) -> tuple[tuple[str, int], Axis, tuple[Axis, ...]]:
+        """As the native module takes it."""
+        return (self.dtype.kind, self.dtype.itemsize), self.columns, self.axes
+
+    @property
+    def is_dense(self) -> bool:
+        return not self.axes and self.columns[1] == self.dtype.itemsize
+
+    def in_wide_units(self, address: int) -> "Layout":
+        """A dense row as pieces of up to 16 bytes, which a GPU copies fastest."""
+        size = math.prod(self.columns)
+        unit = math.gcd(16, size, address)
+        return Layout(np.dtype(f"V{unit}"), (size // unit, unit), ())
+
+
+def _field_bytes(dtype: np.dtype) -> np.ndarray:
+    """The offsets of a record's bytes in the order of its fields, without the gaps."""
+    if not dtype.names:
+        return np.arange(dtype.itemsize)
+    fields = [dtype.fields[name] for name in dtype.names]  # type: ignore[index]
+    return np.concatenate([field[1] + _field_bytes(field[0]) for field in fields])
+
+
+def record_selection(dtype: np.dtype) -> Selection:
+    """Packing a record is selecting among its bytes."""
+    kept = _field_bytes(dtype)
+    is_packed = np.array_equal(kept, np.arange(dtype.itemsize))
+    return Selection((dtype.itemsize,), np.dtype(np.uint8), columns=None if is_packed else kept)

@@ -1,0 +1,95 @@
+"""The arrays that record a population's variables, and the rows that its kernel leaves for them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpulog import native
+from gpulog.cuda.arrays import address_of
+from gpulog.logger.appenders import Appender
+from gpulog.neurons.job import Buffer, pack_outputs
+from gpulog.neurons.state import State
+
+_MOST_PLANS = 16
+
+
+class _Plan(NamedTuple):
+    """Of a launch. Runs of one length use the same few again and again."""
+
+    outputs: bytes
+    rows: list[tuple[native.RowForm, int, int, int, Any]]  # for each array, as `take` needs them
+
+
+class Taps:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._variables: list[str] = []
+        self._arrays: list[Appender] = []
+        self._scratch: dict[str, Buffer] = {}
+        self._plans: dict[tuple[tuple[int, int, int], ...], _Plan] = {}
+        self.bytes_per_step = 0.0
+
+    def add(self, variable: str, array: Appender) -> None:
+        self._keep([*zip(self._variables, self._arrays, strict=True), (variable, array)])
+
+    def drop_closed(self) -> bool:
+        """True if any array is left."""
+        for array in self._arrays:
+            if array.connection.refusal:
+                taps = zip(self._variables, self._arrays, strict=True)
+                self._keep([tap for tap in taps if not tap[1].connection.refusal])
+        return bool(self._arrays)
+
+    def _keep(self, taps: list[tuple[str, Appender]]) -> None:
+        self._variables, self._arrays = [tap[0] for tap in taps], [tap[1] for tap in taps]
+        sizes = (self._dtype_of(name).itemsize / array.clock.every for name, array in taps)
+        self.bytes_per_step, self._plans = self._state.size * sum(sizes), {}
+
+    def _dtype_of(self, variable: str) -> np.dtype:
+        return np.dtype(np.uint8) if variable == "spikes" else self._state.dtype
+
+    def plan(self, steps: int, stream: Any) -> _Plan:
+        kept = []
+        for array in self._arrays:
+            if not array.connection.is_usable:
+                array.connection.raise_failure()
+            kept.append(array.kept(steps))
+        if not (plan := self._plans.get(key := tuple(kept))):
+            if len(self._plans) == _MOST_PLANS:
+                self._plans = {}
+            plan = self._new_plan([range(*own) for own in kept], stream)
+            self._plans[key] = plan
+        return plan
+
+    def _new_plan(self, kept: list[range], stream: Any) -> _Plan:
+        """The kernel writes only the steps that some array keeps."""
+        wanted: dict[str, range] = {}
+        for variable, own in zip(self._variables, kept, strict=True):
+            other = wanted.get(variable) or own
+            wanted[variable] = (
+                other if own in (other, range(0)) else range(max(other[-1], own[-1]) + 1)
+            )
+        written = {name: self._rows(name, len(own)) for name, own in wanted.items()}
+        outputs = {name: (written[name], own) for name, own in wanted.items() if own}
+        plan = _Plan(pack_outputs(self._state.model, outputs), [])
+        for variable, array, own in zip(self._variables, self._arrays, kept, strict=True):
+            rows = written[variable]
+            rows = rows if own == wanted[variable] else rows[own.start : own.stop : own.step]
+            owner = rows if isinstance(rows, np.ndarray) else rows.owner
+            form = array.form_of(rows, stream)
+            plan.rows.append((form, address_of(rows), len(rows), rows.strides[0], owner))
+        return plan
+
+    def _rows(self, variable: str, count: int) -> Buffer:
+        rows = self._scratch.get(variable)
+        if rows is None or len(rows) < count:
+            shape = max(1, count), self._state.size
+            rows = self._scratch[variable] = self._state.engine.empty(
+                shape, self._dtype_of(variable)
+            )
+            self._plans = {}
+        return rows[:count]
+
+    def log(self, plan: _Plan, steps: int, stream: Any) -> None:
+        for array, rows in zip(self._arrays, plan.rows, strict=True):
+            array.take(*rows, stream, steps, array.steps)

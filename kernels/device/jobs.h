@@ -1,0 +1,99 @@
+// The structures that the native module fills in and the logger's kernels read.
+#pragma once
+#include "values.h"
+
+constexpr int AXES = 8;
+constexpr int WARP = 32;
+// Threads of a CUDA block. Here that is called a group, since a block is one of rows.
+constexpr int GROUP = 256;
+
+// Steps count from 1. Kept are the multiples of `every` in (start, stop]. See gpulog/format/clock.py.
+struct StepClock {
+    int64_t every, start, stop;
+
+    ANYWHERE int64_t rows_after(int64_t steps) const {
+        const int64_t rows = (steps < stop ? steps : stop) / every - start / every;
+        return rows > 0 ? rows : 0;
+    }
+    ANYWHERE int64_t step_of(int64_t row) const { return (start / every + row + 1) * every; }
+    ANYWHERE bool keeps(int64_t step) const { return step > start && step <= stop && step % every == 0; }
+};
+
+// Where the values of a row lie, and which of them count. Strides are in bytes.
+struct Source {
+    const int64_t* selected;  // null for all columns
+    const double* weights;    // of a sum, or null
+    double divisor;           // of a sum
+    int64_t columns, column_stride;
+    int64_t inner;                             // values in each column
+    int64_t axes, sizes[AXES], strides[AXES];  // of a column, the last axis first
+    int64_t groups;                            // that share the work on one row
+    int64_t span, parts;                       // a group sums `span` of a column's values, in one of `parts` parts
+    int64_t pitch;                             // from one row to the next in a block
+
+    ANYWHERE int64_t column_offset(int64_t column) const { return (selected ? selected[column] : column) * column_stride; }
+};
+
+// In a block, a row of spikes is a mark, a bit for each column, and unless the row was of bools
+// the counts behind the set bits. The mark is the launch's serial number if a count is not 1, and
+// only then do the counts cross the bus. Nothing is zeroed: a stale mark costs a needless copy.
+ANYWHERE int64_t spike_head_bytes(int64_t columns) { return 4 + (columns + WARP - 1) / WARP * 4; }
+
+// For `append` and `extend`.
+struct RowsJob {
+    Source source;
+    const char* first;
+    int64_t rows, row_stride;
+    char* target;
+    uint32_t serial;
+};
+
+// One array of a probe.
+struct Member {
+    Source source;
+    StepClock clock;
+    const char* row;
+    int32_t kind, first_group;
+};
+
+// A captured sample keeps its arguments for ever, so it finds out here whether and where to write.
+struct Gate {
+    uint64_t capture;  // the one that may run, or 0
+    uint32_t samples, serial;
+    uint32_t strays;        // samples that ran when they were not expected
+    uint32_t first_missed;  // the serial number of the first replay that was not launched whole, or 0
+};
+
+// Where a member's rows go during one replay.
+struct Reservation {
+    char* target;
+    int64_t steps;  // before the replay
+};
+
+// A probe's memory on the GPU. The gate comes first.
+struct ProbeTables {
+    Gate* gate;
+    const Member* members;
+    Reservation* reservations;
+    const int32_t* member_of_group;
+    // The samples of this replay that have run. Each group counts for itself, so none waits for another.
+    uint32_t* progress;
+    int64_t groups;
+};
+
+// For `sample`. It is followed by each member's target, which is null for a step that is not kept.
+struct SampleJob {
+    ProbeTables tables;
+    uint64_t capture;  // 0 outside one
+    uint32_t serial;
+};
+
+struct GateJob {
+    static constexpr int AT_ONCE = 32;
+    ProbeTables tables;
+    uint64_t capture;
+    uint32_t samples, serial;
+    int32_t first, count;  // of the members whose reservations follow
+    bool is_optional;      // whether a replay without a launch is in order
+    Reservation reservations[AT_ONCE];
+};

@@ -1,0 +1,56 @@
+// The kernels of a probe. The host defines KINDS, as a list of those in kinds.h, and MEMBERS.
+#include "kinds.h"
+
+struct Sample {
+    SampleJob job;
+    char* targets[MEMBERS];
+};
+
+template <class... Kinds>
+__device__ void take(const Member& member, char* target, uint32_t serial) {
+    int kind = 0;
+    ((member.kind == kind++ ? Kinds::take(member.source, member.row, target, blockIdx.x - member.first_group, serial) : void()), ...);
+}
+
+// Each group works on one member.
+extern "C" __global__ void __launch_bounds__(GROUP) take_sample(const Sample sample) {
+    const ProbeTables& tables = sample.job.tables;
+    const int number = tables.member_of_group[blockIdx.x];
+    const Member& member = tables.members[number];
+    char* target = sample.targets[number];
+    uint32_t serial = sample.job.serial, done = 0;
+    if (sample.job.capture) {
+        const Gate gate = *tables.gate;
+        const Reservation reservation = tables.reservations[number];
+        done = tables.progress[blockIdx.x];
+        if (gate.capture != sample.job.capture || done >= gate.samples) {
+            if (blockIdx.x == 0 && threadIdx.x == 0) ++tables.gate->strays;
+            return;
+        }
+        const int64_t step = reservation.steps + done + 1;
+        const int64_t row = member.clock.rows_after(step - 1) - member.clock.rows_after(reservation.steps);
+        target = member.clock.keeps(step) ? reservation.target + row * member.source.pitch : nullptr;
+        serial = gate.serial;
+    }
+    if (target) take<KINDS>(member, target, serial);
+    if (!sample.job.capture) return;
+    __syncthreads();
+    if (threadIdx.x == 0) tables.progress[blockIdx.x] = done + 1;
+}
+
+// One group runs each of these, before and after a launch of the graph.
+extern "C" __global__ void __launch_bounds__(GROUP) open_gate(const GateJob job) {
+    if (int(threadIdx.x) < job.count) job.tables.reservations[job.first + threadIdx.x] = job.reservations[threadIdx.x];
+    if (job.first) return;
+    for (int64_t group = threadIdx.x; group < job.tables.groups; group += GROUP) job.tables.progress[group] = 0;
+    Gate& gate = *job.tables.gate;
+    if (threadIdx.x == 0) gate.capture = job.capture, gate.samples = job.samples, gate.serial = job.serial;
+}
+
+extern "C" __global__ void __launch_bounds__(GROUP) close_gate(const GateJob job) {
+    const ProbeTables& tables = job.tables;
+    const uint32_t expected = job.is_optional && tables.progress[0] == 0 ? 0 : job.samples;
+    if (threadIdx.x == 0) tables.gate->capture = 0;
+    for (int64_t group = threadIdx.x; group < tables.groups; group += GROUP)
+        if (tables.progress[group] != expected && !tables.gate->first_missed) tables.gate->first_missed = job.serial;
+}

@@ -1,0 +1,98 @@
+// The types of a row's values, and conversions that give the same bits on the host and on a GPU.
+#pragma once
+#ifdef __CUDACC_RTC__  // NVRTC has no system headers
+using int8_t = signed char;
+using int16_t = short;
+using int32_t = int;
+using int64_t = long;
+using uint8_t = unsigned char;
+using uint16_t = unsigned short;
+using uint32_t = unsigned;
+using uint64_t = unsigned long;
+#else
+#include <stdint.h>
+#include <string.h>
+#endif
+
+#ifdef __CUDACC__
+#define ANYWHERE __host__ __device__ inline
+#else
+#define ANYWHERE inline
+#endif
+
+struct Bool {
+    uint8_t byte;  // any value but 0 is true, as in NumPy
+};
+
+struct Half {
+    uint16_t bits;
+};
+
+template <class T>
+struct Complex {
+    T real, imaginary;
+};
+
+// A value that is only copied.
+template <int SIZE, int ALIGNMENT>
+struct alignas(ALIGNMENT) Bytes {
+    char bytes[SIZE];
+};
+
+// A value at any address, as a field of packed records is.
+template <class T>
+struct Unaligned {
+    char bytes[sizeof(T)];
+};
+
+template <class To, class From>
+ANYWHERE To with_bits_of(const From& from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+// As a type that arithmetic works on.
+template <class T>
+ANYWHERE T widen(T value) { return value; }
+ANYWHERE bool widen(Bool value) { return value.byte != 0; }
+ANYWHERE float widen(Half half) {
+    const uint32_t magnitude = half.bits & 0x7FFF;
+    const uint32_t bias = magnitude >= 0x7C00 ? 255 - 31 : 127 - 15;  // infinities and NaN stay so
+    const float value = magnitude < 0x400 ? magnitude * 0x1p-24f : with_bits_of<float>((magnitude << 13) + (bias << 23));
+    return half.bits >> 15 ? -value : value;
+}
+template <class T>
+ANYWHERE auto widen(Unaligned<T> value) { return widen(with_bits_of<T>(value)); }
+
+// Rounds to the nearest, and a tie to the even one.
+ANYWHERE Half nearest_half(double value) {
+    const uint64_t all = with_bits_of<uint64_t>(value), bits = all << 1 >> 1;
+    const double magnitude = with_bits_of<double>(bits);
+    uint64_t rounded;
+    if (magnitude < 0x1p-14)  // subnormal: its last place is that of 2^28 as a double
+        rounded = with_bits_of<uint64_t>(magnitude + 0x1p28) & 0x7FF;
+    else if (magnitude < 65520)
+        rounded = ((bits + (uint64_t(1) << 41) - 1 + (bits >> 42 & 1)) >> 42) - ((1023 - 15) << 10);
+    else
+        rounded = magnitude == magnitude ? 0x7C00 : 0x7E00;
+    return {uint16_t(all >> 63 << 15 | rounded)};
+}
+
+template <class To>
+struct Conversion {
+    template <class From> static ANYWHERE To from(From value) { return To(value); }
+};
+template <>
+struct Conversion<Half> {
+    template <class From> static ANYWHERE Half from(From value) { return nearest_half(double(value)); }
+};
+template <class T>
+struct Conversion<Complex<T>> {
+    template <class From> static ANYWHERE Complex<T> from(From value) { return {T(value), 0}; }
+    template <class U> static ANYWHERE Complex<T> from(Complex<U> value) { return {T(value.real), T(value.imaginary)}; }
+};
+
+// As NumPy's astype does.
+template <class To, class From>
+ANYWHERE To convert(From value) { return Conversion<To>::from(widen(value)); }

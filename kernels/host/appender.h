@@ -1,0 +1,76 @@
+// Takes one array's rows. Python checks a row whose form is new, and after that none of it runs.
+//
+// State changes with the GIL held, or in the array's turn. Python runs only in a pause or where a
+// comment says so, and may then flush, close or append, so all is looked at again afterwards.
+#pragma once
+#include "device_buffer.h"
+#include "host_packer.h"
+#include "waiting.h"
+
+inline constexpr char CAPTURE_ADVICE[] =
+    "append and extend cannot be used during CUDA graph capture, because a replay would not reach them; "
+    "make a log.probe before the capture, and call its `sample` in it";
+
+// How the rows that were last appended are known again. See gpulog/logger/appenders.py.
+struct KnownHostRow {
+    RowForm form;
+    nb::object type, dtype;
+    std::vector<Py_ssize_t> shape, strides;
+};
+
+struct KnownDeviceRow {
+    RowForm form;
+    nb::object type, dtype;
+    nb::dict interface;
+    nb::object unwrap, find_stream;  // of a row, or None
+};
+
+class Appender {
+   public:
+    Appender(Channel& channel, std::string name, StepClock clock, Packing packing);
+    RowForm describe(RowForm form) const;
+    void use_device(DeviceBuffer& buffer, uintptr_t selected, uintptr_t weights, uintptr_t finishing_kernel);
+    void know_host_row(const RowForm& form, nb::handle row);
+    bool append_if_known(nb::handle row, nb::handle stream);
+
+    // Logs `count` steps. If they are said to follow `first_step`, those that an interrupted call
+    // has logged are left out, and `rows` holds only the rows that are kept.
+    void take(Rows rows, int64_t count, std::optional<int64_t> first_step, nb::handle owner, nb::handle stream);
+    void finish_step();
+    void release();
+
+    // A probe takes a step of several arrays with these. None of them waits.
+    void require_open() const;
+    void require_usable() const;
+    bool is_ready(bool from_device);
+    void check_spikes(const RowForm& form, const char* row);
+    int64_t take_from_host(const Rows& rows, bool is_checked);
+    void count(int64_t more);
+    int64_t next_row() const { return clock.rows_after(steps); }
+
+    Channel& channel;
+    const std::string name;
+    const StepClock clock;
+    const Packing packing;
+    int64_t steps;
+    Turn turn;
+    bool is_replaying = false;
+    DeviceBuffer* device = nullptr;
+    DeviceChannel* on_device = nullptr;
+    std::shared_ptr<const KnownDeviceRow> known_device_row;
+
+   private:
+    bool append_host_row(nb::handle row);
+    bool append_device_row(nb::handle row, nb::handle stream);
+    Held describe_owner(const Rows& rows, nb::handle owner) const;
+    int64_t take_from_device(const Rows& rows, Held& source, Stream& stream);
+    void refuse_capture(const Stream& stream) const;
+    [[noreturn]] void refuse() const;
+
+    HostPacker packer{packing};
+    SpikeEvents spikes{channel};
+    std::shared_ptr<const KnownHostRow> known_host_row;
+    LastStream last_stream;
+    const int64_t* selected_on_device = nullptr;
+    const double* weights_on_device = nullptr;
+};

@@ -1,0 +1,174 @@
+#include "probe.h"
+
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+constexpr size_t FIRST_TARGET = sizeof(SampleJob) / sizeof(char*);
+
+Probe::Turns::Turns(const std::vector<Input>& inputs) : inputs(inputs) {
+    inputs[0].appender->require_open();
+    try {
+        for (; taken < inputs.size(); ++taken) inputs[taken].appender->turn.lock();
+        inputs[0].appender->require_open();
+    } catch (...) {
+        release();
+        throw;
+    }
+}
+
+void Probe::Turns::release() {
+    while (taken) inputs[--taken].appender->turn.unlock();
+}
+
+Probe::Probe(std::vector<Input> given, nb::object sources) : inputs(std::move(given)), sources(sources) {
+    require(!inputs.empty(), "a probe needs an array");
+    std::sort(inputs.begin(), inputs.end(), [](const Input& a, const Input& b) { return a.appender->channel.number < b.appender->channel.number; });
+    for (const Input& input : inputs)
+        if (input.form.is_on_device) members.push_back(&input);
+}
+
+// Until they are uploaded, `tables` holds their offsets.
+std::vector<char> Probe::tables_to_upload() {
+    std::vector<Member> described;
+    std::vector<int32_t> member_of_group;
+    for (const Input* input : members) {
+        described.push_back({input->form.source, input->appender->clock, input->row, input->kind, int32_t(member_of_group.size())});
+        member_of_group.insert(member_of_group.end(), input->form.source.groups, described.size() - 1);
+    }
+    std::vector<char> bytes;
+    const auto add = [&](auto*& table, size_t count, const void* values = nullptr) {
+        const size_t offset = bytes.size(), size = count * sizeof *table;
+        bytes.resize(round_up(offset + size, 16));
+        if (values) memcpy(&bytes[offset], values, size);
+        table = reinterpret_cast<std::remove_reference_t<decltype(table)>>(offset);
+    };
+    tables.groups = member_of_group.size();
+    add(tables.gate, 1), add(tables.members, members.size(), described.data()), add(tables.reservations, members.size());
+    add(tables.member_of_group, tables.groups, member_of_group.data()), add(tables.progress, tables.groups);
+    return bytes;
+}
+
+void Probe::use_device(char* uploaded, nb::object memory, Kernels own, int64_t most_members, nb::object finder, nb::object noter) {
+    require(!members.empty() && int64_t(members.size()) <= most_members, "the kernel does not fit the probe");
+    const auto move = [&](auto*&... table) { ((table = reinterpret_cast<std::remove_reference_t<decltype(table)>>(uploaded + uintptr_t(table))), ...); };
+    move(tables.gate, tables.members, tables.reservations, tables.member_of_group, tables.progress);
+    device = members[0]->appender->device, kernels = own, find_stream = finder, note_capture = noter;
+    sources = nb::make_tuple(sources, memory);
+    job.resize(FIRST_TARGET + most_members);
+}
+
+void Probe::launch_sample(const Stream& stream, uint64_t own_capture, uint32_t serial) {
+    const SampleJob head{tables, own_capture, serial};
+    memcpy(job.data(), &head, sizeof head);
+    cuda::launch(kernels.sample, tables.groups, 1, GROUP, stream.handle, job.data());
+}
+
+void Probe::hold_sources(const EventRef& end) {
+    const Held held{sources, nullptr, 0, 0, end};
+    for (const Input* member : members) device->hold(*member->appender->on_device, held);
+}
+
+bool Probe::are_ready(bool for_replay) {
+    bool all = true;
+    for (const Input& input : inputs) {
+        Appender& array = *input.appender;
+        array.require_usable();
+        if (for_replay || array.clock.keeps(array.steps + 1)) all &= array.is_ready(input.form.is_on_device);
+    }
+    return all;
+}
+
+Probe::Outcome Probe::sample_on_device(Stream& stream) {
+    claims.clear();
+    for (const Input* member : members)
+        if (const Appender& array = *member->appender; array.clock.keeps(array.steps + 1))
+            claims.push_back({array.on_device, &member->form.source, array.next_row(), 1, 1});
+    EventRef end;
+    Outcome outcome;
+    {
+        const DeviceBuffer::Section section(*device);
+        outcome = device->context.run(!claims.empty(), [&] {
+            if (cuda::is_capturing(stream.handle)) return Outcome::CAPTURING;
+            if (claims.empty()) return Outcome::QUEUED;
+            if (!device->reserve(claims.data(), claims.size())) return Outcome::NO_ROOM;
+            for (size_t number = 0, claim = 0; number < members.size(); ++number) {
+                const bool is_kept = claim < claims.size() && claims[claim].array == members[number]->appender->on_device;
+                job[FIRST_TARGET + number] = is_kept ? claims[claim++].target : nullptr;
+            }
+            const uint64_t serial = device->new_serial();
+            launch_sample(stream, 0, serial);
+            end = device->mark(stream);
+            for (const Claim& claim : claims) device->commit(claim, serial, end);
+            return Outcome::QUEUED;
+        });
+    }
+    if (end) hold_sources(end), last_stream.remember(stream);
+    return outcome;
+}
+
+// Nothing counts until every array has room and every row is known to be good.
+void Probe::sample(nb::handle given) {
+    const Turns turns(inputs);
+    const nb::object name = name_of(given);
+    Stream stream = device ? last_stream.find(name) : Stream{};
+    const auto is_kept_on_host = [](const Input& input) { return !input.form.is_on_device && input.appender->clock.keeps(input.appender->steps + 1); };
+    for (Pause pause;; pause()) {
+        if (!are_ready(false)) continue;
+        for (const Input& input : inputs)
+            if (is_kept_on_host(input)) input.appender->check_spikes(input.form, input.row);
+        const Outcome outcome = device ? sample_on_device(stream) : Outcome::QUEUED;
+        if (outcome == Outcome::CAPTURING) return capture_sample(stream, name, given.is_none());
+        if (outcome == Outcome::QUEUED) break;
+    }
+    for (const Input& input : inputs) {
+        if (is_kept_on_host(input)) input.appender->take_from_host({input.form, input.row, 1, 0}, true);
+        input.appender->count(1);
+    }
+    for (const Input& input : inputs) input.appender->finish_step();
+    if (device) device->let_go();
+}
+
+namespace {
+
+// What `replay` returns. Its `with` is native, so that Ctrl-C cannot leave a replay open.
+struct Replaying {
+    nb::object keeps_probe, stream;
+    Probe* probe;
+
+    void exit(nb::args raised) {
+        if (probe->is_replaying()) probe->end_replay(raised[0].is_none());
+        else if (raised[0].is_none()) probe->require_open();  // `close` has ended it
+    }
+};
+
+using GivenInput = std::tuple<nb::object, RowForm, uintptr_t, int>;
+
+void construct(Probe* self, const std::vector<GivenInput>& given, nb::object sources) {
+    std::vector<Probe::Input> inputs;
+    for (const auto& [appender, form, row, kind] : given) inputs.push_back({appender, nb::cast<Appender*>(appender), form, reinterpret_cast<char*>(row), kind});
+    new (self) Probe(std::move(inputs), sources);
+}
+
+void use_device(Probe& self, uintptr_t tables, nb::object memory, std::tuple<uintptr_t, uintptr_t, uintptr_t> kernels, int64_t members, nb::object find_stream, nb::object note_capture) {
+    const auto [sample, open_gate, close_gate] = kernels;
+    self.use_device(reinterpret_cast<char*>(tables), memory, {cuda::Handle(sample), cuda::Handle(open_gate), cuda::Handle(close_gate)}, members, find_stream, note_capture);
+}
+
+}  // namespace
+
+void bind_probe(nb::module_& module) {
+    module.attr("GATE_FAULTS") = offsetof(Gate, strays);
+    nb::class_<Replaying>(module, "Replaying")
+        .def("__enter__", [](Replaying& self) { self.probe->begin_replay(self.stream); })
+        .def("__exit__", &Replaying::exit);
+    nb::class_<Probe>(module, "Probe", nb::is_weak_referenceable())
+        .def("__init__", construct)
+        .def("tables_to_upload", [](Probe& self) {
+            const std::vector<char> tables = self.tables_to_upload();
+            return nb::bytes(tables.data(), tables.size());
+        })
+        .def("use_device", use_device, "tables"_a, "memory"_a, "kernels"_a, "members"_a, "find_stream"_a.none(), "note_capture"_a)
+        .def("sample", &Probe::sample, "stream"_a = nb::none(), "Logs one step of each array.")
+        .def("replay", [](nb::pointer_and_handle<Probe> self, nb::object stream) { return Replaying{nb::borrow(self.h), stream, self.p}; }, "stream"_a = nb::none())
+        .def("end_replay", [](Probe& self) { if (self.is_replaying()) self.end_replay(false); });
+}

@@ -1,0 +1,75 @@
+// Takes one step of several arrays at once, from sources that are updated in place.
+#pragma once
+#include "appender.h"
+
+class Probe {
+   public:
+    struct Input {
+        nb::object keeps_appender;
+        Appender* appender;
+        RowForm form;
+        const char* row;
+        int kind;  // its place among the KINDS of kernels/device/probe.cu
+    };
+    struct Kernels {
+        cuda::Handle sample, open_gate, close_gate;
+    };
+
+    // `sources` keeps all the rows alive.
+    Probe(std::vector<Input> inputs, nb::object sources);
+    std::vector<char> tables_to_upload();
+    void use_device(char* uploaded, nb::object memory, Kernels kernels, int64_t members, nb::object find_stream, nb::object note_capture);
+
+    void sample(nb::handle stream);
+    void begin_replay(nb::handle stream);
+    // Unless the graph `was_launched` for sure, this waits for the GPU to tell.
+    void end_replay(bool was_launched);
+    bool is_replaying() const { return replay != nullptr; }
+    void require_open() const { inputs[0].appender->require_open(); }
+
+   private:
+    // Of all the arrays, which every probe takes in the same order.
+    class Turns {
+       public:
+        explicit Turns(const std::vector<Input>& inputs);
+        Turns(const Turns&) = delete;
+        ~Turns() { release(); }
+
+       private:
+        void release();
+        const std::vector<Input>& inputs;
+        size_t taken = 0;
+    };
+
+    struct Replay {
+        nb::object probe, stream_name;
+        Turns turns;
+        Stream stream;
+        std::vector<Claim> claims;
+        GateJob job;
+        uint64_t serial;
+    };
+
+    enum class Outcome { QUEUED, NO_ROOM, CAPTURING };
+    nb::object name_of(nb::handle stream) const { return stream.is_none() && !find_stream.is_none() ? find_stream() : nb::borrow(stream); }
+    bool are_ready(bool for_replay);
+    Outcome sample_on_device(Stream& stream);
+    void capture_sample(Stream stream, nb::handle name, bool is_found);
+    void launch_sample(const Stream& stream, uint64_t capture, uint32_t serial);
+    void require_room_for_capture() const;
+    bool open_gate(Replay& opening);
+    void hold_sources(const EventRef& end);
+
+    std::vector<Input> inputs;
+    std::vector<const Input*> members;  // those on the device
+    nb::object sources, find_stream = nb::none(), note_capture;
+    DeviceBuffer* device = nullptr;
+    Kernels kernels{};
+    ProbeTables tables{};
+    LastStream last_stream;
+    std::vector<Claim> claims;
+    std::vector<char*> job;  // a SampleJob, and then the targets
+    uint64_t capture = 0;    // the latest
+    int64_t captured_samples = 0;
+    std::unique_ptr<Replay> replay;
+};

@@ -1,0 +1,65 @@
+// What an array keeps of its rows, and the form in which it is given them.
+#pragma once
+#include <algorithm>
+#include <vector>
+
+#include "../device/jobs.h"
+
+enum class Operation { GATHER, SUM, SPIKES };
+
+// As NumPy names it.
+struct ValueType {
+    char kind;
+    int size;
+
+    bool operator==(const ValueType& other) const { return kind == other.kind && size == other.size; }
+    ValueType total() const { return kind == 'c' ? ValueType{'c', 16} : ValueType{'f', 8}; }
+};
+
+struct Packing {
+    Operation operation;
+    ValueType kept;
+    int64_t given_columns;
+    std::vector<int64_t> selected;  // empty for all columns
+    std::vector<double> weights;
+    double divisor;
+};
+
+// Rows of one dtype and layout, at any address. Python has checked them.
+struct RowForm {
+    Source source;
+    ValueType type;
+    bool is_on_device = false;
+    void* kernel = nullptr;  // on a GPU, null where a copy will do
+    int64_t alignment = 1;   // that the kernel needs
+    void (*convert)(const char* from, char* to, int64_t count) = nullptr;  // on the host, null if nothing changes
+
+    bool is_dense() const {
+        const bool is_inner_dense = source.axes == 0 || (source.axes == 1 && source.strides[0] == type.size);
+        return !source.selected && is_inner_dense && (source.columns == 1 || source.column_stride == source.inner * type.size);
+    }
+};
+
+struct Rows {
+    const RowForm& form;
+    const char* first;
+    int64_t count, stride;
+
+    const char* operator[](int64_t row) const { return first + row * stride; }
+};
+
+// Fills in how a GPU shares out the work on a row, and what the row takes of a block.
+inline void plan_groups(Source& source, Operation operation, ValueType given, int64_t row_bytes) {
+    // About twice what the largest GPU runs at once. Beyond that, each thread takes more values.
+    constexpr int64_t MOST_GROUPS = 2048;
+    const auto enough = [](int64_t work, int64_t each, int64_t most) { return std::max<int64_t>(1, std::min((work + each - 1) / each, most)); };
+    source.groups = enough(source.columns * source.inner, GROUP, MOST_GROUPS);
+    source.pitch = row_bytes;
+    if (operation == Operation::SPIKES) source.pitch = spike_head_bytes(source.columns) + (given.kind == 'b' ? 0 : 4 * source.columns);
+    if (operation != Operation::SUM) return;
+    for (source.span = 1; source.span < GROUP && source.span < source.inner;) source.span *= 2;
+    const int64_t spans = (source.inner + source.span - 1) / source.span;
+    source.parts = enough(source.columns, 4 * GROUP / source.span, MOST_GROUPS / 2 / spans);
+    source.groups = source.parts * spans;
+    source.pitch = source.parts * source.inner * given.total().size;
+}
