@@ -107,16 +107,16 @@ def test_the_host_converts_and_sums_every_dtype_as_numpy_does(path):
             for dtype in dtypes
         }
     with logger(path, buffer_bytes=32 << 20) as log:
-        for given, kept in pairs:
-            log.create_array(f"{given}_{kept}", 67, given, store_as=kept).extend(rows[given])
-        for given in dtypes:
-            log.create_array(f"{given}_sum", 67, given, reduce="sum").extend(rows[given])
+        for own, kept in pairs:
+            log.create_array(f"{own}_{kept}", 67, own, store_as=kept).extend(rows[own])
+        for own in dtypes:
+            log.create_array(f"{own}_sum", 67, own, reduce="sum").extend(rows[own])
     with gpulog.open(path) as recording, np.errstate(over="ignore"):
-        for given, kept in pairs:
-            equal(recording[f"{given}_{kept}"][:], rows[given].astype(kept), strict=True)
-        for given in dtypes:
-            expected = rows[given].astype(complex).sum(axis=1, keepdims=True)
-            np.testing.assert_allclose(recording[f"{given}_sum"][:], expected, 1e-13)
+        for own, kept in pairs:
+            equal(recording[f"{own}_{kept}"][:], rows[own].astype(kept), strict=True)
+        for own in dtypes:
+            expected = rows[own].astype(complex).sum(axis=1, keepdims=True)
+            np.testing.assert_allclose(recording[f"{own}_sum"][:], expected, 1e-13)
 
 
 def test_every_half_and_every_tie_between_two_converts_as_in_numpy(backend, path):
@@ -136,9 +136,7 @@ def test_every_half_and_every_tie_between_two_converts_as_in_numpy(backend, path
 
 @pytest.mark.parametrize("shape", [(1_100_003,), (5000, 3), (9, 300), (700, 2, 35)], ids=str)
 def test_sums_and_spikes_that_take_many_groups_of_threads(backend, path, shape):
-    row = (
-        np.random.default_rng(0).integers(-999, 999, shape).astype(float)
-    )  # so that sums are exact
+    row = np.random.default_rng(0).integers(-999, 999, shape).astype(float)  # for exact sums
     counts = np.maximum(0, row.reshape(-1) - 995).astype("i4")
     with logger(path, buffer_bytes=64 << 20) as log:
         log.create_array("sum", shape, reduce="sum"), log.create_spikes("s", row.size)

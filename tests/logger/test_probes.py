@@ -81,7 +81,7 @@ def test_a_sample_of_any_number_of_arrays_is_one_launch_and_three_calls(driver, 
     row, stream = gpu.array(np.arange(3.0)), gpu.stream() if named else None
     with logger(path, buffer_bytes=32 << 20, flush_interval=60) as log:
         for number in range(count):
-            log.create_array(f"v{number}", 3, select=[number % 3])
+            log.create_array(f"v{number}", 3, select=[2, 1, 0] if number % 100 == 1 else None)
         probe = log.probe({f"v{number}": row for number in range(count)})
         probe.sample(stream)
         names = ("own_calls", "cuLaunchKernel", "own_waits")
@@ -91,7 +91,7 @@ def test_a_sample_of_any_number_of_arrays_is_one_launch_and_three_calls(driver, 
         equal([driver.count(name) for name in names] - before, [60, 20, 0])
     with gpulog.open(path) as recording:
         for number in range(count):
-            equal(recording[f"v{number}"], np.full((21, 1), number % 3))
+            equal(recording[f"v{number}"], [[2, 1, 0] if number % 100 == 1 else [0, 1, 2]] * 21)
 
 
 def test_no_python_of_gpulogs_runs_for_a_row_or_a_sample(backend, path):

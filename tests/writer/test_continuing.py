@@ -13,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 from support import DT, contents, copy_as_crashed, counts_of, kill_writer, logger, ramp, read_stock
 
 import gpulog
+from gpulog.logger.appenders import SpikeAppender
 
 equal = np.testing.assert_array_equal
 
@@ -174,3 +175,14 @@ class Recorder(RuleBasedStateMachine):
 def test_any_history_matches_a_list_in_memory(backend):
     machine = type("Machine", (Recorder,), {"backend": backend})
     run_state_machine_as_test(machine, settings=settings(max_examples=8, stateful_step_count=25))
+
+
+def test_a_commit_while_spikes_are_being_continued_keeps_their_steps(path, monkeypatch):
+    with logger(path) as log:
+        log.create_spikes("s", 2).extend(np.eye(2, dtype=bool))
+    with logger(path, mode="a") as log:
+        begin = SpikeAppender.__init__
+        monkeypatch.setattr(SpikeAppender, "__init__", lambda *given: log.flush() or begin(*given))
+        log.create_spikes("s", 2)
+        with gpulog.open(path) as recording:
+            assert recording["s"].steps == len(recording["s"]) == 2

@@ -116,11 +116,13 @@ def _() -> bool:
 @question("a launch on the legacy stream of another context fails", needed=True)
 def _() -> bool:
     kernel = Kernel(Context(), "device/synapses.cu", "sum_inputs")
-    _other = driver.Device(0).make_context()
+    other = driver.Device(0).make_context()
     try:
         native.launch(kernel.handle, 1, 32, calls.LEGACY_STREAM, bytes(72))
     except calls.CudaError:
         return not cuda.cuCtxSynchronize()
+    finally:
+        other.pop()
     return False
 
 
