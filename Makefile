@@ -14,15 +14,13 @@ unexport PYTHONDONTWRITEBYTECODE
 # Most modules of the dependencies are never imported, so pip need not compile them.
 export PIP_COMPILE = 0
 
-.PHONY: demo test quick lint faults bench wheels gpu-check gpu-check-1 gpu-check-2 pycuda-wheel
+.PHONY: demo test quick lint faults sanitize bench wheels gpu-check gpu-check-1 gpu-check-2 test-tools pycuda-wheel
 
 demo: $(VENV)/.gpulog
 	$(BIN)/gpulog run examples/odour_pulses.yaml --overwrite -o demo.h5
 	$(BIN)/gpulog plot demo.h5 -o demo.png
 
-test:
-	@$(MAKE) --no-print-directory -j2 pycuda-wheel $(VENV)/.test
-	@find $(VENV) -maxdepth 2 -name 'pycuda-*.whl' -exec $(PIP) {} \; -delete
+test: test-tools
 	$(PYTEST) $(TEST_OPTIONS)
 
 # For use between commits.
@@ -39,7 +37,11 @@ lint: $(VENV)/.test
 faults: $(VENV)/.test
 	$(PYTEST) --all-faults tests/writer/test_faults.py
 
-bench: $(VENV)/.gpulog .venv-peers/.peers
+sanitize: test-tools
+	$(BIN)/python tools/sanitize.py address,undefined $(TEST_OPTIONS)
+	$(BIN)/python tools/sanitize.py thread $(TEST_OPTIONS)
+
+bench: test-tools .venv-peers/.peers
 	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(BENCH_OPTIONS)
 
 # For `make gpu-check` on an offline host: carry the checkout there, with wheels/ in it.
@@ -63,6 +65,10 @@ $(VENV)/.gpulog: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 $(VENV)/.test: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(PIP) -e ".[test,lint]"
 	touch $@ $(VENV)/.gpulog
+
+test-tools:
+	@$(MAKE) --no-print-directory -j2 pycuda-wheel $(VENV)/.test
+	@find $(VENV) -maxdepth 2 -name 'pycuda-*.whl' -exec $(PIP) {} \; -delete
 
 # It builds for a minute, so beside the rest. Without it the tests say that they leave out CUDA.
 pycuda-wheel: | $(BIN)/python

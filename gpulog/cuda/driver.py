@@ -9,7 +9,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from typing import Any, NoReturn
+from typing import Any
 
 from gpulog import native
 
@@ -74,27 +74,24 @@ def _library() -> ctypes.CDLL:
 @functools.cache
 def _function(name: str) -> Callable[..., int]:
     if not hasattr(_library(), name):
-        raise_failure(name, 0)
+        raise failure(name, 0)
     function = _library()[name]
     function.argtypes = SIGNATURES[name]
     return function
 
 
-def describe_failure(name: str, code: int) -> str:
+def failure(name: str, code: int) -> CudaError:
+    """The native module raises its failures through this too."""
     if not hasattr(_library(), name):
-        return f"the NVIDIA driver has no {name}: gpulog needs one for CUDA 12 or later"
+        return CudaError(f"the NVIDIA driver has no {name}: gpulog needs one for CUDA 12 or later")
     text = c_char_p()
     _function("cuGetErrorName")(code, ctypes.byref(text))
-    return f"{name} failed: {text.value.decode() if text.value else code}"
-
-
-def raise_failure(name: str, code: int) -> NoReturn:
-    raise CudaError(describe_failure(name, code), code)
+    return CudaError(f"{name} failed: {text.value.decode() if text.value else code}", code)
 
 
 def call(name: str, *arguments: Any) -> None:
     if code := _function(name)(*arguments):
-        raise_failure(name, code)
+        raise failure(name, code)
 
 
 def query(name: str, *arguments: Any, kind: Any = c_void_p) -> int:

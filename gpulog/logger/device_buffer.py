@@ -46,7 +46,7 @@ class DeviceBuffer(native.DeviceBuffer):
             self._is_started = True
 
     def _fail(self, call: str, code: int) -> None:
-        reason = driver.describe_failure(call, code) if code else call
+        reason = driver.failure(call, code) if code else call
         self._connection.fail(WriteError(errno.EIO, f"rows could not leave the GPU: {reason}"))
 
     def drain(self) -> None:

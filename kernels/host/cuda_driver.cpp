@@ -64,7 +64,8 @@ void bind_cuda(nb::module_& module) {
         try {
             std::rethrow_exception(thrown);
         } catch (const Failure& failure) {
-            nb::module_::import_("gpulog.cuda.driver").attr("raise_failure")(failure.call, failure.code);
+            const nb::object error = nb::module_::import_("gpulog.cuda.driver").attr("failure")(failure.call, failure.code);
+            PyErr_SetObject(error.type().ptr(), error.ptr());
         }
     });
     // `with` is native, so that Ctrl-C cannot come between the calls and leave the context pushed.

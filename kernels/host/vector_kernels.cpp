@@ -55,8 +55,8 @@ uint32_t fletcher32(const uint8_t* data, size_t size) {
         }
         high += low * rounds * LANES;
         for (size_t lane = 0; lane < LANES; ++lane) {
-            const uint64_t sum = (lane % 2 ? odd : even)[lane / 2];
-            const uint64_t running = (lane % 2 ? odd_running : even_running)[lane / 2];
+            const uint64_t sum = lane % 2 ? odd[lane / 2] : even[lane / 2];
+            const uint64_t running = lane % 2 ? odd_running[lane / 2] : even_running[lane / 2];
             low += sum;
             high += LANES * running - lane * sum;
         }

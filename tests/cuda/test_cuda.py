@@ -193,6 +193,33 @@ def test_a_logger_serves_one_context_and_leaves_it_current(cuda, cuda_context, p
     assert calls.query("cuCtxGetCurrent") == cuda_context.handle
 
 
+def test_a_fault_on_the_gpu_is_raised_and_the_rows_before_it_are_kept(driver, path):
+    row, log = gpu.array(np.ones(2)), logger(path)
+    v, probe = log.create_array("V", 2), log.probe({"V": row})
+    with capturing(stream := gpu.stream()):
+        probe.sample(stream)
+    v.append(row)
+    log.flush()
+    driver.set("fault", 700)
+    v.append(row)
+    for late in (log.flush, lambda: v.append(row), probe.sample, log.close):
+        with pytest.raises(gpulog.WriteError, match=r"could not leave the GPU.*700"):
+            late()
+    assert driver.take_fault() == 700
+    equal(read(path, "V"), [[1, 1]])
+
+
+def test_a_stream_that_the_driver_refuses_costs_only_that_call(driver, path):
+    row, handle = gpu.array(np.ones(2)), calls.query("cuStreamCreate", 1)
+    with logger(path) as log:
+        (v := log.create_array("V", 2)).append(row)
+        calls.call("cuStreamDestroy_v2", handle)
+        with pytest.raises(calls.CudaError, match="cuStreamIsCapturing failed"):
+            v.append(row, handle)
+        v.append(row)
+    equal(read(path, "V"), np.ones((2, 2)))
+
+
 def test_a_population_runs_on_the_gpu_that_is_named(driver, path):
     cells = gpulog.HodgkinHuxley(3, DT, device="cuda:1")
     with logger(path) as log:

@@ -1,0 +1,71 @@
+"""Runs the native module's tests under GCC's sanitizers, in the driver and in the writer.
+
+Usage: python tools/sanitize.py address,undefined|thread [PYTEST OPTIONS]
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TESTS = [
+    "logger",
+    "cuda",
+    "neurokernel",
+    "format",
+    "writer/test_chunks.py",
+    "writer/test_continuing.py",
+]
+# These measure memory or make a process crash, which a sanitizer changes, or only run compilers.
+LEFT_OUT = "flat_memory or poisons or test_compiling"
+# Its flags come last, where they override those of setup.py. The models take minutes to optimise.
+COMPILER = """#!/bin/sh
+case "$*" in *vector_kernels.cpp*) level=0 ;; *) level=1 ;; esac
+exec c++ "$@" -O$level -g1 -fsanitize={kinds}
+"""
+
+
+def library(name: str) -> str:
+    return subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
+
+
+def main(kinds: str, *options: str) -> None:
+    folder = ROOT / "build" / f"sanitize-{kinds.partition(',')[0]}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    (compiler := folder / "c++").write_text(COMPILER.format(kinds=kinds))
+    compiler.chmod(0o755)
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+    subprocess.run([*install, ROOT], env=os.environ | {"CXX": str(compiler)}, check=True)
+    reports = f"log_path={folder}/report:exitcode=0"
+    runtime = library("libtsan.so" if kinds == "thread" else "libasan.so")
+    environment = os.environ | {
+        "LD_PRELOAD": f"{runtime} {library('libstdc++.so')}",  # the second for C++ exceptions
+        "PYTHONPATH": str(folder),
+        "PYTHONMALLOC": "malloc",
+        "ASAN_OPTIONS": f"{reports}:detect_leaks=0",  # Python frees little at exit
+        "UBSAN_OPTIONS": f"{reports}:print_stacktrace=1",
+        "TSAN_OPTIONS": f"{reports}:ignore_noninstrumented_modules=1:die_after_fork=0",
+    }
+    tests = [ROOT / "tests" / name for name in TESTS]
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-o",
+        f"pythonpath={ROOT}/tests",
+        "--timeout=900",
+    ]
+    pytest += ["-n", "2", "-k", f"not ({LEFT_OUT})", *options]
+    status = subprocess.run([*pytest, *tests], cwd=folder, env=environment).returncode
+    found = sorted(folder.glob("report.*"))
+    for report in found:
+        print(report.read_text())
+    sys.exit(f"{len(found)} processes left a report in {folder}" if found else status)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
