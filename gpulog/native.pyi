@@ -212,6 +212,7 @@ class Probe:
     ) -> None:
         """An input also has its row's address, and on a GPU the number of its kind."""
 
+    may_be_capturing: bool
     def tables_to_upload(self) -> bytes: ...
     def use_device(
         self,

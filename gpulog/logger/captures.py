@@ -18,9 +18,17 @@ class _Gate:
     """See kernels/device/jobs.h."""
 
     names: str
+    probe: weakref.ref[native.Probe]
     faults: DeviceArray  # its strays, and its first missed replay
     reported: tuple[int, int] = (0, 0)
-    stream: Any = None  # of the latest capture, if that is sure to exist still
+    stream: Any = None  # of the latest capture, unless that was a bare handle
+
+    def is_being_captured(self) -> bool:
+        """Asking about a stream that has been destroyed would crash, so only where it matters."""
+        probe = self.probe()
+        return bool(
+            probe and probe.may_be_capturing and native.is_capturing(stream_handle(self.stream))
+        )
 
 
 class Captures:
@@ -28,7 +36,6 @@ class Captures:
 
     def __init__(self) -> None:
         self._gates: dict[int, _Gate] = {}
-        self._probes: weakref.WeakSet[native.Probe] = weakref.WeakSet()
 
     def note(
         self, names: str, tables: Memory, probe: native.Probe, stream: Any, is_found: bool
@@ -36,12 +43,11 @@ class Captures:
         """Nothing tells when a graph has gone, so the tables that it reads are never freed."""
         tables.free.detach()
         faults = DeviceArray(tables.pointer + native.GATE_FAULTS, (2,), (4,), np.dtype(np.uint32))
-        gate = self._gates.setdefault(tables.pointer, _Gate(names, faults))
+        gate = self._gates.setdefault(tables.pointer, _Gate(names, weakref.ref(probe), faults))
         gate.stream = stream if is_found or not hasattr(stream, "__index__") else None
-        self._probes.add(probe)
 
     def end_replays(self) -> None:
-        for probe in list(self._probes):
+        for probe in filter(None, [gate.probe() for gate in list(self._gates.values())]):
             with contextlib.suppress(CudaError):  # which shipping meets too, and reports
                 probe.end_replay()
 
@@ -51,8 +57,9 @@ class Captures:
         if not gates:
             return ""
         with context.own_stream() as stream:
-            if not any(native.is_capturing(stream_handle(gate.stream)) for gate in gates):
-                call("cuCtxSynchronize")  # which would break a capture
+            with contextlib.suppress(CudaError):  # the gates tell of what has run all the same
+                if not any(gate.is_being_captured() for gate in gates):
+                    call("cuCtxSynchronize")  # which would break a capture
             found = [tuple(gate.faults.download(stream).tolist()) for gate in gates]
         return "; ".join(filter(None, map(_report, gates, found)))
 

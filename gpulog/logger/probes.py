@@ -42,6 +42,8 @@ def _listed(appenders: list[Appender]) -> str:
 
 
 def make_probe(sources: Mapping[Appender, Any], captures: Captures) -> native.Probe:
+    # A tensor of our own keeps the memory, even if the caller's is given other data.
+    sources = {a: s.detach() if hasattr(s, "detach") else s for a, s in sources.items()}
     rows = {appender: _view(appender, source) for appender, source in sources.items()}
     on_device = {appender: row for appender, row in rows.items() if isinstance(row, DeviceArray)}
     if len(on_device) > _KERNEL_SIZES[-1]:

@@ -105,6 +105,7 @@ class RaggedAppender:
         require_dtype(self._name, vector, self._dtype)
         if vector.ndim != 1 and not (vector.ndim == 2 and 1 in vector.shape):
             raise ValueError(f"{self._name} takes vectors, not shape {vector.shape}")
+        vector = np.asarray(vector) if isinstance(vector, np.ndarray) else vector  # not a matrix
         return vector.reshape((int(np.prod(vector.shape)),))
 
     def release(self) -> None:

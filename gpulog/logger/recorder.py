@@ -152,10 +152,10 @@ class Recorder:
         """Every step can be done again, so a call that was interrupted is finished by the next."""
         if self._is_closed:
             return
+        self._stop_appending()  # without the lock, which a thread in a replay may ask for
         with self._lock:
             if self._is_closed:
                 return
-            self._stop_appending()
             if self._device_buffer:
                 self._device_buffer.close()
                 self._collect_reports(self._device_buffer)
@@ -174,13 +174,13 @@ class Recorder:
             self._raise_unreported()
 
     def _stop_appending(self) -> None:
-        for appender in self.appenders.values() if self.connection.is_usable else ():
+        for appender in list(self.appenders.values()) if self.connection.is_usable else ():
             with contextlib.suppress(WriteError):  # which closing raises in the end
                 appender.finish_step()
         self.connection.refuse("is closed")
         with self._device_lock:  # a call in another thread has to end first
             pass
-        for appender in self.appenders.values():
+        for appender in list(self.appenders.values()):
             appender.wait_for_turn()
         self._captures.end_replays()
 

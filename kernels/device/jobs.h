@@ -2,6 +2,13 @@
 #pragma once
 #include "values.h"
 
+// A parameter that is indexed would else be copied for each thread.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__
+#else
+#define IN_PLACE
+#endif
+
 constexpr int AXES = 8;
 constexpr int WARP = 32;
 // Threads of a CUDA block. Here that is called a group, since a block is one of rows.

@@ -5,9 +5,8 @@
 // The place of an index within its column. What is left of the index is the column.
 __device__ inline int64_t split(const Source& source, int64_t& index) {
     int64_t offset = 0;
-#pragma unroll
-    for (int axis = 0; axis < AXES; ++axis) {
-        if (axis == source.axes) break;
+#pragma unroll 1
+    for (int axis = 0; axis < source.axes; ++axis) {
         offset += index % source.sizes[axis] * source.strides[axis];
         index /= source.sizes[axis];
     }
@@ -17,24 +16,27 @@ __device__ inline int64_t split(const Source& source, int64_t& index) {
 template <class T>
 __device__ inline T read(const char* address) { return *reinterpret_cast<const T*>(address); }
 
-// Neighbouring threads take neighbouring values, and each has several loads in flight.
+// Neighbouring threads take neighbouring values.
 template <class Given, class Kept>
 struct Gather {
     __device__ static void take(const Source& source, const char* row, char* target, int64_t group, uint32_t) {
-        constexpr int AT_ONCE = 4;
         const int64_t total = source.columns * source.inner, threads = source.groups * GROUP;
-        for (int64_t first = group * GROUP + threadIdx.x; first < total; first += AT_ONCE * threads) {
+        int64_t next = group * GROUP + threadIdx.x;
+        Kept* const kept = reinterpret_cast<Kept*>(target);
+        // A thread with several values to take has their loads in flight together.
+        constexpr int AT_ONCE = 4;
+        for (; !source.axes && next + (AT_ONCE - 1) * threads < total; next += AT_ONCE * threads) {
             Given values[AT_ONCE];
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; ++i) {
-                int64_t index = first + i * threads;
-                if (index >= total) break;
-                const int64_t offset = split(source, index);
-                values[i] = read<Given>(row + offset + source.column_offset(index));
-            }
+            for (int i = 0; i < AT_ONCE; ++i) values[i] = read<Given>(row + source.column_offset(next + i * threads));
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; ++i)
-                if (first + i * threads < total) reinterpret_cast<Kept*>(target)[first + i * threads] = convert<Kept>(values[i]);
+            for (int i = 0; i < AT_ONCE; ++i) kept[next + i * threads] = convert<Kept>(values[i]);
+        }
+#pragma unroll 1
+        for (; next < total; next += threads) {
+            int64_t index = next;
+            const int64_t offset = split(source, index);
+            kept[next] = convert<Kept>(read<Given>(row + offset + source.column_offset(index)));
         }
     }
 };
@@ -59,7 +61,7 @@ template <class Given, class Total, class Kept>
 struct Sum {
     __device__ static void take(const Source& source, const char* row, char* target, int64_t group, uint32_t) {
         const int span = source.span, lanes = GROUP / span, lane = threadIdx.x / span;
-        const int64_t part = group % source.parts, place = group / source.parts * span + threadIdx.x % span;
+        const int64_t part = uint32_t(group) % uint32_t(source.parts), place = int64_t(uint32_t(group) / uint32_t(source.parts)) * span + threadIdx.x % span;
         Total total{};
         if (place < source.inner) {
             int64_t index = place;

@@ -12,8 +12,8 @@ __device__ void take(const Member& member, char* target, uint32_t serial) {
     ((member.kind == kind++ ? Kinds::take(member.source, member.row, target, blockIdx.x - member.first_group, serial) : void()), ...);
 }
 
-// Each group works on one member.
-extern "C" __global__ void __launch_bounds__(GROUP) take_sample(const Sample sample) {
+// Each group works on one member. Room for four groups on a multiprocessor bounds the registers.
+extern "C" __global__ void __launch_bounds__(GROUP, 4) take_sample(const IN_PLACE Sample sample) {
     const ProbeTables& tables = sample.job.tables;
     const int number = tables.member_of_group[blockIdx.x];
     const Member& member = tables.members[number];
@@ -39,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(GROUP) take_sample(const Sample sam
 }
 
 // One group runs each of these, before and after a launch of the graph.
-extern "C" __global__ void __launch_bounds__(GROUP) open_gate(const GateJob job) {
+extern "C" __global__ void __launch_bounds__(GROUP) open_gate(const IN_PLACE GateJob job) {
     if (int(threadIdx.x) < job.count) job.tables.reservations[job.first + threadIdx.x] = job.reservations[threadIdx.x];
     if (job.first) return;
     for (int64_t group = threadIdx.x; group < job.tables.groups; group += GROUP) job.tables.progress[group] = 0;

@@ -33,10 +33,15 @@ struct Complex {
     T real, imaginary;
 };
 
-// A value that is only copied.
+template <int SIZE> struct WordOf { using Type = uint32_t; };
+template <> struct WordOf<2> { using Type = uint16_t; };
+template <> struct WordOf<1> { using Type = uint8_t; };
+
+// A value that is only copied. As single bytes it would take a register for each.
 template <int SIZE, int ALIGNMENT>
 struct alignas(ALIGNMENT) Bytes {
-    char bytes[SIZE];
+    using Word = typename WordOf<ALIGNMENT>::Type;
+    Word words[SIZE / sizeof(Word)];
 };
 
 // A value at any address, as a field of packed records is.

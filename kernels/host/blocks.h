@@ -29,6 +29,7 @@ struct Block {
     Source source;      // of its first row. The others have the same pitch
     Batch batch;        // that is being filled
     std::thread::id reserver;  // of the rows after the batch, during a replay
+    bool is_in_use = false;    // since a batch has left it
 };
 
 // The caller's array that was read last. While it is updated in place, it costs no driver call.

@@ -70,6 +70,8 @@ EventRef DeviceBuffer::mark(Stream& stream) {
 void DeviceBuffer::commit(const Claim& claim, uint64_t own_serial, const EventRef& end, const Gate* gate) {
     Block& block = *claim.array->block;
     Batch& batch = block.batch;
+    // A miss stays in the gate, so of two replays with no row in between the later one tells of both.
+    if (gate && !batch.replays.empty() && batch.replays.back().first == batch.end && batch.replays.back().gate == gate) batch.replays.pop_back();
     if (gate) batch.replays.push_back({batch.end, gate, uint32_t(own_serial)});
     if (batch.first == batch.end) batch.first_serial = own_serial;
     batch.last_serial = own_serial, batch.end += claim.count, claim.array->unshipped += claim.count;
@@ -85,8 +87,9 @@ void DeviceBuffer::dispatch(DeviceChannel& array, bool is_last) {
     if (!block) return;
     if ((is_last &= block->reserver == std::thread::id())) array.block.reset();
     const int64_t end = block->batch.end;
-    if (is_last && !end) return free(*block);
-    if (!is_last && block->batch.first == end) return;
+    if (block->batch.events.empty() && !is_last) return;
+    if (block->batch.events.empty() && !block->is_in_use) return free(*block);
+    block->is_in_use = true;
     shipments.push_back({&array, block, std::exchange(block->batch, Batch{end, end}), is_last}), ++dispatched;
     open_events.clear();  // or the transfer would wait for later steps too
     news.notify_one();

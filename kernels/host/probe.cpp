@@ -25,6 +25,19 @@ Probe::Probe(std::vector<Input> given, nb::object sources) : inputs(std::move(gi
     std::sort(inputs.begin(), inputs.end(), [](const Input& a, const Input& b) { return a.appender->channel.number < b.appender->channel.number; });
     for (const Input& input : inputs)
         if (input.form.is_on_device) members.push_back(&input);
+    require_room(1, "one sample of these " + std::to_string(members.size()) + " arrays on the GPU");
+}
+
+// For the samples that keep the most rows, so that the first replay is refused and not a later one.
+void Probe::require_room(int64_t samples, const std::string& what) const {
+    int64_t needed = 0;
+    for (const Input* member : members) {
+        const Appender& array = *member->appender;
+        const int64_t most = (samples - 1) / array.clock.every + 1, left = array.clock.rows_after(array.clock.stop) - array.next_row();
+        needed += array.on_device->block_bytes(member->form.source, std::clamp<int64_t>(left, 1, most));
+    }
+    if (needed && needed > members[0]->appender->device->size)
+        throw std::invalid_argument(what + " needs buffer_bytes=" + std::to_string(needed) + " or more, not " + std::to_string(members[0]->appender->channel.buffer.budget));
 }
 
 // Until they are uploaded, `tables` holds their offsets.
@@ -163,6 +176,7 @@ void bind_probe(nb::module_& module) {
         .def("__exit__", &Replaying::exit);
     nb::class_<Probe>(module, "Probe", nb::is_weak_referenceable())
         .def("__init__", construct)
+        .def_ro("may_be_capturing", &Probe::may_be_capturing)
         .def("tables_to_upload", [](Probe& self) {
             const std::vector<char> tables = self.tables_to_upload();
             return nb::bytes(tables.data(), tables.size());

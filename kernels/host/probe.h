@@ -27,6 +27,8 @@ class Probe {
     bool is_replaying() const { return replay != nullptr; }
     void require_open() const { inputs[0].appender->require_open(); }
 
+    bool may_be_capturing = false;  // until a replay shows that the capture has ended
+
    private:
     // Of all the arrays, which every probe takes in the same order.
     class Turns {
@@ -56,7 +58,7 @@ class Probe {
     Outcome sample_on_device(Stream& stream);
     void capture_sample(Stream stream, nb::handle name, bool is_found);
     void launch_sample(const Stream& stream, uint64_t capture, uint32_t serial);
-    void require_room_for_capture() const;
+    void require_room(int64_t samples, const std::string& what) const;
     bool open_gate(Replay& opening);
     void hold_sources(const EventRef& end);
 

@@ -21,43 +21,27 @@ void Probe::capture_sample(Stream stream, nb::handle name, bool is_found) {
     }
     std::fill(job.begin(), job.end(), nullptr);
     device->context.run(true, [&] { launch_sample(stream, capture, 0); });
-    ++captured_samples;
+    ++captured_samples, may_be_capturing = true;
 }
 
-// For the launch that keeps the most rows, so that the first replay is refused and not a later one.
-void Probe::require_room_for_capture() const {
-    int64_t needed = 0;
-    for (const Input* member : members) {
-        const Appender& array = *member->appender;
-        const int64_t most = (captured_samples - 1) / array.clock.every + 1, left = array.clock.rows_after(array.clock.stop) - array.next_row();
-        needed += array.on_device->block_bytes(member->form.source, std::min(most, left));
-    }
-    if (needed > device->size)
-        throw std::invalid_argument("the capture of " + std::to_string(captured_samples) + " samples needs buffer_bytes=" + std::to_string(needed) + " or more, not " +
-                                    std::to_string(inputs[0].appender->channel.buffer.budget) + "; or capture fewer");
-}
-
-// False if there is no room yet.
+// False if there is no room yet. An array that keeps none of the steps claims no rows, but must
+// learn of a missed launch all the same.
 bool Probe::open_gate(Replay& opening) {
-    std::vector<Reservation> reservations;
-    std::vector<size_t> claimers;
     opening.claims.clear();
     for (const Input* member : members) {
         const Appender& array = *member->appender;
-        if (const int64_t rows = array.clock.rows_after(array.steps + captured_samples) - array.next_row())
-            opening.claims.push_back({array.on_device, &member->form.source, array.next_row(), rows, rows}), claimers.push_back(reservations.size());
-        reservations.push_back({nullptr, array.steps});
+        const int64_t rows = array.clock.rows_after(array.steps + captured_samples) - array.next_row();
+        opening.claims.push_back({array.on_device, &member->form.source, array.next_row(), std::max<int64_t>(rows, 1), rows});
     }
     const DeviceBuffer::Section section(*device);
     const cuda::Scope scope(device->context);
     if (cuda::is_capturing(opening.stream.handle)) throw std::runtime_error("`replay` goes around a launch of the graph, and cannot be used during CUDA graph capture");
     if (!device->reserve(opening.claims.data(), opening.claims.size())) return false;
-    for (size_t i = 0; i < claimers.size(); ++i) reservations[claimers[i]].target = opening.claims[i].target;
     GateJob& gate = opening.job = {tables, capture, uint32_t(captured_samples), uint32_t(opening.serial = device->new_serial())};
     // The launch for the first members opens the gate, so it comes last.
     for (gate.first = (members.size() - 1) / GateJob::AT_ONCE * GateJob::AT_ONCE; gate.first >= 0; gate.first -= GateJob::AT_ONCE) {
         gate.count = std::min<int>(GateJob::AT_ONCE, members.size() - gate.first);
-        std::copy_n(&reservations[gate.first], gate.count, gate.reservations);
+        for (int i = 0; i < gate.count; ++i) gate.reservations[i] = {opening.claims[gate.first + i].target, members[gate.first + i]->appender->steps};
         cuda::launch(kernels.open_gate, 1, 1, GROUP, opening.stream.handle, &gate);
     }
     for (const Claim& claim : opening.claims) claim.array->block->reserver = std::this_thread::get_id();
@@ -69,10 +53,11 @@ void Probe::begin_replay(nb::handle given) {
     if (!captured_samples)
         throw std::runtime_error("this probe has no capture to replay: call `sample` on the stream that a CUDA graph is capturing, with all its arrays on the GPU");
     std::unique_ptr<Replay> opening(new Replay{nb::find(this), name_of(given), Turns(inputs)});
+    require_room(captured_samples, "the capture of " + std::to_string(captured_samples) + " samples");
     opening->stream = last_stream.find(opening->stream_name);
-    for (Pause pause; !(are_ready(true) && (require_room_for_capture(), open_gate(*opening)));) pause();
+    for (Pause pause; !(are_ready(true) && open_gate(*opening));) pause();
     for (const Input& input : inputs) input.appender->is_replaying = true;
-    replay = std::move(opening);
+    replay = std::move(opening), may_be_capturing = false;
 }
 
 void Probe::end_replay(bool was_launched) {

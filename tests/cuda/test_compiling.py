@@ -26,6 +26,7 @@ KINDS = [
 ]
 LOGGERS_KERNELS = [
     *(("device/rows.cu", {"KIND": kind}) for kind in KINDS[3:7]),
+    ("device/probe.cu", {"KINDS": ", ".join(KINDS[::6]), "MEMBERS": 8}),
     ("device/probe.cu", {"KINDS": ", ".join(KINDS), "MEMBERS": 4000}),
 ]
 KERNELS = [
@@ -72,7 +73,7 @@ def test_the_real_nvcc_compiles_every_kernel_without_local_memory(
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", done.stderr)) == {"0"}
 
 
-@pytest.mark.parametrize(("file", "definitions"), LOGGERS_KERNELS[-2:], ids=["rows", "probe"])
+@pytest.mark.parametrize(("file", "definitions"), LOGGERS_KERNELS[2::3], ids=["rows", "probe"])
 def test_the_real_nvrtc_compiles_the_loggers_kernels(cuda_context, file, definitions):
     lines = [f"#define {name} {value}" for name, value in definitions.items()]
     source = "\n".join([*lines, (compiler.KERNELS / file).read_text()])

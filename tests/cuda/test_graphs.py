@@ -3,6 +3,7 @@
 import gc
 import re
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -170,6 +171,45 @@ def test_a_replay_without_a_launch_ends_its_arrays_and_makes_up_no_rows(cuda, pa
     equal(read(path, "V")[:, 0], np.arange(1, 8))
     equal(read(path, "V_every")[:, 0], [7])
     equal(read(path, "other"), [[5]])
+
+
+def test_a_missed_replay_also_ends_an_array_that_kept_none_of_its_steps(cuda, path):
+    with pytest.raises(gpulog.WriteError, match="without a whole launch"), logger(path) as log:
+        simulator = Simulator(cuda, log, {"V": {"every": 10}})
+        simulator.replay(graph := simulator.capture(4), 3)
+        with simulator.probe.replay(simulator.stream):
+            pass
+        simulator.sample_many(6)
+        simulator.replay(graph, 3)
+    equal(read(path, "V")[:, 0], [10])
+
+
+def test_the_stream_of_a_capture_may_be_destroyed_before_the_replays(cuda, path):
+    with logger(path) as log:
+        simulator = Simulator(cuda, log, FEW)
+        borrowed = SimpleNamespace(handle=simulator.stream.handle)
+        with capturing(borrowed) as graph:
+            simulator.step()
+            simulator.probe.sample(borrowed)
+        simulator.stream = cuda.stream()
+        simulator.replay(graph, 2)
+        graph.launch(simulator.stream)
+        with pytest.raises(gpulog.WriteError, match="not logged"):
+            log.flush()
+    simulator.check(path, 2)
+
+
+def test_another_threads_close_waits_for_a_replay(cuda, path):
+    simulator = Simulator(cuda, log := logger(path), FEW)
+    graph, closing = simulator.capture(5), threading.Thread(target=log.close, daemon=True)
+    with simulator.probe.replay(simulator.stream):
+        closing.start()
+        wait_until(lambda: log._recorder.connection.refusal)
+        with pytest.raises(ValueError, match="is closed"):
+            log.write("late", 1)
+        graph.launch(simulator.stream)
+    closing.join()
+    simulator.check(path, 5)
 
 
 @pytest.mark.parametrize("launched", [False, True])

@@ -1,6 +1,7 @@
 """Ctrl-C at any moment leaves no lock held and no step torn, and the logger goes on."""
 
 import contextlib
+import gc
 import itertools
 import signal
 import sys
@@ -297,6 +298,7 @@ def test_no_call_that_is_cut_short_leaves_work_on_freed_memory(
         equal(read_stock(path, "V"), ROWS[:steps, [4, 1]])
         if len(made) < number:
             break
+    gc.collect()  # here, since PyCUDA frees no stream in another thread
     assert steps == 2 - is_first and "storage_of" in made
 
 

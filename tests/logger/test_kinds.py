@@ -69,6 +69,18 @@ def test_ragged_vectors(backend, path):
     equal(read_stock(path, "lpu/fired/values"), np.concatenate(vectors))
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_numpy_matrix_is_taken_like_an_array(path):
+    rows = np.matrix(ramp(2, 3))
+    with logger(path) as log:
+        for array in (log.create_ragged("r", float), log.create_array("V", 3)):
+            array.extend(rows)
+            array.append(rows[0])
+    with gpulog.open(path) as recording:
+        for name in "rV":
+            equal(list(recording[name]), ramp(2, 3)[[0, 1, 0]])
+
+
 def test_fixed_arrays_and_nested_dicts(backend, path):
     large = ramp(700, 3000)  # more than the buffer
     small = {"n": 3, "none": np.zeros((2, 0)), "text": ["α", "=b"], "word": "é", "ok": True}  # noqa: RUF001

@@ -134,16 +134,20 @@ def test_every_half_and_every_tie_between_two_converts_as_in_numpy(backend, path
         assert read(path, "narrower").tobytes() == doubles.astype("f2").tobytes()
 
 
-@pytest.mark.parametrize("shape", [(1_100_003,), (5000, 3), (9, 300), (700, 2, 35)], ids=str)
-def test_sums_and_spikes_that_take_many_groups_of_threads(backend, path, shape):
+@pytest.mark.parametrize("shape", [(2_200_003,), (5000, 3), (9, 300), (700, 2, 35)], ids=str)
+def test_rows_that_take_many_groups_of_threads(backend, path, shape):
     row = np.random.default_rng(0).integers(-999, 999, shape).astype(float)  # for exact sums
     counts = np.maximum(0, row.reshape(-1) - 995).astype("i4")
     with logger(path, buffer_bytes=64 << 20) as log:
         log.create_array("sum", shape, reduce="sum"), log.create_spikes("s", row.size)
-        sources = {"sum": backend.array(row), "s": backend.array(counts)}
+        log.create_array("narrow", shape, store_as="f4")
+        sources = dict.fromkeys(["sum", "narrow"], backend.array(row)) | {
+            "s": backend.array(counts)
+        }
         for name, source in sources.items():
             log[name].append(source)
         log.probe(sources).sample()
+    equal(read(path, "narrow"), [row] * 2)
     equal(read(path, "sum"), [[row.sum(axis=0)]] * 2)
     with gpulog.open(path) as recording:
         equal(counts_of(recording["s"]), [counts] * 2)

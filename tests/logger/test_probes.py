@@ -1,6 +1,8 @@
 """A probe's samples, outside graphs, against `append` and NumPy."""
 
+import ctypes
 import gc
+import re
 import sys
 import threading
 import weakref
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 from probing import EVERY_OPTION, Simulator
 from standin.libraries import JaxArray, Library, Tensor, gpu, torch_module
-from support import counts_of, kill_writer, logger, ramp, read, stalled_writer
+from support import counts_of, kill_writer, logger, ramp, read, read_stock, stalled_writer
 
 import gpulog
 
@@ -215,6 +217,41 @@ def test_a_bad_probe_names_its_cause(path, sources, error, message):
         log.create_spikes("s", 3), log.create_ragged("ragged", float)
         with pytest.raises(error, match=message):
             log.probe(sources)
+
+
+def test_a_probe_whose_one_sample_does_not_fit_is_told_a_budget_that_is_enough(cuda, path):
+    def record(budget):
+        with logger(path, mode="w", buffer_bytes=budget) as log:
+            for name in "abc":
+                log.create_spikes(name, 10_000).append(counts)
+            probe = log.probe(dict.fromkeys("abc", counts))
+            probe.sample(), probe.sample()
+
+    counts = cuda.array(np.arange(10_000) // 9999)
+    with pytest.raises(ValueError, match="one sample of these 3 arrays") as refusal:
+        record(100_000)
+    record(int(re.search(r"buffer_bytes=(\d+)", str(refusal.value))[1]))
+    assert read_stock(path, "c").tolist() == [(1, 9999), (2, 9999), (3, 9999)]
+
+
+def test_a_probe_holds_a_tensors_memory_and_not_only_the_tensor(path):
+    class HostTensor:
+        def __init__(self, data):
+            self.data = data
+
+        def detach(self):
+            return HostTensor(self.data)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ctypeslib.as_array((ctypes.c_double * 2).from_address(self.data.ctypes.data))
+
+    with logger(path) as log:
+        log.create_array("V", 2)
+        probe = log.probe({"V": (tensor := HostTensor(np.ones(2)))})
+        memory, tensor.data = weakref.ref(tensor.data), None
+        assert memory() is not None
+        probe.sample()
+    equal(read(path, "V"), [[1, 1]])
 
 
 def test_arrays_that_are_not_updated_in_place_are_refused(cuda, path):
