@@ -39,6 +39,8 @@ def main(kinds: str, *options: str) -> None:
     compiler.chmod(0o755)
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
     subprocess.run([*install, ROOT], env=os.environ | {"CXX": str(compiler)}, check=True)
+    # glibc frees an ended thread's variables under a lock that ThreadSanitizer cannot see.
+    (folder / "suppressions").write_text("race:_dl_deallocate_tls\n")
     reports = f"log_path={folder}/report:exitcode=0"
     runtime = library("libtsan.so" if kinds == "thread" else "libasan.so")
     environment = os.environ | {
@@ -47,7 +49,7 @@ def main(kinds: str, *options: str) -> None:
         "PYTHONMALLOC": "malloc",
         "ASAN_OPTIONS": f"{reports}:detect_leaks=0",  # Python frees little at exit
         "UBSAN_OPTIONS": f"{reports}:print_stacktrace=1",
-        "TSAN_OPTIONS": f"{reports}:ignore_noninstrumented_modules=1:die_after_fork=0",
+        "TSAN_OPTIONS": f"{reports}:die_after_fork=0:suppressions={folder}/suppressions",
     }
     tests = [ROOT / "tests" / name for name in TESTS]
     pytest = [

@@ -95,7 +95,7 @@ CUresult cuMemAlloc(CUdeviceptr* pointer, size_t size) {
     IN_CONTEXT;
     UNSAFE_IN_CAPTURE;
     REQUIRE(size);
-    if (size > (largest_allocation ? largest_allocation : ARENA / 64)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (size > (largest_allocation ? largest_allocation : std::min(ARENA / 8, ARENA - 2 * PAGE - (top - arena)))) return CUDA_ERROR_OUT_OF_MEMORY;
     char* start = top;
     top += (size / PAGE + 2) * PAGE;  // never used again, so a stale address never finds new data
     open_memory(true);

@@ -63,7 +63,7 @@ struct CUevent_st {
 
 namespace {
 
-constexpr size_t ARENA = size_t(1) << 40, PAGE = 4096;
+constexpr size_t ARENA = size_t(1) << 37, PAGE = 4096;  // ThreadSanitizer leaves room for little more
 constexpr int DEVICES = 2, POISON = 0xFF;  // NaN as a float, -1 as an integer
 struct Allocation {
     size_t size;
