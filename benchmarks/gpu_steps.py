@@ -1,6 +1,7 @@
 """What a step costs with rows on a GPU: the driver thread's calls, and a graph's speed."""
 
 import ctypes
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -78,6 +79,18 @@ def _logging(bench: Bench, arrays: dict[str, Any], with_probe: bool) -> Contende
     return contender
 
 
+def _another_array_each_time(bench: Bench) -> float:
+    """The logger has to check where each one is, and to keep it alive."""
+    rows, stream = sample_rows(1000, {}), driver.Stream()
+    sources = itertools.cycle([gpuarray.to_gpu(row) for row in rows])
+    with gpulog.Logger(path := bench.fresh("calls"), 1e-4) as log:
+        (array := log.create_array("x", 1000)).extend(gpuarray.to_gpu(rows))
+        cost = _microseconds(bench, lambda: array.append(next(sources), stream), log.flush)
+    with gpulog.open(path) as recording:
+        check_stored(recording["x"], rows, array.steps, {})
+    return cost
+
+
 def calls(bench: Bench) -> None:
     stream = driver.Stream()
     kernel, empty = Kernel(Context(), "device/synapses.cu", "sum_inputs").handle, bytes(72)
@@ -114,6 +127,7 @@ def calls(bench: Bench) -> None:
     appends = {
         f"append, {name}": _logging(bench, {"x": own}, False) for name, own in options.items()
     }
+    appends["append, another array each time"] = lambda: _another_array_each_time(bench)
     three = {"I": {}, "V": OPTIONS["select of 10%"], "spikes": None}
     others = {
         "sample of three arrays": _logging(bench, three, True),

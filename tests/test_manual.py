@@ -78,7 +78,7 @@ def test_the_mpi_driver():
         ),
         ("step.host_rows", 6),
         ("step.neurons", 3),
-        pytest.param("gpu", 15, marks=pytest.mark.gpu),
+        pytest.param("gpu", 16, marks=pytest.mark.gpu),
     ],
 )
 def test_the_benchmarks_work_at_a_small_size(request, tmp_path, part, verdicts):

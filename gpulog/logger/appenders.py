@@ -54,16 +54,14 @@ class Appender(native.Appender):
         self._shape, self._dtype = chosen.shape, chosen.dtype
         self._chosen = chosen = record_selection(chosen.dtype) if chosen.dtype.names else chosen
         self._device_buffer_for = device_buffer_for
+        self._host_form: tuple[Any, Any] = None, None  # the last dtype and strides, and their form
         self._device_forms: list[DeviceForms] = []  # of which the first counts, if threads race
-        every, start, stop = self.clock.every, self.clock.start, self.clock.stop
+        clock = self.clock
+        limits = clock.every, clock.start, FOREVER if clock.stop is None else clock.stop
         super().__init__(
             channel,
             spec.name,
-            (
-                min(every, FOREVER),
-                min(start, FOREVER),
-                FOREVER if stop is None else min(stop, FOREVER),
-            ),
+            tuple(min(steps, FOREVER) for steps in limits),
             self._operation(),
             (chosen.kept_dtype.kind, chosen.kept_dtype.itemsize),
             chosen.shape[0] if chosen.shape else 1,
@@ -111,29 +109,25 @@ class Appender(native.Appender):
         self, rows: Rows, steps: int, stream: Any, first_step: int | None = None
     ) -> native.RowForm:
         """Logs rows that have been checked. `first_step` is as in `take`."""
-        if isinstance(rows, np.ndarray):
-            form = self.form_of(rows := self._readable(rows))
-            self.take(
-                form, address_of(rows), len(rows), rows.strides[0], None, None, steps, first_step
-            )
-            return form
-        form = self.form_of(rows, stream, has_gaps=len(rows) > 1 and self.clock.every > 1)
+        owner = None
         with contextlib.ExitStack() as stack:
-            if rows.is_jax and range(*self.kept(steps)):
-                stack.enter_context(self._device_forms[0].buffer.context)
-                stack.enter_context(rows.borrowed(rows.handle_for(stream)))
-            stream = rows.stream_for(stream)
-            self.take(
-                form,
-                rows.pointer,
-                len(rows),
-                rows.strides[0],
-                rows.owner,
-                stream,
-                steps,
-                first_step,
-            )
+            if isinstance(rows, np.ndarray):
+                rows, form = self._with_form(rows)
+            else:
+                form = self.form_of(rows, stream, has_gaps=len(rows) > 1 and self.clock.every > 1)
+                owner, stream = rows.owner, rows.stream_for(stream)
+                if rows.is_jax and range(*self.kept(steps)):
+                    stack.enter_context(self._device_forms[0].buffer.context)
+                    stack.enter_context(rows.borrowed(rows.handle_for(stream)))
+            place = address_of(rows), len(rows), rows.strides[0]
+            self.take(form, *place, owner, stream, steps, first_step)
         return form
+
+    def _with_form(self, rows: np.ndarray) -> tuple[np.ndarray, native.RowForm]:
+        if (known := self._host_form)[0] != (rows.dtype, rows.strides[1:]):
+            rows = self._readable(rows)
+            known = self._host_form = (rows.dtype, rows.strides[1:]), self.form_of(rows)
+        return rows, known[1]
 
     def as_one_step(self, given: Rows) -> Rows:
         self._check(given, given.shape)

@@ -27,12 +27,6 @@ class SpikeView(View):
         self._window, self._columns = steps, columns
 
     @property
-    def ids(self) -> np.ndarray:
-        """The label of every recorded column, silent ones too."""
-        ids = self.stored.ids()
-        return ids if self._columns is None else ids[self._columns]
-
-    @property
     def times(self) -> np.ndarray:
         return concatenated(map(self.times_of, self._small_blocks()), np.empty(0))
 

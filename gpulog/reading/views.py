@@ -31,6 +31,8 @@ def concatenated(blocks: Iterable[np.ndarray], empty: np.ndarray) -> np.ndarray:
 class View:
     """Looks its array up at every use, so that it follows `refresh`."""
 
+    _columns: np.ndarray | None = None  # that are selected; None for all
+
     def __init__(self, reader: FileReader, name: str) -> None:
         self.reader, self.name = reader, name
 
@@ -46,6 +48,12 @@ class View:
     @property
     def spec(self) -> Spec:
         return self.stored.spec
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The label of every recorded column, silent ones too."""
+        ids = self.stored.ids()
+        return ids if self._columns is None else ids[self._columns]
 
     @property
     def clock(self) -> Clock:
@@ -123,11 +131,6 @@ class ArrayView(View):
     @property
     def units(self) -> str:
         return self.spec.units
-
-    @property
-    def ids(self) -> np.ndarray:
-        ids = self.stored.ids()
-        return ids if self._columns is None else ids[self._columns]
 
     @property
     def times(self) -> np.ndarray:

@@ -18,12 +18,13 @@ constexpr int GROUP = 256;
 struct StepClock {
     int64_t every, start, stop;
 
+    ANYWHERE int64_t multiples(int64_t steps) const { return every == 1 ? steps : steps / every; }  // a division is slow
     ANYWHERE int64_t rows_after(int64_t steps) const {
-        const int64_t rows = (steps < stop ? steps : stop) / every - start / every;
+        const int64_t rows = multiples(steps < stop ? steps : stop) - multiples(start);
         return rows > 0 ? rows : 0;
     }
-    ANYWHERE int64_t step_of(int64_t row) const { return (start / every + row + 1) * every; }
-    ANYWHERE bool keeps(int64_t step) const { return step > start && step <= stop && step % every == 0; }
+    ANYWHERE int64_t step_of(int64_t row) const { return (multiples(start) + row + 1) * every; }
+    ANYWHERE bool keeps(int64_t step) const { return step > start && step <= stop && multiples(step) * every == step; }
 };
 
 // Where the values of a row lie, and which of them count. Strides are in bytes.

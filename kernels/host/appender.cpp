@@ -47,13 +47,13 @@ void Appender::use_device(DeviceBuffer& buffer, uintptr_t selected, uintptr_t we
     selected_on_device = reinterpret_cast<int64_t*>(selected), weights_on_device = reinterpret_cast<double*>(weights);
 }
 
-void Appender::know_host_row(const RowForm& form, nb::handle row) {
-    const View view(row, PyBUF_STRIDES);
-    const KnownHostRow known{form, nb::borrow(row.type()), row.attr("dtype"), {view->shape, view->shape + view->ndim}, {view->strides, view->strides + view->ndim}};
-    known_host_row = std::make_shared<KnownHostRow>(known);
+void Appender::know_host_row(nb::object form, nb::handle row) {
+    require(nb::isinstance<RowForm>(form) && row.type().is(nb::module_::import_("numpy").attr("ndarray")), "this is no form and plain NumPy array");
+    const NumpyArray& array = NumpyArray::of(row);
+    known_host_row = {form, nb::borrow(row.type()), nb::borrow(array.dtype), {array.shape, array.shape + array.ndim}, {array.strides, array.strides + array.ndim}};
 }
 
-void Appender::release() { known_host_row.reset(), known_device_row.reset(), last_stream.forget(); }
+void Appender::release() { known_host_row = {}, known_device_row.reset(), last_stream.forget(); }
 
 void Appender::refuse() const {
     nb::find(this).attr("refuse")(on_device && on_device->has_ended ? on_device->end_reason : "");
@@ -193,12 +193,12 @@ void Appender::finish_step() {
 }
 
 bool Appender::append_host_row(nb::handle row) {
-    const auto known = known_host_row;
-    if (!is_same(attribute(row, NAME("dtype")), known->dtype)) return false;
-    const View view(row, PyBUF_STRIDES);
-    const auto matches = [&](const std::vector<Py_ssize_t>& own, const Py_ssize_t* given) { return std::equal(own.begin(), own.end(), given, given + view->ndim); };
-    if (!matches(known->shape, view->shape) || !matches(known->strides, view->strides)) return false;
-    return take({known->form, view.data(), 1, 0}, 1, {}, row, {}), true;
+    const KnownHostRow& known = known_host_row;
+    const NumpyArray& array = NumpyArray::of(row);
+    const auto matches = [&](const std::vector<Py_ssize_t>& own, const Py_ssize_t* given) { return std::equal(own.begin(), own.end(), given, given + array.ndim); };
+    if (!is_same(array.dtype, known.dtype) || !matches(known.shape, array.shape) || !matches(known.strides, array.strides)) return false;
+    const nb::object form = known.form;  // another may become known during a wait
+    return take({*nb::inst_ptr<RowForm>(form), array.data, 1, 0}, 1, {}, row, {}), true;
 }
 
 // The same object may hold other memory by now, so its interface is read every time. That may run Python.
@@ -223,6 +223,6 @@ bool Appender::append_device_row(nb::handle given, nb::handle stream) {
 }
 
 bool Appender::append_if_known(nb::handle row, nb::handle stream) {
-    if (known_host_row && row.type().is(known_host_row->type)) return append_host_row(row);
+    if (row.type().is(known_host_row.type)) return append_host_row(row);
     return known_device_row && row.type().is(known_device_row->type) && append_device_row(row, stream);
 }

@@ -13,8 +13,7 @@ inline constexpr char CAPTURE_ADVICE[] =
 
 // How the rows that were last appended are known again. See gpulog/logger/appenders.py.
 struct KnownHostRow {
-    RowForm form;
-    nb::object type, dtype;
+    nb::object form, type, dtype;
     std::vector<Py_ssize_t> shape, strides;
 };
 
@@ -30,7 +29,7 @@ class Appender {
     Appender(Channel& channel, std::string name, StepClock clock, Packing packing);
     RowForm describe(RowForm form) const;
     void use_device(DeviceBuffer& buffer, uintptr_t selected, uintptr_t weights, uintptr_t finishing_kernel);
-    void know_host_row(const RowForm& form, nb::handle row);
+    void know_host_row(nb::object form, nb::handle row);
     bool append_if_known(nb::handle row, nb::handle stream);
 
     // Logs `count` steps. If they are said to follow `first_step`, those that an interrupted call
@@ -69,7 +68,7 @@ class Appender {
 
     HostPacker packer{packing};
     SpikeEvents spikes{channel};
-    std::shared_ptr<const KnownHostRow> known_host_row;
+    KnownHostRow known_host_row;
     LastStream last_stream;
     const int64_t* selected_on_device = nullptr;
     const double* weights_on_device = nullptr;

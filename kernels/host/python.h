@@ -20,10 +20,20 @@ class View {
     template <class T = char>
     T* data() const { return static_cast<T*>(view.buf); }
     int64_t size() const { return view.len; }
-    const Py_buffer* operator->() const { return &view; }
 
    private:
     Py_buffer view;
+};
+
+// How a numpy.ndarray begins, in NumPy 1 and 2. Asking for a view would take longer than a short row's copy.
+struct NumpyArray {
+    PyObject_HEAD
+    char* data;
+    int ndim;
+    Py_ssize_t *shape, *strides;
+    PyObject *base, *dtype;
+
+    static const NumpyArray& of(nb::handle array) { return *reinterpret_cast<NumpyArray*>(array.ptr()); }
 };
 
 [[noreturn]] inline void raise_os_error(int code) {

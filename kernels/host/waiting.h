@@ -31,31 +31,41 @@ class Pause {
 };
 
 // A lock for threads that hold the GIL. It is re-entrant, so a signal handler may close the logger.
+// Unless a thread waits it takes no atomic operation, which would stall until the row's copy has
+// reached the memory.
 class Turn {
    public:
-    Turn() = default;
+    Turn() { PyThread_acquire_lock(hand_over, NOWAIT_LOCK); }
     Turn(const Turn&) = delete;
-    ~Turn() { PyThread_free_lock(taken); }
+    ~Turn() { PyThread_free_lock(hand_over); }
 
     void lock() {
         const unsigned long caller = PyThread_get_thread_ident();
         if (depth && owner == caller) return void(++depth);
-        if (!PyThread_acquire_lock(taken, NOWAIT_LOCK))
-            while (!wait_a_while()) Pause::hear_signals();
+        if (depth || waiters) wait();
         owner = caller, depth = 1;
     }
 
     void unlock() {
-        if (!--depth) PyThread_release_lock(taken);
+        if (!--depth && waiters) PyThread_release_lock(hand_over);
     }
 
    private:
-    bool wait_a_while() {
-        nb::gil_scoped_release released;
-        return PyThread_acquire_lock_timed(taken, 20000, 0) == PY_LOCK_ACQUIRED;
+    void wait() {
+        for (++waiters; !wait_a_while();) {
+            if (!PyErr_CheckSignals()) continue;
+            if (!--waiters) PyThread_acquire_lock(hand_over, NOWAIT_LOCK);  // in case it was our turn just now
+            throw nb::python_error();
+        }
+        --waiters;
     }
 
-    PyThread_type_lock taken = PyThread_allocate_lock();
+    bool wait_a_while() {
+        nb::gil_scoped_release released;
+        return PyThread_acquire_lock_timed(hand_over, 20000, 0) == PY_LOCK_ACQUIRED;
+    }
+
+    PyThread_type_lock hand_over = PyThread_allocate_lock();  // free while the turn passes to a waiter
     unsigned long owner = 0;
-    int depth = 0;
+    int depth = 0, waiters = 0;
 };

@@ -11,7 +11,16 @@ import numpy as np
 import pytest
 from probing import EVERY_OPTION, Simulator, check
 from standin.libraries import gpu
-from support import counts_of, journal_of, logger, ramp, read, read_stock, stalled_writer
+from support import (
+    counts_of,
+    journal_of,
+    logger,
+    ramp,
+    read,
+    read_stock,
+    stalled_writer,
+    wait_until,
+)
 
 import gpulog
 
@@ -147,6 +156,18 @@ def test_a_step_that_waits_for_room_is_interrupted_and_then_logged_whole(path, i
     with gpulog.open(path) as recording:
         stored = recording["x"]
         equal(counts_of(stored) if kind == "spikes" else list(stored), [row, row])
+
+
+def test_ctrl_c_is_heard_in_a_wait_for_another_threads_append(path, interrupted):
+    with logger(path, buffer_bytes=1 << 14) as log:
+        v, rows = log.create_array("V", 6), ramp(3000, 6)
+        with stalled_writer():
+            (first := threading.Thread(target=v.extend, args=[rows[:-1]])).start()
+            wait_until(lambda: v.steps)
+            assert interrupted(0.1, v.append, -rows[0])
+        v.append(rows[-1])
+        first.join()
+    equal(read(path, "V"), rows)
 
 
 @pytest.mark.parametrize("call", ["append", "sample", "replay"])
