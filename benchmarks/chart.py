@@ -20,7 +20,8 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
         axes.scatter(*zip(*targets, strict=True), marker="|", s=250, color="black", label="target")
         axes.legend(frameon=False, loc="lower right")
     for bar, result in zip(bars, shown, strict=True):
-        at = max(result["ratio"], result["least"]) + 0.4
+        is_near = 0 < result["least"] - result["ratio"] < 4  # so the label would cover the target
+        at = result["least" if is_near else "ratio"] + 0.4
         axes.text(at, bar.get_y() + bar.get_height() / 2, f"{result['ratio']:.3g}x", va="center")
     axes.set(xlabel="gpulog's speed, as a multiple of the other's")
     axes.margins(x=0.12)

@@ -57,18 +57,22 @@ def microseconds(call: Callable[..., object], arguments: list[Any]) -> float:
     return 1e6 * (time.thread_time() - began) / len(arguments)
 
 
-def _appending(bench: Bench, size: int, options: dict[str, Any] | None) -> Contender:
+def _appending(
+    bench: Bench, size: int, options: dict[str, Any] | None, is_warm: bool = True
+) -> Contender:
+    """Bursts with a flush after each. The first ones pay for touching the buffer's pages."""
+
     def contender() -> float:
-        rows = sample_rows(size, options)
-        given = list(rows) * bench.size(2500, 1)
+        rows, costs = sample_rows(size, options), []
+        given = list(rows) * bench.size(250, 1)
         with gpulog.Logger(path := bench.fresh("step"), 1e-4) as log:
             array = create(log, "x", size, options)
-            microseconds(array.append, given)  # touches the buffer, as a run's first second does
-            log.flush()
-            cost = microseconds(array.append, given)
+            for _ in range(20 if is_warm else 1):
+                costs.append(microseconds(array.append, given))
+                log.flush()
         with gpulog.open(path) as recording:
-            check_stored(recording["x"], rows, 2 * len(given), options)
-        return cost
+            check_stored(recording["x"], rows, len(costs) * len(given), options)
+        return float(np.mean(costs[len(costs) // 2 :]))
 
     return contender
 
@@ -88,6 +92,7 @@ def _copying(bench: Bench, size: int, options: dict[str, Any] | None) -> Contend
 def host_rows(bench: Bench) -> None:
     contenders = {"a row of 100": _appending(bench, 100, {})}
     contenders |= {name: _appending(bench, 1000, options) for name, options in OPTIONS.items()}
+    contenders["plain, into a new buffer"] = _appending(bench, 1000, {}, is_warm=False)
     contenders["numpy.copyto, float64"] = _copying(bench, 1000, {})
     contenders["numpy.copyto, bool"] = _copying(bench, 1000, None)
     costs = bench.race("Appending a host row, of 1,000 unless said", "us", contenders)
