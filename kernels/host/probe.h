@@ -74,4 +74,5 @@ class Probe {
     uint64_t capture = 0;    // the latest
     int64_t captured_samples = 0;
     std::unique_ptr<Replay> replay;
+    EventRef gate_closed;  // by the last replay
 };

@@ -37,6 +37,7 @@ bool Probe::open_gate(Replay& opening) {
     const cuda::Scope scope(device->context);
     if (cuda::is_capturing(opening.stream.handle)) throw std::runtime_error("`replay` goes around a launch of the graph, and cannot be used during CUDA graph capture");
     if (!device->reserve(opening.claims.data(), opening.claims.size())) return false;
+    if (gate_closed && gate_closed->stream_id != opening.stream.id()) driver().cuStreamWaitEvent(opening.stream.handle, gate_closed->handle, 0);
     GateJob& gate = opening.job = {tables, capture, uint32_t(captured_samples), uint32_t(opening.serial = device->new_serial())};
     // The launch for the first members opens the gate, so it comes last.
     for (gate.first = (members.size() - 1) / GateJob::AT_ONCE * GateJob::AT_ONCE; gate.first >= 0; gate.first -= GateJob::AT_ONCE) {
@@ -71,7 +72,7 @@ void Probe::end_replay(bool was_launched) {
         const cuda::Scope scope(device->context);
         ending->job.is_optional = !was_launched;
         cuda::launch(kernels.close_gate, 1, 1, GROUP, stream.handle, &ending->job);
-        end = device->mark(stream);
+        gate_closed = end = device->mark(stream);
         if (!was_launched) {
             uint32_t done = 0;
             driver().cuMemcpyDtoHAsync_v2(&done, tables.progress, sizeof done, stream.handle);

@@ -45,6 +45,15 @@ def test_replays_mix_with_samples_and_with_appends_from_either_side(cuda, path):
     simulator.check(path, 12 * 9)
 
 
+def test_replays_may_change_streams_since_cuda_orders_the_launches_of_one_graph(cuda, path):
+    with logger(path) as log:
+        simulator = Simulator(cuda, log, FEW)
+        graph = simulator.capture(3)
+        for simulator.stream in [cuda.stream(), cuda.stream(), None] * 4:
+            simulator.replay(graph)
+    simulator.check(path, 36)
+
+
 def test_a_captured_sample_is_one_kernel_and_a_replay_waits_for_nothing(driver, path):
     with logger(path, flush_interval=60) as log:
         simulator = Simulator(gpu, log, EVERY_OPTION)

@@ -58,7 +58,9 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* runnable, CUgraph graph, unsig
 CUresult cuGraphLaunch(CUgraphExec runnable, CUstream handle) {
     QUEUES_ON(handle);
     BREAKS_CAPTURES(other == stream);
-    for (const Work& node : CUgraph(runnable)->nodes) enqueue_on(stream, node.addresses, node.run);
-    return CUDA_SUCCESS;
+    const CUgraph graph = CUgraph(runnable);
+    enqueue(stream, {}, {graph->last_launch});
+    for (const Work& node : graph->nodes) enqueue_on(stream, node.addresses, node.run);
+    return graph->last_launch = stream->end(), CUDA_SUCCESS;
 }
 }

@@ -33,6 +33,7 @@ struct Work {
 struct CUgraph_st {
     cuuint64_t id;
     std::vector<Work> nodes;
+    Point last_launch{};  // which the next one follows, on whichever stream
 };
 struct CUfunc_st {
     const Launcher* launcher;
