@@ -43,7 +43,9 @@ RowForm Appender::describe(RowForm form) const {
 
 void Appender::use_device(DeviceBuffer& buffer, uintptr_t selected, uintptr_t weights, uintptr_t finishing_kernel) {
     require_open();
-    if (!on_device) on_device = &buffer.open_channel(channel, name, clock, packing, cuda::Handle(finishing_kernel)), device = &buffer;
+    // Opening may pause, and another thread's first row may come meanwhile. An array has one way, or its rows could overtake each other.
+    DeviceChannel* const opened = on_device ? on_device : &buffer.open_channel(channel, name, clock, packing, cuda::Handle(finishing_kernel));
+    if (!on_device) on_device = opened, device = &buffer;
     selected_on_device = reinterpret_cast<int64_t*>(selected), weights_on_device = reinterpret_cast<double*>(weights);
 }
 
