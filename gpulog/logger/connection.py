@@ -14,10 +14,13 @@ class Connection:
         self.writer, self.path = writer, path
         self.failure: OSError | None = None
         self.refusal = ""  # why nothing more may be appended, for any reason but a failure
-        self.is_usable = True
         self.on_refusal: Callable[[bool], None] = lambda has_failed: None
         self._number = writer.enrol(self.fail)
         self._closing = Letter(self._number, Close())
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self.failure or self.refusal)
 
     def post(self, request: Request, files: Sequence[BinaryIO] = ()) -> Letter:
         self.writer.post(letter := Letter(self._number, request, files))
@@ -44,11 +47,11 @@ class Connection:
         self.writer.withdraw(self._number)
 
     def fail(self, error: OSError) -> None:
-        self.failure, self.is_usable = self.failure or error, False
+        self.failure = self.failure or error
         self.on_refusal(True)
 
     def refuse(self, reason: str) -> None:
-        self.refusal, self.is_usable = reason, False
+        self.refusal = reason
         self.on_refusal(False)
 
     def _write_error(self) -> WriteError:

@@ -27,9 +27,8 @@ class ArrayLog:
 
     def __init__(self, recorder: Recorder, name: str) -> None:
         self._appender, self._attrs = recorder.appenders[name], recorder.attributes(name)
-        vars(self)["append"] = (
-            self._appender.append
-        )  # past the method below, so that no Python runs
+        # Past the method below, so that no Python runs.
+        vars(self)["append"] = self._appender.append
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:

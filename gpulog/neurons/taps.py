@@ -51,8 +51,7 @@ class Taps:
     def plan(self, steps: int, stream: Any) -> _Plan:
         kept = []
         for array in self._arrays:
-            if not array.connection.is_usable:
-                array.connection.raise_failure()
+            array.connection.raise_failure()
             kept.append(array.kept(steps))
         if not (plan := self._plans.get(key := tuple(kept))):
             if len(self._plans) == _MOST_PLANS:
