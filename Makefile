@@ -5,6 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 KERNELS := $(wildcard kernels/*/*.h kernels/*/*.cpp)
 # Tests also wait for disks and for other processes, so it takes three to fill two cores.
 PYTEST := $(BIN)/python -m pytest -n 3 --dist worksteal
+PACKAGES := import site; print(site.getsitepackages()[0])
 TEST_OPTIONS ?=
 GPU_PYTHON ?= python3.12
 RESULTS ?= build/gpu-check
@@ -14,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Most modules of the dependencies are never imported, so pip need not compile them.
 export PIP_COMPILE = 0
 
-.PHONY: demo test quick lint faults sanitize bench wheels gpu-check gpu-check-1 gpu-check-2 test-tools pycuda-wheel
+.PHONY: demo test frameworks quick lint faults sanitize bench wheels gpu-check gpu-check-1 gpu-check-2 test-tools pycuda-wheel
 
 demo: $(VENV)/.gpulog
 	$(BIN)/gpulog run examples/odour_pulses.yaml --overwrite -o demo.h5
@@ -22,6 +23,10 @@ demo: $(VENV)/.gpulog
 
 test: test-tools
 	$(PYTEST) $(TEST_OPTIONS)
+
+# The adapters for Torch, JAX, Brian2 and Neurodriver, against the real ones.
+frameworks: test-tools .venv-frameworks/.frameworks
+	.venv-frameworks/bin/python -m pytest -n 3 --dist worksteal tests/frameworks $(TEST_OPTIONS)
 
 # For use between commits.
 quick: lint
@@ -41,8 +46,9 @@ sanitize: test-tools
 	$(BIN)/python tools/sanitize.py address,undefined $(TEST_OPTIONS)
 	$(BIN)/python tools/sanitize.py thread $(TEST_OPTIONS)
 
-bench: test-tools .venv-peers/.peers
-	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(BENCH_OPTIONS)
+bench: test-tools .venv-peers/.peers .venv-frameworks/.frameworks
+	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python \
+		--frameworks .venv-frameworks/bin/python $(BENCH_OPTIONS)
 
 # For `make gpu-check` on an offline host: carry the checkout there, with wheels/ in it.
 wheels:
@@ -79,4 +85,13 @@ pycuda-wheel: | $(BIN)/python
 .venv-peers/.peers: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet -r benchmarks/peers.txt
+	touch $@
+
+# It sees the tests' environment behind its own, so neither gpulog nor PyCUDA is built twice.
+.venv-frameworks/.frameworks: $(wildcard tests/frameworks/*.txt) | $(VENV)/.test
+	$(BIN)/python -m venv .venv-frameworks
+	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(PACKAGES)')')" \
+		> "$$(.venv-frameworks/bin/python -c '$(PACKAGES)')/tests.pth"
+	.venv-frameworks/bin/pip install --quiet -r tests/frameworks/requirements.txt
+	.venv-frameworks/bin/pip install --quiet --no-deps --ignore-installed mpich -r tests/frameworks/bare.txt
 	touch $@

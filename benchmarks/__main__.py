@@ -12,6 +12,7 @@ CPU += ["host.rows", "host.overhead", "host.compressed", "host.start_and_close",
 CPU += ["writer.wide", "writer.narrow", "writer.paced", "writer.discarded"]
 CPU += ["writer.memory", "writer.growth"]
 CPU += ["neurons.soma", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
+CPU += ["adapters.torch", "adapters.jax", "adapters.brian2", "adapters.trials"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
 GPU += ["gpu_steps.calls", "gpu_steps.graph"]
 
@@ -20,6 +21,7 @@ parser.add_argument(
     "names", nargs="*", help=f"prefixes of {', '.join(CPU + GPU)}; all but gpu by default"
 )
 parser.add_argument("--peers", help="a Python that has benchmarks/peers.txt installed")
+parser.add_argument("--frameworks", help="the Python that `make frameworks` installs")
 parser.add_argument("--folder", default=".", help="on the disk to measure; needs 5 GB")
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--small", action="store_true", help="only see that they work")
@@ -31,8 +33,8 @@ names = [name for name in CPU + GPU if name.startswith(tuple(options.names or CP
 if not names:
     parser.error(f"no benchmark starts with {options.names}")
 with tempfile.TemporaryDirectory(dir=options.folder, prefix="bench-") as folder:
-    peers = options.peers and str(Path(options.peers).absolute())
-    bench = Bench(Path(folder).resolve(), options.rounds, options.small, peers)
+    pythons = (path and str(Path(path).absolute()) for path in (options.peers, options.frameworks))
+    bench = Bench(Path(folder).resolve(), options.rounds, options.small, *pythons)
     for name in names:
         module, function = name.split(".")
         getattr(importlib.import_module(f"benchmarks.{module}"), function)(bench)

@@ -25,6 +25,7 @@ class Bench:
     rounds: int
     small: bool  # only to see that everything works
     peers: str | None = None
+    frameworks: str | None = None
     results: list[dict[str, Any]] = field(default_factory=list)
     costs: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     missed: list[str] = field(default_factory=list)

@@ -35,15 +35,16 @@ _HOMES = {
     "plot": "plotting",
     "recover": "writer.recovery",
 }
+_ADAPTERS = ("brian2", "jax", "neurokernel", "torch")
 
 
 def __getattr__(name: str) -> Any:
-    if name == "neurokernel":
-        return importlib.import_module("gpulog.neurokernel")
+    if name in _ADAPTERS:
+        return importlib.import_module(f"gpulog.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpulog' has no attribute {name!r}")
     return getattr(importlib.import_module(f"gpulog.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "neurokernel"]
+    return [*__all__, "neurokernel"]  # a tool that looks at all of these must not load a framework

@@ -34,6 +34,12 @@ def whole_number(what: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def position_among(what: str, value: Any, count: int) -> int:
+    if whole_number(what, value, 0) >= count:
+        raise ValueError(f"there is no {what} {value}: choose from 0 to {count - 1}")
+    return int(value)
+
+
 def finite_number(what: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise ValueError(f"{what} must be a finite number, not {value!r}")

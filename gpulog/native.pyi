@@ -163,6 +163,7 @@ class Appender:
     def describe(
         self,
         type: tuple[str, int],
+        members: tuple[int, int],
         columns: tuple[int, int],
         axes: Sequence[tuple[int, int]],
         kernel: tuple[int, int] | None,
@@ -182,6 +183,9 @@ class Appender:
         unwrap: Callable[[Any], Any] | None,
         find_stream: Callable[[Any], Any] | None,
     ) -> None: ...
+    def take_events(self, positions: np.ndarray, steps: np.ndarray | None, more: int) -> None:
+        """Logs `more` steps of spikes. The arrays are int64, and `steps` count from 1."""
+
     def take(
         self,
         form: RowForm,
@@ -227,3 +231,10 @@ class Probe:
     def replay(self, stream: Any = None) -> AbstractContextManager[None]: ...
     def end_replay(self) -> None:
         """If one is under way. Its steps count if the graph has been launched."""
+
+class DlpackTensor:
+    """Takes over a DLPack capsule, and so keeps its memory alive."""
+
+    def __init__(self, capsule: Any, /) -> None: ...
+    def describe(self) -> tuple[int, list[int], list[int], int, int]:
+        """The address, the shape, the strides in values, and DLPack's code and bits of a value."""

@@ -36,6 +36,7 @@ os.environ |= {
 }
 # A background job inherits an ignored SIGINT, and would pass that on to its children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+collect_ignore = ["frameworks"]  # unless it is named, as `make frameworks` does
 ORDERS = ("late", "others_first")
 STARTS_PROCESSES = {"cli", "example", "into", "python", "refusal", "started", "subprocess", "tool"}
 

@@ -60,10 +60,10 @@ def read_stock(path, name):
 
 def counts_of(spikes):
     """Dense counts for the steps 1 to `steps`."""
-    counts = np.zeros((spikes.steps, len(spikes.ids)), int)
+    counts = np.zeros((spikes.steps, spikes.batch or 1, len(spikes.ids)), int)
     steps = np.rint((spikes.times - spikes._view.clock.t0) / spikes._view.clock.dt).astype(int)
-    np.add.at(counts, (steps - 1, spikes.columns), 1)
-    return counts
+    np.add.at(counts, (steps - 1, spikes.members, spikes.columns), 1)
+    return counts if spikes.batch else counts[:, 0]
 
 
 def contents(path):
@@ -76,6 +76,7 @@ def contents(path):
                 found[name] = (
                     item.times.tobytes(),
                     item.columns.tobytes(),
+                    item.members.tobytes(),
                     item.ids.tolist(),
                     item.steps,
                 )
@@ -153,6 +154,11 @@ def children(pid):
 def python(code, *arguments, **options):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def example(name, *arguments, launcher=(), **options):
+    command = [*launcher, sys.executable, ROOT / "examples" / name, *arguments]
+    subprocess.run(command, check=True, **options)
 
 
 GPULOG = [sys.executable, "-m", "gpulog"]

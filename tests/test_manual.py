@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 from matplotlib import image
-from support import ROOT, cli, counts_of, needs_mpi, python, ranks, read, read_stock
+from support import ROOT, cli, counts_of, example, needs_mpi, python, ranks, read, read_stock
 
 import gpulog
 from gpulog.experiment.models import MODELS
@@ -22,10 +22,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def example(name, *arguments, launcher=()):
-    subprocess.run([*launcher, sys.executable, EXAMPLES / name, *arguments], check=True)
 
 
 @pytest.mark.cuda_in_children
@@ -78,6 +74,7 @@ def test_the_mpi_driver():
         ),
         ("step.host_rows", 6),
         ("step.neurons", 3),
+        ("adapters.trials", 2),
         pytest.param("gpu", 16, marks=pytest.mark.gpu),
     ],
 )

@@ -19,7 +19,8 @@ POPULATION = {
     "device": None,
 }
 LOG = {"append": "row, stream=None", "extend": "rows, stream=None", "steps": None, "attrs": None}
-SEL = {"sel": "ids=None, start=None, stop=None"}
+EVENTS = {"append_indices": "indices", "extend_events": "times, indices, until"}
+SEL = {"sel": "ids=None, start=None, stop=None, *, trial=None, batch=None", "batch": None}
 
 
 def signature(function):
@@ -48,7 +49,8 @@ def test_the_top_level():
         "**values",
         "merge": "paths, output, *, virtual=False",
         "open": "path, *, dt=None",
-        "plot": "recording, group=None, *, ids=None, start=None, stop=None, axes=None",
+        "plot": "recording, group=None, *, ids=None, start=None, stop=None, axes=None, "
+        "trial=None, batch=None",
         "recover": "path, output=None",
     }
 
@@ -59,23 +61,24 @@ def test_writing_and_reading(path):
         logs += [log.create_table("t", [("x", int)]), log.create_ragged("r", int)]
         probe = log.probe({"a": np.zeros(1)})
     assert surface(probe) == {"sample": "stream=None", "replay": "stream=None"}
-    assert list(map(surface, logs)) == [LOG] * 4
+    assert list(map(surface, logs)) == [LOG, LOG | EVENTS, LOG, LOG]
     assert surface(log) == {
         "create_array": "name, shape, dtype='float64', *, units='', ids=None, select=None, "
         "every=1, start=None, stop=None, dt=None, t0=0.0, reduce=None, store_as=None, "
-        "tolerance=None, chunkshape=None",
+        "tolerance=None, chunkshape=None, batch=None",
         "create_spikes": "name, size, *, ids=None, select=None, start=None, stop=None, dt=None, "
-        "t0=0.0",
+        "t0=0.0, batch=None",
         "create_table": "name, dtype",
         "create_ragged": "name, dtype",
         "probe": "sources",
+        "trial": "**labels",
         "write": "name, array",
         "flush": "",
         "close": "",
         "attrs": None,
     }
     with gpulog.open(path) as recording:
-        assert surface(recording) == plain("dt attrs") | {
+        assert surface(recording) == plain("dt attrs trials") | {
             "refresh": "",
             "close": "",
             "to_xarray": "group=None",
@@ -83,7 +86,7 @@ def test_writing_and_reading(path):
         }
         array = SEL | plain("shape ndim dtype units ids times steps attrs")
         assert surface(recording["a"]) == surface(recording["t"]) == array
-        assert surface(recording["s"]) == SEL | plain("ids times columns steps attrs")
+        assert surface(recording["s"]) == SEL | plain("ids times columns members steps attrs")
         assert surface(recording["r"]) == plain("dtype times steps attrs")
 
 
@@ -93,7 +96,8 @@ def test_the_populations(model):
 
 
 def test_neurokernels_class():
-    assert neurokernel.__all__ == ["Olfactory_receptor"]
+    assert neurokernel.__all__ == ["Olfactory_receptor", "OutputProcessor"]
+    assert signature(neurokernel.OutputProcessor) == "var_list, filename, sample_interval=1"
     assert signature(neurokernel.Olfactory_receptor) == "n_dict, spk, dt, debug=False, LPU_id=None"
     n_dict = {key: [0] for key in ("id", "V", "V_prev", "X_1", "X_2", "X_3")}
     assert surface(neurokernel.Olfactory_receptor(n_dict, np.zeros(1, "i4"), 1e-4)) == {
@@ -112,8 +116,8 @@ def test_the_commands():
         "run": "experiment --input --dt --duration --seed --every --device --lpu --debug "
         "--checkpoint --overwrite --resume -o --output",
         "info": "file --json --check --stats",
-        "plot": "file --lpu --ids --start --stop --dt -o --output",
-        "export": "file --format -o --output --window --dt",
+        "plot": "file --lpu --ids --start --stop --trial --batch --dt -o --output",
+        "export": "file --format -o --output --window --batch --dt",
         "recover": "file -o --output",
         "merge": "files -o --output",
         "tune": "folder --from",

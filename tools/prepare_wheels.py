@@ -27,6 +27,8 @@ def main(folder: Path) -> None:
     subprocess.run([sys.executable, TOOLS / "build_pycuda.py", folder], check=True)
     download = [sys.executable, "-m", "pip", "--quiet", "download", "--only-binary", ":all:"]
     subprocess.run([*download, "-d", folder, *folder.glob("*.whl"), *requirements()], check=True)
+    bare = ["--no-deps", "--wheel-dir", folder, "-r", TOOLS.parent / "tests/frameworks/bare.txt"]
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", "wheel", *bare], check=True)
     size = sum(wheel.stat().st_size for wheel in folder.glob("*.whl"))
     print(f"{folder}: {size / 1e6:.0f} MB")
     if size > MOST_BYTES:

@@ -31,6 +31,7 @@ def _flag(name: str, text: str) -> Any:
 File = Annotated[Path, typer.Argument(help="A recording.", show_default=False)]
 Time = str | None
 FileDt = Annotated[Time, _option("--dt", "S", "The step, for a file that stores none.")]
+Member = Annotated[int | None, _option("--batch", "B", "The member of a batch, from 0.")]
 
 
 def _seconds(flag: str, given: Time) -> float | None:
@@ -113,6 +114,8 @@ def plot(
     ids: Annotated[str | None, _option("--ids", "A,B", "The neurons to show.")] = None,
     start: Annotated[Time, _option("--start", "S", "From this time.")] = None,
     stop: Annotated[Time, _option("--stop", "S", "Up to this time.")] = None,
+    trial: Annotated[int | None, _option("--trial", "K", "Only this trial, from 0.")] = None,
+    batch: Member = None,
     dt: FileDt = None,
     output: Annotated[Path | None, _option("-o --output", "OUT.png", "Or .svg, or .pdf.")] = None,
 ) -> None:
@@ -133,7 +136,7 @@ def plot(
         names = [lpu] if lpu else [name or "/" for name in find_lpus(reader)]
         labels = None if ids is None else [label.strip() for label in ids.split(",")]
         span = _seconds("--start", start), _seconds("--stop", stop)
-        figure = draw(reader, names[0], labels, *span, show=True)
+        figure = draw(reader, names[0], labels, *span, trial, batch, show=True)
     figure.savefig(picture := io.BytesIO(), dpi=150, format=output.suffix[1:] or "png")
     write_file(output, picture.getvalue())
     others = f" ({names[0]}; --lpu draws {', '.join(names[1:])})" if names[1:] else ""
@@ -148,6 +151,7 @@ def export(
     ],
     output: Annotated[Path, _option("-o --output", "OUT", "The file, or for csv a folder.")],
     window: Annotated[Time, _option("--window", "S", "The length of a RETURNN sequence.")] = None,
+    batch: Member = None,
     dt: FileDt = None,
 ) -> None:
     """Write a recording in another tool's format."""
@@ -155,7 +159,7 @@ def export(
 
     with _open(file, dt) as recording:
         length = _seconds("--window", window)
-        for path in export_recording(recording, format.lower(), output, length, show=True):
+        for path in export_recording(recording, format.lower(), output, length, batch, show=True):
             say(f"wrote {path}")
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from gpulog.cli.output import print_table, say
-from gpulog.units import size_text
+from gpulog.sizes import size_text
 
 _BARS = "\u00b7\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 _STATES = {"live": "being written", "crashed": "not closed: gpulog recover makes it plain HDF5"}
@@ -21,6 +21,7 @@ def as_json(report: Any) -> str:
 def _notes(about: dict[str, Any]) -> str:
     notes = [about["compression"], about["tolerance"] and f"within {about['tolerance']:g}"]
     notes.append(about.get("every", 1) > 1 and f"every {about['every']} steps")
+    notes.append(about["batch"] and f"a batch of {about['batch']}")
     if "events" in about:
         rate = "" if about["rate"] is None else f", {about['rate']:.1f} Hz a neuron"
         notes.append(f"{about['events']} spikes{rate}")
@@ -76,6 +77,10 @@ def print_report(report: dict[str, Any]) -> None:
     if report["attrs"]:
         shown = (f"{k} = {v}" if len(str(v)) < 40 else k for k, v in report["attrs"].items())
         say(f"attributes: {', '.join(shown)}")
+    if trials := report["trials"]:
+        labels = [key for trial in trials for key in trial if key not in ("start", "stop")]
+        named = f", labelled with {', '.join(dict.fromkeys(labels))}" if labels else ""
+        say(f"trials: {len(trials)}{named}")
     print_table(["array", "shape", "type", "units", "duration", "size", ""], _array_rows(arrays))
     measured = [
         _stats_row(name, about)
@@ -90,6 +95,7 @@ def print_report(report: dict[str, Any]) -> None:
     for found in report.get("not_finite", []):
         where = f"{found['array']} is first {found['value']}"
         neuron = "" if found["id"] is None else f"neuron {found['id']}, "
+        neuron += f"batch member {found['member']}, " if "member" in found else ""
         time = "" if found["time"] is None else f"t = {found['time']:.12g} s, "
         say(f"not finite: {where} at {neuron}{time}row {found['row']}")
     if report.get("not_finite") == report.get("damage") == []:

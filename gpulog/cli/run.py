@@ -9,7 +9,7 @@ from gpulog.experiment.ranks import Ranks
 from gpulog.experiment.runner import Outcome, Request, Run
 from gpulog.reading.reader import FileReader
 from gpulog.reading.summary import summarise
-from gpulog.units import size_text
+from gpulog.sizes import size_text
 
 
 def _print_summary(outcome: Outcome, ranks: int) -> None:

@@ -17,7 +17,7 @@ from gpulog.format.spec import CODECS, choose_chunk
 from gpulog.progress import Progress
 from gpulog.reading.lpus import find_lpus
 from gpulog.reading.reader import FileReader
-from gpulog.units import size_text
+from gpulog.sizes import size_text
 
 SAMPLE_BYTES = 80 << 20
 _NEURONS = 10_000

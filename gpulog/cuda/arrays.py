@@ -13,6 +13,13 @@ import numpy as np
 from gpulog import native
 from gpulog.cuda.driver import LEGACY_STREAM, call
 
+# NumPy has no such type. Torch exports it as these two raw bytes.
+BFLOAT16 = np.dtype("V2")
+
+
+def dtype_name(dtype: np.dtype) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else str(dtype)
+
 
 def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpulog.cuda import driver
-from gpulog.cuda.arrays import DeviceArray, c_strides
+from gpulog.cuda.arrays import BFLOAT16, DeviceArray, c_strides
 from gpulog.cuda.context import Context
+from gpulog.cuda.dlpack import exporter_of, has_only_dlpack
 
 
 def is_on_device(given: Any) -> bool:
@@ -22,11 +23,13 @@ def as_array(given: Any, stream: Any = None) -> np.ndarray | DeviceArray:
     if isinstance(given, (np.ndarray, DeviceArray)):
         if hasattr(given, "mask") and np.ma.is_masked(given):
             raise TypeError("masked values cannot be logged: fill them in, as with filled(nan)")
-        return given
+        return _on_host(given) if _is_named_bfloat16(given.dtype) else given
     if getattr(given, "requires_grad", False):
         given = given.detach()
     if has_lazy_signs(given):
         given = _with_signs_applied(given, stream)
+    if has_only_dlpack(given) and not is_on_device(given):
+        given = exporter_of(given, stream)
     return _view_of(given)
 
 
@@ -49,8 +52,13 @@ def _plain_tensor(tensor: Any) -> Any:
 
 def as_host_array(given: Any) -> np.ndarray:
     values = as_array(given)
-    if isinstance(values, np.ndarray):
-        return values
+    values = values if isinstance(values, np.ndarray) else _downloaded(values)
+    if values.dtype == BFLOAT16:
+        return np.asarray(values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return values
+
+
+def _downloaded(values: DeviceArray) -> np.ndarray:
     if 0 in values.shape:
         return np.empty(values.shape, values.dtype)
     stream = values.handle_for(None)
@@ -78,10 +86,18 @@ def _view_of(given: Any) -> np.ndarray | DeviceArray:
     return DeviceArray(interface["data"][0], shape, strides, dtype, given, interface.get("stream"))
 
 
+def _is_named_bfloat16(dtype: np.dtype) -> bool:
+    """As JAX's is, which comes from ml_dtypes."""
+    return dtype.type.__name__ == "bfloat16"
+
+
 def _on_host(given: Any) -> np.ndarray:
     try:
-        return np.asarray(given)
+        values = np.asarray(given)
+        return values.view(BFLOAT16) if _is_named_bfloat16(values.dtype) else values
     except TypeError as error:
+        if str(getattr(given, "dtype", "")) == "torch.bfloat16":
+            return np.asarray(exporter_of(given, None))
         if type(error).__name__ != "TracerArrayConversionError":
             raise
         raise TypeError(
@@ -95,7 +111,7 @@ def _dtype_of(exporter: Any, interface: dict[str, Any]) -> np.dtype:
     if dtype.kind != "V":
         return dtype
     own = getattr(exporter, "dtype", None)  # PyCUDA exports no description of a record's fields
-    if isinstance(own, np.dtype):
+    if isinstance(own, np.dtype) and not _is_named_bfloat16(own):
         return own
     return np.lib.format.descr_to_dtype(interface.get("descr", interface["typestr"]))
 

@@ -10,7 +10,7 @@ from gpulog.experiment.share import neurons_by_lpu
 from gpulog.format.journal import journal_path
 from gpulog.format.marker import has_writer
 from gpulog.neurons.debug_files import debug_paths
-from gpulog.units import size_text
+from gpulog.sizes import size_text
 
 
 @dataclass

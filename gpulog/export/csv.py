@@ -1,8 +1,10 @@
 """A CSV file for each array, with the time in its first column."""
 
 import csv
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -89,6 +91,20 @@ def _ragged_rows(job: ExportJob, ragged: RaggedView) -> Iterator[Any]:
         yield from ([time, *row] for row in _cells(vector.reshape(-1, math.prod(element))))
 
 
+def _label(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    return _guarded(value) if isinstance(value, str) else value
+
+
+def _trial_rows(job: ExportJob) -> Iterator[Any]:
+    columns = job.trial_columns()
+    yield ["start (s)", "stop (s)", *map(_guarded, columns)]
+    for number, trial in enumerate(job.reader.trials()):
+        times = _times(np.array([trial.start, trial.stop]))
+        yield [*times, *(_label(values[number]) for values in columns.values())]
+
+
 def _is_printable(dtype: np.dtype) -> bool:
     if dtype.names:
         return all(_is_printable(dtype[name].base) and dtype[name].itemsize for name in dtype.names)
@@ -99,6 +115,11 @@ def _has_cells(spec: Spec) -> bool:
     if isinstance(spec, RaggedSpec) and spec.dtype.names:
         return False
     return spec.has_steps and spec.row_bytes > 0 and _is_printable(spec.dtype)
+
+
+def _write_rows(job: ExportJob, path: Path, rows: Iterable[Any]) -> None:
+    with job.outputs.draft(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
 
 
 def write(job: ExportJob) -> None:
@@ -114,11 +135,12 @@ def write(job: ExportJob) -> None:
         else:
             path = output / f"{name}.csv"
         item = view_of(reader, name)
+        item = item.of_member(job.member) if item.batch else item
         rows: Any = {ArrayView: _array_rows, SpikeView: _spike_rows, RaggedView: _ragged_rows}[
             type(item)
         ]
-        with (
-            job.outputs.draft(path) as draft,
-            draft.open("w", encoding="utf-8", newline="") as file,
-        ):
-            csv.writer(file).writerows(rows(job, item))
+        _write_rows(job, path, rows(job, item))
+    if reader.trials() and "trials" not in names:
+        is_file = output.suffix.lower() == ".csv"
+        path = job.outputs.beside("trials") if is_file else output / "trials.csv"
+        _write_rows(job, path, _trial_rows(job))

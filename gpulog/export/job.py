@@ -14,6 +14,7 @@ import numpy as np
 
 from gpulog.errors import unknown
 from gpulog.export.outputs import Outputs
+from gpulog.format.trials import TRIALS
 from gpulog.progress import Progress
 from gpulog.reading.lpus import Lpu, find_lpus
 from gpulog.reading.reader import FileReader
@@ -59,6 +60,7 @@ class ExportJob:
     progress: Progress
     window: float | None
     outputs: Outputs
+    member: int | None = None  # of the batches, which no format has an axis for
     needs_times: bool = True
     used: set[str] = field(default_factory=set)  # the names that have been exported
     notes: list[str] = field(default_factory=list)  # warnings, given once all is written
@@ -70,12 +72,19 @@ class ExportJob:
 
     @functools.cached_property
     def lpus(self) -> list[Lpu]:
-        lpus = list(find_lpus(self.reader).values())
+        lpus = [lpu.of_member(self.member or 0) for lpu in find_lpus(self.reader).values()]
         for lpu in lpus:
             lpu.traces = {k: v for k, v in lpu.traces.items() if self.can_place(v.name)}
         if not (lpus := [lpu for lpu in lpus if lpu.traces or lpu.spikes]):
             raise ValueError(f"{self.reader.path} holds nothing that has times")
         return lpus
+
+    def trial_columns(self) -> dict[str, list[Any]]:
+        """Each label's value in each trial, or None where a trial lacks it."""
+        self.used.add(TRIALS)
+        trials = self.reader.trials()
+        keys = dict.fromkeys(key for trial in trials for key in trial.labels)
+        return {key: [trial.labels.get(key) for trial in trials] for key in keys}
 
     def for_lpu(self, lpu: Lpu, *parts: str, suffix: str | None = None) -> Path:
         """For a format that has no place for several LPUs."""
@@ -125,8 +134,24 @@ def _left_out(job: ExportJob) -> list[str]:
     ]
 
 
+def _check_member(reader: FileReader, member: int | None, format_name: str) -> None:
+    batches = {name: a.spec.batch for name, a in reader.listed().items() if a.spec.batch}
+    if member is not None and not batches:
+        raise ValueError(f"--batch chooses from a batch, but {reader.path.name} has none")
+    for name, size in batches.items() if member is None else ():
+        raise ValueError(
+            f"{name} has a batch of {size}, and the {format_name} export has no batch axis: "
+            f"choose a member with --batch, from 0 to {size - 1}"
+        )
+
+
 def export(
-    recording: Recording, name: str, output: Path, window: float | None = None, show: bool = False
+    recording: Recording,
+    name: str,
+    output: Path,
+    window: float | None = None,
+    member: int | None = None,
+    show: bool = False,
 ) -> list[Path]:
     """Writes the recording in the format `name`, and returns the files that it made."""
     if name not in FORMATS:
@@ -136,13 +161,20 @@ def export(
     if name != "csv" and output.is_dir():
         raise ValueError(f"{output} is a folder; the output must be a file")
     reader = reader_of(recording)
+    _check_member(reader, member, name)
     arrays = reader.listed().values()
-    total = sum(e.source.shape[0] * e.spec.row_bytes for e in arrays if e.spec.has_steps)
+    timed = (array for array in arrays if array.spec.has_steps)
+    total = sum(a.source.shape[0] * a.spec.row_bytes // (a.spec.batch or 1) for a in timed)
     with Progress("Exporting", total, show) as progress, Outputs(output) as outputs:
-        job = ExportJob(reader, progress, window, outputs, needs_times=name != "neurokernel")
+        job = ExportJob(
+            reader, progress, window, outputs, member, needs_times=name != "neurokernel"
+        )
         importlib.import_module(f"gpulog.export.{name}").write(job)
         outputs.publish()
-    if left_out := _left_out(job):
+    left_out = _left_out(job)
+    if reader.trials() and TRIALS not in job.used:
+        left_out.append("the trials")
+    if left_out:
         job.notes.append(f"the {name} export has no place for {', '.join(left_out)}")
     for note in dict.fromkeys(job.notes):
         warnings.warn(note, stacklevel=2)

@@ -17,7 +17,7 @@ def _voltage(lpu: Lpu) -> str | None:
 
 
 def _write_counts(job: ExportJob, file: h5py.File, spikes: SpikeView) -> None:
-    steps = SharedTimes(job.reader, [spikes.name])
+    steps = SharedTimes(job.reader, {spikes.name: spikes})
     job.used.add(spikes.name)
     dataset = file.create_dataset("array", (steps.rows, spikes.width), np.float64)
     height = max(1, (1 << 21) // spikes.width)

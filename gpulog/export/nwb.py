@@ -1,4 +1,4 @@
-"""NWB: a TimeSeries for each trace, and one Units table for the spikes of all LPUs."""
+"""NWB: a TimeSeries for each trace, one Units table for the spikes of all LPUs, and the trials."""
 
 import json
 import re
@@ -34,6 +34,7 @@ _SI = {
     "uA/cm2": ("amperes/meter^2", 1e-2),
     "uM": ("moles/liter", 1e-6),
 }
+_RESERVED_COLUMNS = {"", ".", "tags", "tags_index", "timeseries", "timeseries_index"}
 
 
 def _unwritten(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -146,6 +147,37 @@ def _write_trains(
             job.advance(0)
 
 
+def _label_column(values: list[Any]) -> Any:
+    """Numbers, with NaN for a missing one, or else text. What is no text becomes JSON."""
+    kinds = {type(value) for value in values}
+    if kinds <= {int, float, type(None)} or kinds == {bool}:
+        numbers = np.array([np.nan if value is None else value for value in values])
+        pairs = zip(numbers.tolist(), values, strict=True)
+        if numbers.dtype != object and all(a == b for a, b in pairs if isinstance(b, int)):
+            return numbers
+    return [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in values]
+
+
+def _trials(job: ExportJob) -> Any:
+    trials = job.reader.trials()
+    times = {"start_time": [t.start for t in trials], "stop_time": [t.stop for t in trials]}
+    columns = {k: common.VectorData(name=k, description="In s.", data=v) for k, v in times.items()}
+    for label, values in job.trial_columns().items():
+        name = re.sub(r"[:/\\]", "_", label)
+        while (
+            name in columns or name in _RESERVED_COLUMNS or hasattr(pynwb.epoch.TimeIntervals, name)
+        ):
+            name += "_"
+        about = {"name": name, "description": f"The label {label}."}
+        columns[name] = common.VectorData(**about, data=_label_column(values))
+    return pynwb.epoch.TimeIntervals(
+        name="trials",
+        description="The trials of the simulation.",
+        id=np.arange(len(trials)),
+        columns=list(columns.values()),
+    )
+
+
 def _subject(given: Any) -> Any:
     fields = {
         "subject_id": "simulation",
@@ -202,6 +234,8 @@ def write(job: ExportJob) -> None:
     counts = [_spike_counts(spikes) for _, spikes in trains]
     if trains:
         nwb.units = _units(trains, counts)
+    if job.reader.trials():
+        nwb.trials = _trials(job)
     with job.outputs.hdf5(job.outputs.path) as file, pynwb.NWBHDF5IO(file=file, mode="w") as io:
         io.write(nwb)
         for name, array in traces.items():

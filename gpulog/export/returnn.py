@@ -55,14 +55,13 @@ def _write_lpu(job: ExportJob, lpu: Lpu) -> None:
     targets = {k: v for k, v in (lpu.traces | lpu.spikes).items() if v is not lpu.stimulus}
     for array in lpu.traces.values():
         require_real(array, "RETURNN")
-    aligned = SharedTimes(job.reader, [item.name for item in (lpu.stimulus, *targets.values())])
+    aligned = SharedTimes(job.reader, {v.name: v for v in (lpu.stimulus, *targets.values())})
     if not aligned.rows or not targets:
         raise ValueError(f"{lpu.name or 'the file'} has no responses at the times of its stimulus")
     length = _WINDOW_ROWS if job.window is None else round(job.window / aligned.period)
     if length < 1:
         raise ValueError(f"--window is shorter than the {aligned.period:g} s between samples")
-    starts = np.arange(0, aligned.rows, length)
-    lengths = np.minimum(length, aligned.rows - starts).astype(np.int32)
+    starts, lengths = aligned.windows(length)
     _note_dropped_rows(job, aligned)
     with job.outputs.hdf5(job.for_lpu(lpu)) as file:
         inputs = _copy(job, aligned, lpu.stimulus.name, file, "inputs")
@@ -71,7 +70,7 @@ def _write_lpu(job: ExportJob, lpu: Lpu) -> None:
         file.attrs.update(numTimesteps=aligned.rows, period=aligned.period)
         tags = [f"{lpu.name}@{aligned.start_time + s * aligned.period:.12g}s" for s in starts]
         file.create_dataset("seqTags", data=tags, dtype=h5py.string_dtype())
-        file["seqLengths"] = np.repeat(lengths[:, None], 1 + len(targets), axis=1)
+        file["seqLengths"] = np.repeat(lengths[:, None].astype(np.int32), 1 + len(targets), axis=1)
         data, size, labels = (file.create_group(f"targets/{g}") for g in ("data", "size", "labels"))
         for name, item in targets.items():
             key = "response" if name == "data" else name  # RETURNN calls the inputs "data"

@@ -40,6 +40,7 @@ class Catalog:
     dt: float
     identity: str = field(default_factory=lambda: os.urandom(16).hex())  # the same for life
     started: float | None = field(default_factory=time.time)  # Unix time; None if not known
+    version: int = 1  # of the format
     nodes: dict[str, Node] = field(default_factory=dict)
     attrs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by node; the root is ""
     foreign: list[str] = field(default_factory=list)  # datasets that other tools added or rewrote

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from gpulog.errors import finite_number
 FOREVER = 1 << 62  # a step that no run reaches
 
 
-def _slack(time: float, t0: float, dt: float) -> float:
+def _slack(time: Any, t0: float, dt: float) -> Any:
     """How far, in steps, float arithmetic may have moved a time off the grid."""
-    return 1e-6 + 1e-15 * max(abs(time), abs(t0)) / dt
+    return 1e-6 + 1e-15 * np.maximum(abs(time), abs(t0)) / dt
 
 
 def grid_step(what: str, time: float, dt: float, t0: float = 0.0) -> int:
@@ -58,6 +59,13 @@ class Clock:
         if math.isinf(exact):
             return 0 if exact < 0 else FOREVER
         return max(0, math.floor(exact + _slack(time, self.t0, self.dt)))
+
+    def steps_ending(self, times: np.ndarray) -> np.ndarray:
+        """The first step at or after each time, to the precision of its dtype."""
+        exact = times.astype(np.float64)
+        rounding = np.minimum(0.5, np.spacing(abs(times)).astype(np.float64) / self.dt)
+        slack = _slack(exact, self.t0, self.dt) + rounding * (times.dtype.kind == "f")
+        return np.ceil((exact - self.t0) / self.dt - slack).clip(0, FOREVER).astype(np.int64)
 
     def time_of(self, steps: int) -> float:
         return self.t0 + steps * self.dt

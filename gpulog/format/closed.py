@@ -179,7 +179,9 @@ def _marker_time(file: h5py.File) -> float | None:
 def _read_outline(opened: h5py.File, path: str) -> Catalog:
     stored = json.loads(opened[CATALOG][...].tobytes())
     check_version(stored["version"], path)
-    catalog = Catalog(stored["dt"], stored["identity"], attrs=stored["attrs"])
+    catalog = Catalog(
+        stored["dt"], stored["identity"], version=stored["version"], attrs=stored["attrs"]
+    )
     catalog.started = stored["started"] if "started" in stored else _marker_time(opened)
     for entry in stored["nodes"]:
         spec = spec_from_json(entry["spec"])

@@ -79,7 +79,7 @@ def replay(path: Path) -> Replay:
                 if result is None:
                     check_version(header["version"], path)
                     catalog = Catalog(header["dt"], header["identity"], foreign=header["foreign"])
-                    catalog.started = header.get("started")
+                    catalog.started, catalog.version = header.get("started"), header["version"]
                     catalog.has_additions = header.get("additions", False)
                     catalog.driver = header.get("driver")
                     result = Replay(catalog, header["token"].encode(), damaged=False)

@@ -59,10 +59,10 @@ class TraceSpec(Spec):
 
     def for_neurons(self, count: int) -> "TraceSpec":
         """The same trace, recorded from this many neurons."""
-        shape = (count, *self.shape[1:])
+        given = (count, *self.member_shape[1:])
         if self.reduction:
-            return replace(self, given_shape=shape, reduction=replace(self.reduction, count=count))
-        return replace(self, given_shape=shape, shape=shape)
+            return replace(self, given_shape=given, reduction=replace(self.reduction, count=count))
+        return replace(self, given_shape=given, shape=(self.batch, *given) if self.batch else given)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class TableSpec(Spec):
 
 @dataclass(frozen=True)
 class SpikeSpec(Spec):
-    """A record of step and column for each spike."""
+    """A record of step and column for each spike, and in a batch also of its member."""
 
     kind: ClassVar[str] = "spikes"
     given_shape: tuple[int, ...] | None = None
@@ -172,12 +172,25 @@ class GroupSpec(Spec):
         catalog.drop(self.name)
 
 
+@dataclass(frozen=True)
+class TrialsSpec(Spec):
+    """The bytes of a line of JSON for each trial. See trials.py."""
+
+    kind: ClassVar[str] = "trials"
+    is_listed: ClassVar[bool] = False
+
+    @property
+    def version(self) -> int:
+        return 2
+
+
 _REDUCTION_KEYS = ("reduce", "reduced", "reduced_ids", "weights")
 _KINDS = {kind.kind: kind for kind in Spec.__subclasses__()}
 
 
-def event_dtype(columns: int) -> np.dtype:
-    return np.dtype([("step", "<i8"), ("column", "<i4" if columns < 1 << 31 else "<i8")])
+def event_dtype(columns: int, batch: int | None = None) -> np.dtype:
+    fields = [("step", "<i8"), ("column", "<i4" if columns < 1 << 31 else "<i8")]
+    return np.dtype([*fields, ("member", "<i4")] if batch else fields)
 
 
 def spec_from_json(stored: dict[str, Any]) -> Spec:

@@ -9,13 +9,13 @@ import numpy as np
 
 from gpulog.format.catalog import Catalog, Node
 from gpulog.format.kinds import FixedSpec
-from gpulog.format.spec import FORMAT_VERSION, PRIVATE, choose_chunk
+from gpulog.format.spec import PRIVATE, choose_chunk
 
 CATALOG = f"{PRIVATE}/catalog"
 MARKER = f"{PRIVATE}/marker"
 
 _RESERVED_ATTR = re.compile(
-    r"(gpulog_format|dt|t0|every|first_step|steps|units|ids|tolerance|columns"
+    r"(gpulog_format|gpulog_batch|dt|t0|every|first_step|steps|units|ids|tolerance|columns"
     r"|CLASS|VERSION|TITLE|NROWS|EXTDIM|ENCODING|PYTABLES_FORMAT_VERSION|FLAVOR|FILTERS"
     r"|AUTO_INDEX|DIRTY|NODE_TYPE|NODE_TYPE_VERSION|FIELD_\d+_.*|_[cfgiv]_.*|__.*__)"
 )
@@ -72,7 +72,7 @@ def catalog_text(catalog: Catalog) -> np.ndarray:
         for node in catalog.nodes.values()
     ]
     stored = {
-        "version": FORMAT_VERSION,
+        "version": catalog.version,
         "dt": catalog.dt,
         "identity": catalog.identity,
         "started": catalog.started,

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpulog.format.clock import Clock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest. A file has the lowest that can hold its nodes
 PRIVATE = "_gpulog"
 STIMULI = f"{PRIVATE}/stimulus"  # by LPU: what `gpulog run` fed to all its neurons alike
 VECTORS = f"{PRIVATE}/vectors/"  # ids and weights
@@ -56,6 +56,17 @@ class Spec:
     ids: str | None = None  # the name of the node that labels the columns
     # Of its chunks, unless the user chose them. An array that is shorter is stored in lower ones.
     full_height: int | None = None
+    batch: int | None = None  # how many members a step has. A trace's rows begin with that axis
+
+    @property
+    def version(self) -> int:
+        """The first format that has such nodes."""
+        return 2 if self.batch else 1
+
+    @property
+    def member_shape(self) -> tuple[int, ...]:
+        """Of a row without its batch axis. The first axis of this is that of the columns."""
+        return self.shape[bool(self.batch) :]
 
     @property
     def grows(self) -> bool:
@@ -108,7 +119,7 @@ class Spec:
 
     def width(self, rows: int) -> int:
         """How many ids it has."""
-        return self.shape[0] if self.shape else 0
+        return self.member_shape[0] if self.member_shape else 0
 
     def shown_attrs(self, steps: int) -> dict[str, Any]:
         """What a reader without gpulog needs in order to make sense of it."""
@@ -116,6 +127,7 @@ class Spec:
             "units": self.units,
             "ids": self.ids and f"/{self.ids}",
             "tolerance": self.tolerance,
+            "gpulog_batch": self.batch,
         }
         attrs: dict[str, Any] = {key: value for key, value in given.items() if value}
         if clock := self.clock:
@@ -129,6 +141,7 @@ class Spec:
         return {
             "kind": self.kind,
             "shape": None,
+            "batch": self.batch,
             "dtype": self.dtype,
             "units": self.units,
             **{option: getattr(clock, option) for option in ("dt", "t0", "every")},
@@ -167,7 +180,7 @@ class Spec:
         return {**common, **plain, "kind": self.kind, "details": self.details()}
 
 
-_COMMON = [field.name for field in fields(Spec) if field.name != "full_height"]
+_COMMON = [field.name for field in fields(Spec) if field.name not in ("full_height", "batch")]
 
 CHUNK_BYTES = 1 << 20
 BAND_BYTES = 32 << 20

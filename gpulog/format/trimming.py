@@ -9,6 +9,7 @@ import numpy as np
 from gpulog.errors import DamageError
 from gpulog.format.catalog import Catalog, Node
 from gpulog.format.sources import NodeSource
+from gpulog.format.trials import TRIALS, whole_trials
 
 
 def settle(catalog: Catalog, file: BinaryIO) -> None:
@@ -26,6 +27,17 @@ def rewind(catalog: Catalog, file: BinaryIO, time: float) -> list[str]:
             node.spec.rewind(catalog, steps)
     settle(catalog, file)
     return [node.spec.name for node, _ in timed if node.spec.name not in catalog.nodes]
+
+
+def cut_trials(catalog: Catalog, file: BinaryIO, time: float | None) -> None:
+    """Drops the trials that have lost steps, which later ones must not make up for."""
+    if not (node := catalog.nodes.get(TRIALS)):
+        return
+    text = NodeSource(file, node).rows(0, node.rows)
+    trials = whole_trials(text, {name: n.steps for name, n in catalog.nodes.items()}.get)
+    while time is not None and trials and not trials[-1].steps and trials[-1].stop > time:
+        trials.pop()
+    node.rows = node.steps = int(np.r_[0, np.flatnonzero(text == ord("\n")) + 1][len(trials)])
 
 
 def unpack_last_band(node: Node, file: BinaryIO) -> None:

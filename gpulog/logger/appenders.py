@@ -1,4 +1,4 @@
-"""Checks the rows of an array, of spikes or of a table, and hands them to the native module."""
+"""Checks the rows of an array or of a table, and hands them to the native module."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpulog import native
-from gpulog.cuda.arrays import DeviceArray, address_of, stream_finder
+from gpulog.cuda.arrays import DeviceArray, address_of, dtype_name, stream_finder
 from gpulog.cuda.exporters import as_array, unwrapper
 from gpulog.errors import WriteError
 from gpulog.format.clock import FOREVER, Clock
@@ -19,14 +19,15 @@ from gpulog.logger.device_forms import DeviceForms
 from gpulog.logger.layout import Layout, Rows, record_selection
 from gpulog.logger.names import named
 from gpulog.logger.selection import Selection
+from gpulog.units import carries_units, without_units
 
 # Gives the logger's buffer on the GPU for an array's name, its device rows, and their stream.
 DeviceBufferFor = Callable[[str, DeviceArray, int], DeviceBuffer]
 
 
-def checked_array(name: str, given: Any, stream: Any) -> Rows:
+def checked_array(name: str, given: Any, stream: Any, units: str = "") -> Rows:
     try:
-        return as_array(given, stream)
+        return as_array(without_units(given, units), stream)
     except (TypeError, ValueError) as error:
         raise named(name, error) from None
 
@@ -34,8 +35,8 @@ def checked_array(name: str, given: Any, stream: Any) -> Rows:
 def require_dtype(name: str, rows: Rows, dtype: np.dtype) -> None:
     if rows.dtype != dtype:
         raise TypeError(
-            f"{name} takes dtype {dtype}, not {rows.dtype}; nothing is cast, "
-            "so convert the row or create the array with its dtype"
+            f"{name} takes dtype {dtype_name(dtype)}, not {dtype_name(rows.dtype)}; "
+            "nothing is cast, so convert the row or create the array with its dtype"
         )
 
 
@@ -51,7 +52,7 @@ class Appender(native.Appender):
         device_buffer_for: DeviceBufferFor,
     ) -> None:
         self.connection, self.spec, self.clock = connection, spec, spec.clock or Clock(1.0)
-        self._shape, self._dtype = chosen.shape, chosen.dtype
+        self._shape, self.given_dtype = chosen.batched(chosen.shape), chosen.dtype
         self._chosen = chosen = record_selection(chosen.dtype) if chosen.dtype.names else chosen
         self._device_buffer_for = device_buffer_for
         self._host_form: tuple[Any, Any] = None, None  # the last dtype and strides, and their form
@@ -69,6 +70,11 @@ class Appender(native.Appender):
             chosen.weights,
             chosen.width if chosen.reduce == "mean" else 1,
         )
+        self.earlier_steps = self.steps  # of a stored array that it continues
+
+    @property
+    def parts(self) -> "list[Appender]":
+        return [self]
 
     def _operation(self) -> native.Operation:
         return native.Operation.SUM if self._chosen.reduce else native.Operation.GATHER
@@ -82,7 +88,8 @@ class Appender(native.Appender):
         given = self._parse(row, stream)
         if isinstance(given, DeviceArray):
             form = self.take_rows(self.as_one_step(given), 1, stream)
-            if not given.is_jax and (exporter := given.owner) is not None and given is not row:
+            is_plain = not (given.is_jax or given is row or carries_units(row))
+            if is_plain and (exporter := given.owner) is not None:
                 dtype = getattr(exporter, "dtype", None) if given.dtype.names else None
                 interface = dict(exporter.__cuda_array_interface__)
                 hooks = unwrapper(row), stream_finder(exporter)
@@ -93,13 +100,17 @@ class Appender(native.Appender):
             while not self.append_if_known(given):
                 self.know_host_row(self.form_of(one), given)
 
-    def extend(self, rows: Any, stream: Any = None) -> None:
+    def checked_rows(self, rows: Any, stream: Any = None) -> Rows:
         given = self._parse(rows, stream)
         if isinstance(rows, list | tuple) and not rows:
-            given = np.empty((0, *self._shape), self._dtype)
+            given = np.empty((0, *self._shape), self.given_dtype)
         if not given.ndim:
             raise ValueError(f"{self.name}: extend takes an array of rows, not a scalar")
         self._check(given, given.shape[1:])
+        return given
+
+    def extend(self, rows: Any, stream: Any = None) -> None:
+        given = self.checked_rows(rows, stream)
         self.connection.check(self.name)
         if count := len(given):
             given = given if isinstance(given, DeviceArray) else np.asarray(given)
@@ -160,29 +171,22 @@ class Appender(native.Appender):
         self._device_forms.clear()
 
     def _parse(self, given: Any, stream: Any) -> Rows:
-        return checked_array(self.name, given, stream)
+        return checked_array(self.name, given, stream, self.spec.units)
 
     def _check_dtype(self, given: Rows) -> None:
-        require_dtype(self.name, given, self._dtype)
+        require_dtype(self.name, given, self.given_dtype)
 
     def _check(self, given: Rows, shape: tuple[int, ...]) -> None:
         self._check_dtype(given)
-        if shape != self._shape:
-            long_axes = [size for size in shape if size != 1]
-            is_vector = len(shape) <= 2 and len(long_axes) <= 1
-            if not is_vector or long_axes != [size for size in self._shape if size != 1]:
-                raise ValueError(f"{self.name} takes rows of shape {self._shape}, not {shape}")
-
-
-class SpikeAppender(Appender):
-    def _operation(self) -> native.Operation:
-        return native.Operation.SPIKES
-
-    def _check_dtype(self, given: Rows) -> None:
-        if given.dtype.kind not in "biu":
-            raise TypeError(
-                f"{self.name} takes spike counts of a bool or integer dtype, not {given.dtype}"
-            )
+        if shape == self._shape:
+            return
+        if batch := self._chosen.batch:  # a vector could be one member, or one column of each
+            wanted = f"rows of shape {self._shape}, for a batch of {batch}"
+            raise ValueError(f"{self.name} takes {wanted}, not {shape}")
+        long_axes = [size for size in shape if size != 1]
+        is_vector = len(shape) <= 2 and len(long_axes) <= 1
+        if not is_vector or long_axes != [size for size in self._shape if size != 1]:
+            raise ValueError(f"{self.name} takes rows of shape {self._shape}, not {shape}")
 
 
 def _survives(given: Any, stored: np.ndarray) -> bool:
@@ -207,9 +211,9 @@ class TableAppender(Appender):
         if not isinstance(given, tuple | list):
             return super()._parse(given, stream)
         try:
-            records = np.array(given, self._dtype)
+            records = np.array(given, self.given_dtype)
             if _survives(given, records):
                 return records
         except (TypeError, ValueError, OverflowError):
             pass
-        raise ValueError(f"{self.name}: {given!r:.200} does not fit the fields {self._dtype}")
+        raise ValueError(f"{self.name}: {given!r:.200} does not fit the fields {self.given_dtype}")

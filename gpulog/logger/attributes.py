@@ -13,23 +13,23 @@ from gpulog.writer.messages import RemoveAttribute, SetAttribute, plain
 _DEEPEST, _TOO_LARGE = 200, 10**4300
 
 
-def _storable(key: str, value: Any, depth: int = 0) -> Any:
+def storable(what: str, value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if depth > _DEEPEST:
-        raise ValueError(f"attribute {key!r} is nested more than {_DEEPEST} deep")
+        raise ValueError(f"{what} is nested more than {_DEEPEST} deep")
     if isinstance(value, int) and abs(value) >= _TOO_LARGE:
-        raise ValueError(f"attribute {key!r} holds an integer of more than 4,300 digits")
+        raise ValueError(f"{what} holds an integer of more than 4,300 digits")
     if value is None or isinstance(value, int | float | str):
         return plain(value)
     if isinstance(value, list | tuple):
-        return [_storable(key, item, depth + 1) for item in value]
+        return [storable(what, item, depth + 1) for item in value]
     if isinstance(value, Mapping):
         if not all(isinstance(name, str) for name in value):
-            raise TypeError(f"attribute {key!r}: the keys of a dict must be strings")
-        return {plain(name): _storable(key, item, depth + 1) for name, item in value.items()}
+            raise TypeError(f"{what}: the keys of a dict must be strings")
+        return {plain(name): storable(what, item, depth + 1) for name, item in value.items()}
     raise TypeError(
-        f"attribute {key!r}: a {type(value).__name__} cannot be stored; "
+        f"{what}: a {type(value).__name__} cannot be stored; "
         "use real numbers, text, None, lists and dicts"
     )
 
@@ -46,7 +46,7 @@ class Attributes(MutableMapping[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str) or not key:
             raise TypeError(f"an attribute's name must be a non-empty string, not {key!r}")
-        key, value = plain(key), _storable(key, value)
+        key, value = plain(key), storable(f"attribute {key!r}", value)
         self._connection.check(f"attribute {key!r}")
         letter = self._connection.post(SetAttribute(self._name, key, value))
         self._values[key] = value

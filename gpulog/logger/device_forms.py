@@ -14,7 +14,7 @@ _C_TYPES = {
     "b1": "Bool",
     **{f"i{size}": f"int{8 * size}_t" for size in (1, 2, 4, 8)},
     **{f"u{size}": f"uint{8 * size}_t" for size in (1, 2, 4, 8)},
-    **{"f2": "Half", "f4": "float", "f8": "double"},
+    **{"V2": "BFloat16", "f2": "Half", "f4": "float", "f8": "double"},
     **{"c8": "Complex<float>", "c16": "Complex<double>"},
 }
 
@@ -64,7 +64,7 @@ class DeviceForms:
 
     def _layout(self, rows: DeviceArray) -> Layout:
         layout = Layout.of(rows, self._chosen)
-        if len(layout.axes) > native.AXES:
+        if len(layout.axes) + (layout.members[0] > 1) > native.AXES:
             raise ValueError(
                 f"{self._name}: a GPU row with over {native.AXES + 1} strided axes must be copied"
             )
@@ -76,7 +76,7 @@ class DeviceForms:
             raw = f"Bytes<{given.itemsize}, {alignment}>"
             return f"Gather<{raw}, {raw}>"
         value = self._c_type(given)
-        value = value if alignment == given.alignment else f"Unaligned<{value}>"
+        value = value if alignment == layout.alignment else f"Unaligned<{value}>"
         if self._operation == native.Operation.SPIKES:
             return f"Spikes<{value}>"
         if self._operation == native.Operation.GATHER:
@@ -95,5 +95,5 @@ class DeviceForms:
 
 def _alignment(rows: DeviceArray, layout: Layout) -> int:
     """1 if the values are not aligned, as those of a field of packed records need not be."""
-    unit = layout.dtype.alignment
+    unit = layout.alignment
     return unit if is_aligned(rows.pointer, rows.shape, rows.strides, unit) else 1

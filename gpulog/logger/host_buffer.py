@@ -31,6 +31,7 @@ class HostBuffer:
         try:  # what exceeds the budget is for the chunks' padding, and is touched only for that
             file.truncate(native.HEADER_BYTES + budget + min(budget, 64 << 20) + (1 << 20))
             self.memory: mmap.mmap | None = mmap.mmap(file.fileno(), 0)
+            file.seek(0, os.SEEK_END)
         except (OSError, OverflowError) as error:
             file.close()
             reason = f"this process may not have buffer_bytes={budget} of memory ({error})"
@@ -77,6 +78,10 @@ class HostBuffer:
             )
         self._owned, self._channels = self._owned + spec.height * spec.row_bytes, channel.number + 1
         return channel
+
+    def leave_note(self, text: str) -> None:
+        """Adds a line behind the memory, which the writer reads when it next commits."""
+        self.files[0].write(text.encode() + b"\n")
 
     def release(self) -> None:
         """The memory goes with its last view."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulog.cuda.arrays import DeviceArray
+from gpulog.cuda.arrays import BFLOAT16, DeviceArray
 from gpulog.logger.selection import Selection
 
 Rows = np.ndarray | DeviceArray
@@ -15,40 +15,59 @@ Axis = tuple[int, int]  # its size and its stride
 class Layout(NamedTuple):
     dtype: np.dtype
     columns: Axis
-    axes: tuple[Axis, ...]  # of a column, the last first
+    axes: tuple[Axis, ...] = ()  # of a column, the last first
+    members: Axis = (1, 0)  # of a batch
 
     @classmethod
     def of(cls, rows: Rows, chosen: Selection) -> "Layout":
         """Neighbouring axes are merged where they can be. A record counts as its bytes."""
         if rows.dtype.names:
-            return cls(chosen.dtype, (chosen.width, 1), ())
+            return cls(chosen.dtype, (chosen.width, 1))
+        given = list(zip(rows.shape[1:], rows.strides[1:], strict=True))
+        members = given.pop(0) if chosen.batch else (1, 0)
         axes: list[Axis] = []
-        for size, stride in zip(rows.shape[:1:-1], rows.strides[:1:-1], strict=True):
+        for size, stride in given[:0:-1]:
             if axes and stride == math.prod(axes[-1]):
                 axes[-1] = (axes[-1][0] * size, axes[-1][1])
             elif size != 1:
                 axes.append((size, stride))
-        has_columns = rows.ndim > 1 and rows.shape[1] > 1
-        columns = chosen.width, rows.strides[1] if has_columns else rows.dtype.itemsize
-        may_merge = len(axes) == 1 and chosen.columns is None and not chosen.reduce
-        if may_merge and (not has_columns or columns[1] == math.prod(axes[0])):
-            return cls(rows.dtype, (chosen.width * axes[0][0], axes[0][1]), ())
-        return cls(rows.dtype, columns, tuple(axes))
+        has_columns = bool(given) and given[0][0] > 1
+        columns = chosen.width, given[0][1] if has_columns else rows.dtype.itemsize
+        may_merge = chosen.columns is None and not chosen.reduce
+        if may_merge and len(axes) == 1 and (merged := _merged(columns, axes[0])):
+            columns, axes = merged, []
+        if may_merge and members[0] > 1 and (merged := _merged(members, columns)):
+            columns, members = merged, (1, 0)
+        return cls(rows.dtype, columns, tuple(axes), members)
 
     @property
-    def described(self) -> tuple[tuple[str, int], Axis, tuple[Axis, ...]]:
+    def described(self) -> tuple[tuple[str, int], Axis, Axis, tuple[Axis, ...]]:
         """As the native module takes it."""
-        return (self.dtype.kind, self.dtype.itemsize), self.columns, self.axes
+        return (self.dtype.kind, self.dtype.itemsize), self.members, self.columns, self.axes
+
+    @property
+    def alignment(self) -> int:
+        """That a kernel needs of its values."""
+        return 2 if self.dtype == BFLOAT16 else self.dtype.alignment
 
     @property
     def is_dense(self) -> bool:
-        return not self.axes and self.columns[1] == self.dtype.itemsize
+        return not self.axes and self.members[0] == 1 and self.columns[1] == self.dtype.itemsize
 
     def in_wide_units(self, address: int) -> "Layout":
         """A dense row as pieces of up to 16 bytes, which a GPU copies fastest."""
         size = math.prod(self.columns)
         unit = math.gcd(16, size, address)
-        return Layout(np.dtype(f"V{unit}"), (size // unit, unit), ())
+        return Layout(np.dtype(f"V{unit}"), (size // unit, unit))
+
+
+def _merged(outer: Axis, inner: Axis) -> Axis | None:
+    """One axis that runs through both, if there is one."""
+    if inner[0] == 1:
+        return outer
+    return (
+        (outer[0] * inner[0], inner[1]) if outer[0] == 1 or outer[1] == math.prod(inner) else None
+    )
 
 
 def _field_bytes(dtype: np.dtype) -> np.ndarray:

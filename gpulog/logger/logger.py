@@ -1,8 +1,10 @@
 """The recorder, as users see it."""
 
+import itertools
 import math
 import os
 import warnings
+import weakref
 from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -17,16 +19,28 @@ from gpulog.format.spec import CODECS
 from gpulog.logger.fixed import fixed_items
 from gpulog.logger.names import clean_name
 from gpulog.logger.recorder import Recorder
+from gpulog.logger.spikes import SpikeAppender
+from gpulog.units import in_seconds
 from gpulog.writer.messages import Open, plain
 
 Ids = Sequence[int] | Sequence[str] | np.ndarray
 
+# A compiled Torch graph can name an array only by a number.
+NUMBERED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+def number_for(item: object) -> int:
+    NUMBERED[number := next(_numbers)] = item
+    return number
+
 
 class ArrayLog:
-    """What `create_array`, `create_spikes`, `create_table` and `create_ragged` return."""
+    """What `create_array`, `create_table` and `create_ragged` return."""
 
     def __init__(self, recorder: Recorder, name: str) -> None:
         self._appender, self._attrs = recorder.appenders[name], recorder.attributes(name)
+        self._number = number_for(self)
         # Past the method below, so that no Python runs.
         vars(self)["append"] = self._appender.append
 
@@ -46,6 +60,30 @@ class ArrayLog:
     def extend(self, rows: Any, stream: Any = None) -> None:
         """Logs one step for each entry of the first axis."""
         self._appender.extend(rows, stream)
+
+
+class SpikeLog(ArrayLog):
+    """What `create_spikes` returns. Beside rows of counts, it takes indices and events."""
+
+    _appender: SpikeAppender
+
+    def append_indices(self, indices: ArrayLike) -> None:
+        """Logs the next step, from the positions of the neurons that fired, in any order.
+
+        A position that is listed twice is two spikes. Indices on a GPU are waited for.
+
+            spikes.append_indices([17, 3])
+        """
+        self._appender.append_indices(indices)
+
+    def extend_events(self, times: ArrayLike, indices: ArrayLike, until: float) -> None:
+        """Logs all steps up to the time `until`, from the time and the position of each spike.
+
+        The events may come in any order. Each goes to the end of the step in which it falls.
+
+            spikes.extend_events([0.0123, 0.004], [17, 3], until=0.1)
+        """
+        self._appender.extend_events(times, indices, until)
 
 
 class Probe:
@@ -95,16 +133,17 @@ class Logger:
         flush_interval: float = 1.0,
         sync: bool = False,
     ) -> None:
-        dt = positive_number("dt", dt)
+        dt = positive_number("dt", in_seconds("dt", dt))
         if mode not in ("x", "w", "a"):
             raise ValueError(f'mode must be "x", "w" or "a", not {mode!r}')
         if rewind is not None:
-            rewind = finite_number("rewind", rewind)
+            rewind = finite_number("rewind", in_seconds("rewind", rewind))
             if mode != "a":
                 raise ValueError(f'rewind needs mode "a", not {mode!r}')
         if compression is not None and compression not in CODECS:
             raise ValueError(unknown("compression", compression, CODECS))
         budget = whole_number("buffer_bytes", buffer_bytes, 1)
+        flush_interval = in_seconds("flush_interval", flush_interval)
         endless = flush_interval == math.inf
         interval = math.inf if endless else positive_number("flush_interval", flush_interval)
         if not isinstance(sync, bool | np.bool_):
@@ -120,12 +159,13 @@ class Logger:
     def attrs(self) -> MutableMapping[str, Any]:
         return self._attrs
 
-    def __getitem__(self, name: str) -> ArrayLog:
+    def __getitem__(self, name: str) -> Any:
         """What `create_*` returned for this name."""
         name = name.removeprefix("/")
         if name in self:
+            is_spikes = isinstance(self._recorder.appenders[name], SpikeAppender)
             return self._logs.get(name) or self._logs.setdefault(
-                name, ArrayLog(self._recorder, name)
+                name, (SpikeLog if is_spikes else ArrayLog)(self._recorder, name)
             )
         if self._recorder.registry.resumable(name):
             raise KeyError(f"{name!r} is stored: continue it by creating it with its settings")
@@ -152,11 +192,13 @@ class Logger:
         store_as: DTypeLike | None = None,
         tolerance: float | None = None,
         chunkshape: Sequence[int] | None = None,
+        batch: int | None = None,
     ) -> ArrayLog:
         """An array whose n-th row given is step n, at time t0 + n dt.
 
         It keeps the steps divisible by `every` with start < t <= stop, and of each the columns
-        whose ids are in `select`, reduced by "mean", "sum" or weights.
+        whose ids are in `select`, reduced by "mean", "sum" or weights. With `batch`, a row is
+        that many members of this shape, and the columns are chosen and reduced within each.
         """
         self._recorder.create_array(
             name := clean_name(name),
@@ -174,6 +216,7 @@ class Logger:
             store_as=store_as,
             tolerance=tolerance,
             chunkshape=chunkshape,
+            batch=batch,
         )
         return self[name]
 
@@ -188,10 +231,14 @@ class Logger:
         stop: float | None = None,
         dt: float | None = None,
         t0: float = 0.0,
-    ) -> ArrayLog:
-        """Takes each neuron's spike count for every step, and stores events."""
+        batch: int | None = None,
+    ) -> SpikeLog:
+        """Takes each neuron's spike count for every step, and stores events.
+
+        With `batch`, a row has the shape (batch, size).
+        """
         options = {"ids": ids, "select": select, "start": start, "stop": stop, "dt": dt, "t0": t0}
-        self._recorder.create_spikes(name := clean_name(name), size, **options)
+        self._recorder.create_spikes(name := clean_name(name), size, batch=batch, **options)
         return self[name]
 
     def create_table(self, name: str, dtype: DTypeLike) -> ArrayLog:
@@ -224,6 +271,16 @@ class Logger:
             raise ValueError("probe was given an array twice, with and without a leading /")
         return Probe(self._recorder.probe(by_name))
 
+    def trial(self, /, **labels: Any) -> AbstractContextManager[None]:
+        """Goes around the steps of one trial. Its `labels` may be anything that `attrs` takes.
+
+        It waits for neither the GPU nor the disk. A trial that an exception ends is not listed.
+
+            with log.trial(odour="cineole", dose=100):
+                cells.run(1000, 100.0)
+        """
+        return self._recorder.trials.trial(labels)
+
     def write(self, name: str, array: ArrayLike | Mapping[str, Any]) -> None:
         """Stores a fixed array, or a nested dict of them. It is committed on return."""
         name = clean_name(name)
@@ -242,6 +299,10 @@ class Logger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def number_of(array: ArrayLog) -> int:
+    return array._number  # noqa: SLF001
 
 
 def recorder_of(log: Logger) -> Recorder:

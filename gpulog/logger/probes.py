@@ -25,7 +25,7 @@ def _view(appender: Appender, source: Any) -> Rows:
     if hasattr(source, "block_until_ready"):
         raise TypeError(f"{name}: a JAX array is never updated in place, so append it instead")
     if not has_lazy_signs(source) and not hasattr(source, "mask"):
-        view, again = (checked_array(name, source, None) for _ in range(2))
+        view, again = (checked_array(name, source, None, appender.spec.units) for _ in range(2))
         row = appender.as_one_step(view if isinstance(view, DeviceArray) else np.asarray(view))
         is_live = address_of(view) == address_of(again) and not isinstance(source, np.generic)
         if is_live and (isinstance(row, DeviceArray) or appender.can_read(row)):

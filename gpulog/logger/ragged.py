@@ -9,6 +9,7 @@ import numpy as np
 
 from gpulog.cuda.arrays import address_of
 from gpulog.cuda.exporters import is_on_device
+from gpulog.format.clock import Clock
 from gpulog.logger.appenders import Appender, checked_array, require_dtype
 from gpulog.logger.layout import Rows
 
@@ -19,16 +20,16 @@ class RaggedAppender:
     A step that Ctrl-C cuts short is finished by the next call of any kind.
     """
 
-    def __init__(self, name: str, values: Appender, offsets: Appender) -> None:
+    def __init__(self, name: str, clock: Clock, values: Appender, offsets: Appender) -> None:
         self.lock = threading.RLock()  # re-entrant, so a signal handler may close the logger
         self._unfinished: tuple[Callable[[], None], int] | None = None  # and the steps after it
         self._name, self._values, self._offsets = name, values, offsets
-        self._dtype, self._connection = values.spec.dtype, values.connection
-        self._forms = {
-            part: part.form_of(np.empty(1, part.spec.dtype)) for part in (values, offsets)
-        }
+        self._dtype, self._connection = values.given_dtype, values.connection
+        self.clock, self.parts = clock, [values, offsets]
+        self._forms = {part: part.form_of(np.empty(1, part.given_dtype)) for part in self.parts}
         if not offsets.steps:
             offsets.append(np.int64(0))
+        self.earlier_steps = self.steps
 
     @property
     def steps(self) -> int:

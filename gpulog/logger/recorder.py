@@ -13,7 +13,7 @@ from gpulog import native
 from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
 from gpulog.cuda.driver import CudaError
-from gpulog.errors import WriteError, unknown, whole_number
+from gpulog.errors import WriteError, unknown
 from gpulog.format.clock import Clock
 from gpulog.format.kinds import (
     RaggedOffsetsSpec,
@@ -23,11 +23,10 @@ from gpulog.format.kinds import (
     SpikeSpec,
     TableSpec,
     TraceSpec,
-    event_dtype,
 )
 from gpulog.format.spec import Spec, choose_chunk
 from gpulog.logger import lifetime, settings
-from gpulog.logger.appenders import Appender, SpikeAppender, TableAppender
+from gpulog.logger.appenders import Appender, TableAppender
 from gpulog.logger.attributes import Attributes
 from gpulog.logger.captures import Captures
 from gpulog.logger.connection import Connection
@@ -37,7 +36,9 @@ from gpulog.logger.host_buffer import HostBuffer
 from gpulog.logger.probes import make_probe
 from gpulog.logger.ragged import RaggedAppender
 from gpulog.logger.registry import Registry
-from gpulog.logger.selection import Selection, choose, numeric_dtype
+from gpulog.logger.selection import Selection, numeric_dtype, storable_dtype
+from gpulog.logger.spikes import SpikeAppender
+from gpulog.logger.trials import Trials
 from gpulog.writer.messages import Commit, Open
 
 AppenderT = TypeVar("AppenderT", bound=Appender)
@@ -67,6 +68,7 @@ class Recorder:
         assert opened.catalog is not None
         self.warnings, self.catalog = opened.warnings, opened.catalog
         self.registry = Registry(connection, self.buffer, self.catalog)
+        self.trials = Trials(connection, self.buffer, self.appenders)
         lifetime.open_recorders.add(self)
 
     def _give_up(self, error: BaseException) -> None:
@@ -88,43 +90,43 @@ class Recorder:
         return self._create(Appender, spec, chosen)
 
     def create_spikes(self, name: str, size: Any, **options: Any) -> SpikeAppender:
-        get, size = options.get, whole_number(f"{name}: size", size, 1)
-        chosen = choose(name, (size,), np.dtype(bool), get("ids"), get("select"))
-        dt = self.dt if get("dt") is None else get("dt")
-        clock = settings.make_clock(name, dt, get("t0", 0.0), 1, get("start"), get("stop"))
-        dtype = event_dtype(chosen.width)
-        spec = SpikeSpec(name, dtype, clock=clock, given_shape=(size,), columns=chosen.width)
-        return self._create(SpikeAppender, spec, chosen)
+        options["dt"] = self.dt if options.get("dt") is None else options["dt"]
+        return self._create(SpikeAppender, *settings.plan_spikes(name, size, **options))
 
     def create_table(self, name: str, dtype: np.dtype) -> TableAppender:
         spec = TableSpec(name, record_dtype(name, dtype), clock=Clock(self.dt))
         return self._create(TableAppender, spec, Selection((), dtype))
 
     def create_ragged(self, name: str, dtype: Any) -> RaggedAppender:
-        group = RaggedSpec(name, numeric_dtype(f"{name}: dtype", dtype), clock=Clock(self.dt))
+        dtype, clock = numeric_dtype(f"{name}: dtype", dtype), Clock(self.dt)
+        group = RaggedSpec(name, storable_dtype(dtype), clock=clock)
         values = RaggedValuesSpec(group.holders[0], group.dtype)
         offsets = RaggedOffsetsSpec(group.holders[1], np.dtype(np.int64))
         with self._lock:
             self.connection.check(name)
             specs = [self._complete(values), self._complete(offsets)]
+            channels = self.registry.create([group, *specs])
             parts = [
-                Appender(self.connection, spec, channel, Selection((), spec.dtype), self._on_device)
-                for spec, channel in zip(specs, self.registry.create([group, *specs]), strict=True)
+                Appender(self.connection, spec, channel, Selection((), given), self._on_device)
+                for spec, channel, given in zip(
+                    specs, channels, (dtype, offsets.dtype), strict=True
+                )
             ]
-            appender = self.appenders[name] = RaggedAppender(name, *parts)
+            appender = self.appenders[name] = RaggedAppender(name, clock, *parts)
+        return appender
+
+    def fixed_size_array(self, name: str, user: str) -> Appender:
+        if name not in self.appenders:
+            raise KeyError(
+                unknown("array", name, self.appenders) + f"; create it before the {user}"
+            )
+        if not isinstance(appender := self.appenders[name], Appender):
+            raise TypeError(f"{name} is ragged, but a {user}'s sources keep their size")
         return appender
 
     def probe(self, sources: Mapping[str, Any]) -> native.Probe:
         self.connection.check("probe")
-        found: dict[Appender, Any] = {}
-        for name, source in sources.items():
-            if name not in self.appenders:
-                raise KeyError(
-                    unknown("array", name, self.appenders) + "; create it before the probe"
-                )
-            if not isinstance(appender := self.appenders[name], Appender):
-                raise TypeError(f"{name} is ragged, but a probe's sources keep their size")
-            found[appender] = source
+        found = {self.fixed_size_array(name, "probe"): source for name, source in sources.items()}
         return make_probe(found, self._captures)
 
     def write(self, name: str, items: Sequence[Item]) -> None:
@@ -215,7 +217,8 @@ class Recorder:
             return replace(spec, chunk=stored.spec.chunk) if spec.chunk in ((), fitted) else spec
         if spec.chunk:
             return spec
-        most_rows = max(4096, 16 * spec.columns if isinstance(spec, SpikeSpec) else 0)
+        neurons = spec.columns * (spec.batch or 1) if isinstance(spec, SpikeSpec) else 0
+        most_rows = max(4096, 16 * neurons)
         band_bytes = self.buffer.fair_band_bytes()
         chunk = choose_chunk(spec.shape, spec.dtype.itemsize, band_bytes, most_rows)
         return replace(spec, chunk=chunk, full_height=chunk[0])

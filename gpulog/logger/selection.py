@@ -5,14 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from gpulog.cuda.arrays import BFLOAT16
+from gpulog.errors import whole_number
 from gpulog.ids import distinct_ids, locate
 
 
 def numeric_dtype(what: str, given: Any) -> np.dtype:
+    """Also takes Torch's and JAX's dtypes, and "bfloat16"."""
+    plain = str(given).removeprefix("torch.") if type(given).__module__ == "torch" else given
+    if isinstance(plain, str) and plain == "bfloat16":
+        return BFLOAT16
     try:
-        dtype = np.dtype(given)
+        dtype = np.dtype(plain)
     except TypeError:
-        raise TypeError(f"{what}: {given!r} is not a dtype") from None
+        raise TypeError(f"{what}: {given!r} is not a dtype that NumPy has") from None
+    if dtype.name == "bfloat16":
+        return BFLOAT16
     if dtype.kind not in "biufc" or not dtype.isnative:
         raise TypeError(
             f"{what} must be a bool, integer, float or complex type in native byte order, "
@@ -21,17 +29,25 @@ def numeric_dtype(what: str, given: Any) -> np.dtype:
     return dtype
 
 
+def storable_dtype(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32) if dtype == BFLOAT16 else dtype
+
+
 @dataclass
 class Selection:
-    """Columns are the first axis of a row."""
+    """Columns are the first axis of a row or, in a batch, of each member."""
 
-    shape: tuple[int, ...]  # of the rows given
+    shape: tuple[int, ...]  # of the rows given, without the batch's axis
     dtype: np.dtype
     ids: np.ndarray | None = None  # of the selected columns; None stands for 0, 1, 2, ...
     columns: np.ndarray | None = None
     reduce: str | None = None  # "mean", "sum" or "weights"
     weights: np.ndarray | None = None
     store_as: np.dtype | None = None
+    batch: int | None = None
+
+    def batched(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (self.batch, *shape) if self.batch else shape
 
     @property
     def width(self) -> int:
@@ -41,7 +57,8 @@ class Selection:
 
     @property
     def kept_shape(self) -> tuple[int, ...]:
-        return (1 if self.reduce else self.width, *self.shape[1:]) if self.shape else ()
+        columns = 1 if self.reduce else self.width
+        return self.batched((columns, *self.shape[1:]) if self.shape else ())
 
     @property
     def sum_dtype(self) -> np.dtype:
@@ -51,7 +68,7 @@ class Selection:
     def kept_dtype(self) -> np.dtype:
         if self.store_as is not None:
             return self.store_as
-        return self.sum_dtype if self.reduce else self.dtype
+        return self.sum_dtype if self.reduce else storable_dtype(self.dtype)
 
     @property
     def keeps_all(self) -> bool:
@@ -76,8 +93,11 @@ def choose(
     select: Any,
     reduce: Any = None,
     store_as: Any = None,
+    batch: Any = None,
 ) -> Selection:
     chosen = Selection(shape, dtype)
+    if batch is not None:
+        chosen.batch = whole_number(f"{name}: batch", batch, 1)
     if not shape and not (ids is None and select is None and reduce is None):
         raise ValueError(f"{name}: a scalar has no columns for ids, select or reduce")
     if ids is not None:
@@ -96,6 +116,8 @@ def choose(
         chosen.reduce, chosen.weights = "weights", _weights(name, reduce, chosen.width)
     if store_as is not None:
         target = numeric_dtype(f"{name}: store_as", store_as)
+        if target == BFLOAT16:
+            raise ValueError(f"{name}: store_as cannot be bfloat16, which few readers open")
         if not np.can_cast(chosen.kept_dtype, target, "same_kind"):
             raise ValueError(f"{name}: store_as cannot turn {chosen.kept_dtype} into {target}")
         chosen.store_as = target

@@ -4,11 +4,15 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from gpulog.cuda.arrays import BFLOAT16
 from gpulog.errors import finite_number, positive_number, whole_number
 from gpulog.format.clock import Clock, grid_step
-from gpulog.format.kinds import TraceSpec
+from gpulog.format.kinds import SpikeSpec, TraceSpec, event_dtype
 from gpulog.format.spec import Spec
 from gpulog.logger.selection import Selection, choose, numeric_dtype
+from gpulog.units import in_seconds
 
 
 def _row_shape(name: str, given: Any) -> tuple[int, ...]:
@@ -20,6 +24,8 @@ def _row_shape(name: str, given: Any) -> tuple[int, ...]:
 
 
 def make_clock(name: str, dt: Any, t0: Any, every: Any, start: Any, stop: Any) -> Clock:
+    times = {"dt": dt, "t0": t0, "start": start, "stop": stop}
+    dt, t0, start, stop = (in_seconds(f"{name}: {key}", time) for key, time in times.items())
     dt, t0 = positive_number(f"{name}: dt", dt), finite_number(f"{name}: t0", t0)
     first = 0 if start is None else grid_step(f"{name}: start", start, dt, t0)
     last = None if stop is None else grid_step(f"{name}: stop", stop, dt, t0)
@@ -61,7 +67,7 @@ def plan_array(
     get = ({"units": "", "t0": 0.0, "every": 1} | options).get
     if not isinstance(units := get("units"), str):
         raise TypeError(f"{name}: units must be text, not {units!r}")
-    chosen = choose(name, shape, dtype, *map(get, ("ids", "select", "reduce", "store_as")))
+    chosen = choose(name, shape, dtype, *map(get, ("ids", "select", "reduce", "store_as", "batch")))
     tolerance, chunk = get("tolerance"), get("chunkshape")
     spec = TraceSpec(
         name,
@@ -72,7 +78,25 @@ def plan_array(
         clock=make_clock(name, *map(get, ("dt", "t0", "every", "start", "stop"))),
         units=str.__str__(units),
         given_shape=shape,
-        given_dtype=dtype.name,
+        given_dtype="bfloat16" if dtype == BFLOAT16 else dtype.name,
+        batch=chosen.batch,
+    )
+    return spec, chosen
+
+
+def plan_spikes(name: str, size: Any, **options: Any) -> tuple[SpikeSpec, Selection]:
+    """As `plan_array`, for `create_spikes`."""
+    get, size = ({"t0": 0.0} | options).get, whole_number(f"{name}: size", size, 1)
+    chosen = choose(name, (size,), np.dtype(bool), get("ids"), get("select"), batch=get("batch"))
+    if chosen.batch and max(chosen.batch, chosen.width) >= 1 << 31:
+        raise ValueError(f"{name}: a batch of spikes takes under 2**31 members and neurons")
+    spec = SpikeSpec(
+        name,
+        event_dtype(chosen.width, chosen.batch),
+        clock=make_clock(name, get("dt"), get("t0"), 1, get("start"), get("stop")),
+        batch=chosen.batch,
+        given_shape=(size,),
+        columns=chosen.width,
     )
     return spec, chosen
 

@@ -37,6 +37,7 @@ class JoinedArray:
     # For a trace that need not be copied: the axis, and each piece's file, start and length.
     axis: int = 0
     pieces: list[tuple[int, int, int]] = field(default_factory=list)
+    shifts: list[int] = field(default_factory=list)  # the steps before each file's, if in time
     weights: np.ndarray | None = None  # of a weighted sum, one for each of `ids`
 
 
@@ -60,7 +61,8 @@ def _traits(spec: Spec) -> dict[str, Any]:
         "kind": spec.kind,
         "dtype": None if isinstance(spec, SpikeSpec) else spec.dtype,  # events are made anew
         "units": spec.units,
-        "shape": spec.shape[1:] if spec.shape else "scalar",
+        "batch": spec.batch,
+        "shape": spec.member_shape[1:] if spec.member_shape else "scalar",
         "dt": spec.clock and float(f"{spec.clock.dt:.12g}"),
         "every": spec.clock and spec.clock.every,
         "tolerance": spec.tolerance,

@@ -19,6 +19,7 @@ from gpulog.logger.fixed import vector_item
 from gpulog.merging.attributes import merged_attrs
 from gpulog.merging.joins import Hint, JoinedArray, misfit
 from gpulog.merging.planning import clashing_states, links_and_empty_groups, plan
+from gpulog.merging.trials import join_trials
 from gpulog.merging.virtual import add_virtual_datasets
 from gpulog.progress import Progress
 from gpulog.reading.reader import FileReader
@@ -115,6 +116,7 @@ def merge_files(
         left_out = clashing_states(files)
         planned = plan(files, hints or {}, left_out)
         attrs = merged_attrs(files, {joined.spec.name for joined in planned})
+        trials = join_trials(files, planned, dt)
         copied = (joined for joined in planned if not (virtual and _is_virtual(joined)))
         total = sum(joined.rows * joined.spec.row_bytes for joined in copied)
         dropped = {file.path: links_and_empty_groups(file) for file in files}
@@ -125,6 +127,8 @@ def merge_files(
                 _write(store, j, output.parent if virtual else None, progress) for j in planned
             ]
             store.set_attrs(attrs)
+            if trials:
+                store.add_trials(trials)
             starts = (file.snapshot.started for file in files)
             store.catalog.started = min(filter(None, starts), default=None)
         try:

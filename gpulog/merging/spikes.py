@@ -12,16 +12,16 @@ from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
 
 
-def _events(steps: np.ndarray, columns: np.ndarray, spec: SpikeSpec) -> np.ndarray:
-    events = np.empty(len(steps), spec.dtype)
-    events["step"], events["column"] = steps, columns
-    return events
+def _events(block: np.ndarray, spec: SpikeSpec) -> np.ndarray:
+    """A copy with the fields of the joined array."""
+    return block[list(spec.dtype.names or ())].astype(spec.dtype)
 
 
 def _in_turn(spec: SpikeSpec, files: list[FileReader], shifts: list[int]) -> Iterator[np.ndarray]:
     for file, shift in zip(files, shifts, strict=True):
         for block in SpikeView(file, spec.name).blocks():
-            yield _events(block["step"] + shift, block["column"], spec)
+            (events := _events(block, spec))["step"] += shift
+            yield events
 
 
 def _interleaved(
@@ -33,10 +33,12 @@ def _interleaved(
         found = [np.empty(0, spec.dtype)]
         for view, columns in zip(views, places, strict=True):
             for block in view.between(first, first + stride, None).blocks():
-                found.append(_events(block["step"], columns[block["column"]], spec))
+                found.append(events := _events(block, spec))
+                events["column"] = columns[block["column"]]
         events = np.concatenate(found)
-        order = (events["step"] - first) * spec.columns + events["column"]
-        yield events[np.argsort(order, kind="stable")]
+        rows = events["step"] - first
+        rows = rows * spec.batch + events["member"] if spec.batch else rows
+        yield events[np.argsort(rows * spec.columns + events["column"], kind="stable")]
 
 
 def join_spikes(spec: SpikeSpec, files: list[FileReader], hint: Hint) -> JoinedArray:
@@ -45,10 +47,12 @@ def join_spikes(spec: SpikeSpec, files: list[FileReader], hint: Hint) -> JoinedA
     count = sum(map(len, views))
     if have_same_ids(name, files) and hint.dtype is None:
         runs, ids = timeline(name, files), views[0].ids
-        spec = replace(spec, clock=runs.clock, dtype=event_dtype(len(ids)))
+        spec = replace(spec, clock=runs.clock, dtype=event_dtype(len(ids), spec.batch))
         blocks = functools.partial(_in_turn, spec, runs.files, runs.shifts)
-        return JoinedArray(spec, count, runs.steps, ids, blocks, runs.files, len(files) > 1)
+        return JoinedArray(
+            spec, count, runs.steps, ids, blocks, runs.files, len(files) > 1, shifts=runs.shifts
+        )
     ids, places = arrange_columns(name, files, hint)
-    spec = replace(spec.for_neurons(len(ids)), dtype=event_dtype(len(ids)))
+    spec = replace(spec.for_neurons(len(ids)), dtype=event_dtype(len(ids), spec.batch))
     blocks = functools.partial(_interleaved, spec, views, places, count)
     return JoinedArray(spec, count, views[0].steps, ids, blocks, files)

@@ -56,7 +56,7 @@ def _in_time(name: str, files: list[FileReader]) -> JoinedArray:
     ids, weights = neuron_ids(files[0], name), _weights(files[0], name)
     blocks = _bands(spec, files, rows, 0, pieces)
     return JoinedArray(
-        spec, rows, runs.steps, ids, blocks, files, len(files) > 1, 0, pieces, weights
+        spec, rows, runs.steps, ids, blocks, files, len(files) > 1, 0, pieces, runs.shifts, weights
     )
 
 
@@ -88,8 +88,9 @@ def join_traces(spec: TraceSpec, files: list[FileReader], hint: Hint) -> JoinedA
     first, spec = files[0].stored(name), spec.for_neurons(len(ids))
     rows, steps = first.source.shape[0], first.steps
     if not spec.reduction:
-        blocks = _bands(spec, files, rows, 1, pieces := _pieces(places))
-        return JoinedArray(spec, rows, steps, ids, blocks, files, axis=1, pieces=pieces)
+        axis = 2 if spec.batch else 1
+        blocks = _bands(spec, files, rows, axis, pieces := _pieces(places))
+        return JoinedArray(spec, rows, steps, ids, blocks, files, axis=axis, pieces=pieces)
     dtype = spec.dtype if hint.dtype is None else hint.dtype
     spec = replace(spec, dtype=dtype, tolerance=hint.tolerance or spec.tolerance)
     total = JoinedArray(spec, rows, steps, ids, lambda: _reduced(spec, files, rows), files)

@@ -17,7 +17,8 @@ def _end_to_end(name: str, files: list[FileReader], ids: np.ndarray | None = Non
     arrays = [file.stored(name) for file in files]
     rows, steps = sum(a.source.shape[0] for a in arrays), sum(a.steps for a in arrays)
     blocks = itertools.chain(*(array.source.bands() for array in arrays))
-    return JoinedArray(arrays[0].spec, rows, steps, ids, lambda: blocks, files)
+    shifts = list(itertools.accumulate((a.steps for a in arrays[:-1]), initial=0))
+    return JoinedArray(arrays[0].spec, rows, steps, ids, lambda: blocks, files, shifts=shifts)
 
 
 def join_groups(spec: GroupSpec, files: list[FileReader], _: Hint) -> JoinedArray:

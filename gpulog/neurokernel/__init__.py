@@ -1,5 +1,6 @@
-"""A replacement for Neurokernel's olfactory receptor, with debug files for each LPU."""
+"""Replacements for Neurokernel's olfactory receptor and Neurodriver's output processor."""
 
+from gpulog.neurokernel.output_processor import OutputProcessor
 from gpulog.neurokernel.receptor import Olfactory_receptor
 
-__all__ = ["Olfactory_receptor"]
+__all__ = ["Olfactory_receptor", "OutputProcessor"]

@@ -23,8 +23,9 @@ from gpulog.neurons.state import State
 from gpulog.neurons.stimulus import Stimulus
 from gpulog.neurons.taps import Taps
 from gpulog.progress import Progress
+from gpulog.units import in_seconds
 
-_OWN_OPTIONS = ("self", "name", "shape", "dtype", "ids", "dt", "t0")
+_OWN_OPTIONS = ("self", "name", "shape", "dtype", "ids", "dt", "t0", "batch")
 ARRAY_OPTIONS = [
     o for o in inspect.signature(Logger.create_array).parameters if o not in _OWN_OPTIONS
 ]
@@ -33,6 +34,7 @@ _MOST_STEPS = 1 << 16  # in one launch
 
 
 def check_dt(dt: Any) -> float:
+    dt = in_seconds("dt", dt)
     if not 1e-6 * (1 - 1e-9) <= positive_number("dt", dt) <= 1e-2 * (1 + 1e-9):
         raise ValueError(f"dt must be from 1e-06 to 0.01, in seconds, not {dt}")
     return float(dt)

@@ -6,19 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from gpulog.format.trials import Trial
 from gpulog.plotting.series import Raster, Span, Trace, raster_of, trace_of
 from gpulog.reading.lpus import Lpu
+from gpulog.units import in_seconds
 
 Series = Trace | Raster
 
 
-def stored_series(lpu: Lpu) -> list[Series]:
+def stored_series(lpu: Lpu, trial: Trial | None) -> list[Series]:
     """In the order drawn."""
-    first = [] if lpu.stimulus is None else [trace_of("stimulus", lpu.stimulus)]
+    first = [] if lpu.stimulus is None else [trace_of("stimulus", lpu.stimulus, trial)]
     names = [name for name, array in lpu.traces.items() if array is not lpu.stimulus]
     names.sort(key=lambda name: (not name.startswith("I"), name.startswith("V")))
-    traces = [trace_of(name, lpu.traces[name]) for name in names]
-    return [*first, *traces, *(raster_of(name, spikes) for name, spikes in lpu.spikes.items())]
+    traces = [trace_of(name, lpu.traces[name], trial) for name in names]
+    return [
+        *first,
+        *traces,
+        *(raster_of(name, spikes, trial) for name, spikes in lpu.spikes.items()),
+    ]
 
 
 def joint_span(series: list[Series]) -> Span | None:
@@ -44,6 +50,7 @@ def choose(
     owner: str, series: list[Series], ids: Any, start: float | None, stop: float | None
 ) -> list[Series]:
     """Narrowed to these ids, and to start < t <= stop."""
+    start, stop = in_seconds("start", start), in_seconds("stop", stop)
     if any(time is not None and math.isnan(time) for time in (start, stop)):
         raise ValueError("start and stop must be times, not NaN")
     if start is not None and stop is not None and stop <= start:

@@ -1,19 +1,21 @@
 """Lays the panels out."""
 
+import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gpulog.format.trials import Trial
 from gpulog.plotting.choosing import Series, choose, joint_span, stored_series
 from gpulog.plotting.frame import literal, with_margin
-from gpulog.plotting.series import Raster
-from gpulog.plotting.spikes import draw_spikes
+from gpulog.plotting.series import Raster, TrialRaster, across_trials
+from gpulog.plotting.spikes import draw_spikes, draw_trials
 from gpulog.plotting.stimulus import rebuilt_stimulus
 from gpulog.plotting.traces import draw_trace
 from gpulog.progress import Progress
-from gpulog.reading.lpus import choose_lpu
+from gpulog.reading.lpus import Lpu, choose_lpu
 from gpulog.reading.reader import FileReader
 from gpulog.reading.recording import Recording, reader_of
 
@@ -22,16 +24,23 @@ def _panel_count(series: list[Series]) -> int:
     return len(series) + sum(isinstance(one, Raster) for one in series)
 
 
-def _new_axes(count: int) -> Any:
+def _new_axes(in_time: int, rasters_of_trials: int) -> Any:
     from matplotlib import pyplot  # the caller's own figure needs no backend
 
-    size = (10, 0.6 + 1.7 * count)
-    return pyplot.subplots(count, sharex=True, figsize=size, layout="constrained")[1]
+    size = (10, 0.6 + 1.7 * (count := in_time + 2 * rasters_of_trials))
+    axes = np.ravel(pyplot.subplots(count, figsize=size, layout="constrained")[1])
+    for shared in np.split(axes, range(in_time, count, 2)):
+        for panel in shared[:-1]:
+            panel.sharex(shared[-1])
+            panel.tick_params(labelbottom=False)
+    return axes
 
 
-def _draw_panels(axes: list[Any], series: list[Series], show: bool) -> None:
+def _draw_panels(
+    axes: list[Any], series: list[Series], by_trial: list[TrialRaster], show: bool
+) -> None:
     view, free = joint_span(series), iter(axes)
-    with Progress("Plotting", len(series), show) as progress:
+    with Progress("Plotting", len(series) + len(by_trial), show) as progress:
         for one in series:
             panel = next(free)
             if not isinstance(one, Raster):
@@ -40,10 +49,26 @@ def _draw_panels(axes: list[Any], series: list[Series], show: bool) -> None:
             draw_spikes(panel, next(free), one, progress)
             if sum(isinstance(other, Raster) for other in series) > 1:
                 panel.set_ylabel(f"{literal(one.name)}\n{panel.get_ylabel()}")
+        for raster in by_trial:
+            draw_trials(panel := next(free), next(free), raster, progress)
+            if len(by_trial) > 1:
+                panel.set_ylabel(f"{literal(raster.name)}\n{panel.get_ylabel()}")
+    axes = axes[: _panel_count(series)]
+    axes[-1].set_xlabel("time (s)")
     if view is not None:
         limits = with_margin(axes[0], *view, min(panel.bbox.width for panel in axes))
         for panel in axes:
             panel.set_xlim(limits)
+
+
+def _title(lpu: Lpu, number: int | None, trial: Trial | None, member: int) -> str:
+    parts = [lpu.name] if lpu.name else []
+    if trial is not None:
+        labels = ", ".join(f"{key} = {value}" for key, value in trial.labels.items())
+        parts.append(f"trial {number}" + (f" ({textwrap.shorten(labels, 70)})" if labels else ""))
+    if lpu.batched:
+        parts.append(f"member {member} of a batch of {lpu.batched[0].batch}")
+    return literal(", ".join(parts))
 
 
 def draw(
@@ -52,17 +77,27 @@ def draw(
     ids: Any,
     start: float | None,
     stop: float | None,
+    trial: int | None = None,
+    batch: int | None = None,
     axes: Any = None,
     show: bool = False,
 ) -> Any:
     """As `plot`. With `show`, a terminal gets a progress bar."""
     lpu = choose_lpu(reader, group)
-    series = stored_series(lpu)
+    if batch is not None and not lpu.batched:
+        raise ValueError(f"{lpu.name or 'the recording'} has no batch to choose from")
+    chosen = None if trial is None else reader.trial(trial)
+    series = stored_series(lpu.of_member(batch or 0), chosen)
     rebuilt = rebuilt_stimulus(reader, lpu) if lpu.stimulus is None else None
     if rebuilt is not None:
-        series.insert(0, rebuilt)
+        series.insert(0, rebuilt.narrowed([], chosen.start, chosen.stop) if chosen else rebuilt)
     series = choose(lpu.name or "the recording", series, ids, start, stop)
-    axes = list(np.ravel(_new_axes(_panel_count(series)) if axes is None else axes))
+    rasters = (one for one in series if isinstance(one, Raster))
+    by_trial = [found for one in rasters if (found := across_trials(one, reader.trials()))]
+    axes = list(np.ravel(_new_axes(_panel_count(series), len(by_trial)) if axes is None else axes))
+    if by_trial and len(axes) < (count := _panel_count(series) + 2 * len(by_trial)):
+        warnings.warn(f"the plot leaves out the trials, which need {count} axes", stacklevel=1)
+        by_trial = []
     # A stimulus that is rebuilt, or that lies beside a trace I, gives way to the caller's axes.
     named = [place for place, one in enumerate(series) if one.name == "stimulus"]
     if (rebuilt or len(named) > 1) and named and len(axes) == _panel_count(series) - 1 > 0:
@@ -70,9 +105,8 @@ def draw(
         del series[named[-1]]
     if len(axes) < (count := _panel_count(series)):
         raise ValueError(f"this plot has {count} panels, so it needs as many axes, not {len(axes)}")
-    _draw_panels(axes[:count], series, show)
-    axes[0].set_title(literal(lpu.name))
-    axes[count - 1].set_xlabel("time (s)")
+    _draw_panels(axes, series, by_trial, show)
+    axes[0].set_title(_title(lpu, trial, chosen, batch or 0))
     return axes[0].figure
 
 
@@ -84,13 +118,16 @@ def plot(
     start: float | None = None,
     stop: float | None = None,
     axes: Any = None,
+    trial: int | None = None,
+    batch: int | None = None,
 ) -> Any:
     """Draws one LPU, and returns the matplotlib figure.
 
     `group` names the LPU, if the recording has several. `ids` chooses neurons, and the plot shows
-    start < t <= stop. `axes` needs one for the stimulus if there is one, one for each trace, and
-    two for spikes.
+    start < t <= stop. `trial` shows one trial, and without it a raster across the trials is added.
+    `batch` is the member of a batch, by default the first. `axes` needs one for the stimulus if
+    there is one, one for each trace, two for spikes, and two more for spikes across trials.
     """
     if not isinstance(recording, Recording):
         raise TypeError(f"plot takes what gpulog.open returns, not {type(recording).__name__}")
-    return draw(reader_of(recording), group, ids, start, stop, axes)
+    return draw(reader_of(recording), group, ids, start, stop, trial, batch, axes)

@@ -28,8 +28,8 @@ def with_margin(axes: Any, low: float, high: float, pixels: float) -> tuple[floa
     return low - margin, high + margin
 
 
-def label_neurons(axes: Any, ids: np.ndarray) -> None:
-    axes.set_ylabel("neuron")
+def label_rows(axes: Any, ids: np.ndarray, what: str = "neuron") -> None:
+    axes.set_ylabel(what)
     if len(ids):
         places = np.unique(np.linspace(0, len(ids) - 1, 6).round().astype(int))
         axes.set_yticks(places, [literal(label) for label in ids[places]])

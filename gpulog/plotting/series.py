@@ -8,6 +8,7 @@ import numpy as np
 
 from gpulog.format.clock import Clock
 from gpulog.format.kinds import SpikeSpec, TraceSpec, reduction_of
+from gpulog.format.trials import Trial
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView, View
 
@@ -73,6 +74,33 @@ class Raster:
         return replace(self, spikes=spikes, ids=spikes.ids)
 
 
+@dataclass
+class TrialRaster:
+    """The spikes of several trials, each from its own start."""
+
+    name: str
+    spikes: SpikeView
+    numbers: np.ndarray
+    starts: np.ndarray  # in steps, as the lengths are
+    lengths: np.ndarray
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each event's step in its trial, and that trial's place among these."""
+        for events in self.spikes.blocks():
+            rows = np.searchsorted(self.starts, events["step"]) - 1
+            steps = events["step"] - self.starts[rows]
+            inside = (rows >= 0) & (steps <= self.lengths[rows])
+            yield steps[inside], rows[inside]
+
+
+def across_trials(raster: Raster, trials: list[Trial]) -> TrialRaster | None:
+    """Those that the raster shows whole, if there are several."""
+    (first, last), name = raster.spikes.span, raster.spikes.name
+    spans = ((number, *t.steps[name]) for number, t in enumerate(trials) if name in t.steps)
+    shown = [(n, start, stop - start) for n, start, stop in spans if first <= start < stop <= last]
+    return TrialRaster(raster.name, raster.spikes, *np.transpose(shown)) if shown[1:] else None
+
+
 def _is_common(item: View) -> bool:
     """Whether it is a reduction, or a single value without an id."""
     stored, spec = item.stored, item.spec
@@ -80,16 +108,21 @@ def _is_common(item: View) -> bool:
     return bool(reduction_of(spec)) or (math.prod(given[:1]) == 1 and not stored.labels)
 
 
-def raster_of(name: str, spikes: SpikeView) -> Raster:
+def raster_of(name: str, spikes: SpikeView, trial: Trial | None) -> Raster:
+    if trial is not None:
+        first, last = trial.steps.get(spikes.name, (0, 0))
+        spikes = spikes.between(first, last, None)
     return Raster(name, spikes, spikes.ids, _is_common(spikes))
 
 
-def trace_of(name: str, array: ArrayView) -> Trace:
+def trace_of(name: str, array: ArrayView, trial: Trial | None) -> Trace:
     def read(rows: range, columns: np.ndarray | None) -> Iterator[np.ndarray]:
-        return ArrayView(array.reader, array.name, slice(rows.start, rows.stop), columns).blocks()
+        return array.part(rows, columns).blocks()
 
     if reduction_of(array.spec) and array.ids[0] not in name:
         name = f"{array.ids[0]} of {name}"
     name = f"|{name}|" if array.dtype.kind == "c" else name
     rows, shape = range(len(array)), array.shape[1:]
+    if trial is not None:
+        rows = rows[slice(*map(array.clock.rows_after, trial.steps.get(array.name, (0, 0))))]
     return Trace(name, array.units, array.ids, shape, array.clock, rows, read, _is_common(array))

@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.transforms import Bbox, TransformedBbox
 
 from gpulog.plotting.artists import HeatMap
-from gpulog.plotting.frame import add_heat_map, bin_counts, label_neurons, literal, note
+from gpulog.plotting.frame import add_heat_map, bin_counts, label_rows, literal, note
 from gpulog.plotting.peaks import peaks, points_down, usual_values
 from gpulog.plotting.series import Span, Trace
 from gpulog.progress import Progress
@@ -76,7 +76,7 @@ def _draw_heat_map(axes: Any, trace: Trace, thin: Envelope, view: Span, label: s
         image.set_clim(0, 1)
     is_pooled = 2 * len(trace.rows) > axes.bbox.width or 2 * trace.width > axes.bbox.height
     add_heat_map(axes, image, f"peak {label}" if is_pooled else label)
-    label_neurons(axes, trace.ids)
+    label_rows(axes, trace.ids)
     if marks := _mark_times(axes, trace, thin, view, on_frame=True):
         place = {"loc": "lower right", "bbox_to_anchor": (0.97, 1)}
         axes.legend(handles=marks, ncols=len(marks), **place, **_LEGEND)

@@ -68,15 +68,27 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
         """The label of each column."""
         return self._view.ids
 
+    @property
+    def batch(self) -> int | None:
+        """The number of members in the batch, or None if there is no batch axis."""
+        return self._view.batch
+
     def sel(
-        self, ids: Any = None, start: float | None = None, stop: float | None = None
+        self,
+        ids: Any = None,
+        start: float | None = None,
+        stop: float | None = None,
+        *,
+        trial: int | None = None,
+        batch: int | None = None,
     ) -> "Array":
         """Selects columns and times, without reading any value.
 
         `ids` is one id or several, which become the columns in the order given. `start` and `stop`
-        are in seconds, and keep the rows with start < t <= stop.
+        are in seconds, and keep the rows with start < t <= stop. `trial` keeps the steps that
+        were given in that trial, and `batch` keeps one member and drops the batch's axis.
         """
-        return Array(self._view.sel(ids, start, stop))
+        return Array(self._view.sel(ids, start, stop, trial).of_member(batch))
 
     def __getitem__(self, key: Any) -> Any:
         return self._view[key]
@@ -109,7 +121,7 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
 
 
 class Spikes(_Recorded[SpikeView]):
-    """Spike events, ordered by time and then by column. A count of k is k events.
+    """Spike events, ordered by time, member of a batch, and column. A count of k is k events.
 
     Event i is a spike of the neuron `ids[columns[i]]` at `times[i]`.
     """
@@ -124,18 +136,36 @@ class Spikes(_Recorded[SpikeView]):
         """The position in `ids` of each event's neuron."""
         return self._view.columns
 
+    @property
+    def members(self) -> np.ndarray:
+        """The place in the batch of each event. Without a batch, all are 0."""
+        return self._view.members
+
+    @property
+    def batch(self) -> int | None:
+        """The number of members in the batch, or None if there is no batch axis."""
+        return self._view.batch
+
     def sel(
-        self, ids: Any = None, start: float | None = None, stop: float | None = None
+        self,
+        ids: Any = None,
+        start: float | None = None,
+        stop: float | None = None,
+        *,
+        trial: int | None = None,
+        batch: int | None = None,
     ) -> "Spikes":
         """Selects neurons and times, without reading any event.
 
         `ids` is one id or several, which become the columns in the order given. `start` and `stop`
-        are in seconds, and keep the events with start < t <= stop.
+        are in seconds, and keep the events with start < t <= stop. `trial` keeps the steps that
+        were given in that trial, and `batch` keeps one member and drops the batch's axis.
         """
-        return Spikes(self._view.sel(ids, start, stop))
+        return Spikes(self._view.sel(ids, start, stop, trial).of_member(batch))
 
     def __repr__(self) -> str:
-        return f"<gpulog spikes {self._view.name}: {self._view.width} neurons, {self.steps} steps>"
+        size = f"{self.batch} x {self._view.width}" if self.batch else self._view.width
+        return f"<gpulog spikes {self._view.name}: {size} neurons, {self.steps} steps>"
 
 
 class Ragged(_Recorded[RaggedView]):

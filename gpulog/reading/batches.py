@@ -1,5 +1,6 @@
 """Windows of several arrays that cover the same times."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,8 +22,8 @@ def _whole(value: float) -> int | None:
 class SharedTimes:
     """The times that the sparsest array shares with the others. Spikes are counted up to each."""
 
-    def __init__(self, reader: FileReader, names: Sequence[str]) -> None:
-        self.items: dict[str, Any] = {name: view_of(reader, name) for name in names}
+    def __init__(self, reader: FileReader, items: dict[str, Any]) -> None:
+        self.items, self._reader = items, reader
         if not self.items:
             raise ValueError("no array was named")
         clocks = {}
@@ -31,7 +32,7 @@ class SharedTimes:
                 raise ValueError(f"{name} has no row of one shape for each step")
             clocks[name] = item.spec.clock or Clock(reader.snapshot.dt or 1.0)
         traces = [name for name, item in self.items.items() if isinstance(item, ArrayView)]
-        leader = max(traces or names, key=lambda name: clocks[name].dt * clocks[name].every)
+        leader = max(traces or items, key=lambda name: clocks[name].dt * clocks[name].every)
         self.period = clocks[leader].dt * clocks[leader].every
         origin = clocks[leader].time_of(clocks[leader].step_of(0))
         # Sample i of the leader is step `at + i * every` of each.
@@ -55,6 +56,17 @@ class SharedTimes:
         self.rows = max(0, min(ends) - self._first)
         self.start_time = origin + self._first * self.period
 
+    def windows(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Their first rows and their lengths. One is cut short where a trial starts or ends."""
+        cuts = {0, self.rows}
+        for trial in self._reader.trials():
+            for name, (_, at, every) in self._grids.items():
+                for step in trial.steps.get(self.items[name].name, ()):
+                    cuts.add(min(max(0, (step - at) // every + 1 - self._first), self.rows))
+        stretches = [np.arange(*ends, length) for ends in itertools.pairwise(sorted(cuts))]
+        edges = np.concatenate([*stretches, [self.rows]])
+        return edges[:-1], np.diff(edges)
+
     def read(self, name: str, first: int, count: int) -> np.ndarray:
         item, (clock, at, every) = self.items[name], self._grids[name]
         step = at + (self._first + first) * every
@@ -68,8 +80,10 @@ def batches(
     reader: FileReader, names: Sequence[str], length: int, size: int, shuffle: bool, seed: int
 ) -> Iterator[dict[str, np.ndarray]]:
     length, size = whole_number("length", length, 1), whole_number("batch_size", size, 1)
-    aligned = SharedTimes(reader, [names] if isinstance(names, str) else names)
-    starts = np.arange(aligned.rows // length) * length
+    names = [names] if isinstance(names, str) else names
+    aligned = SharedTimes(reader, {name: view_of(reader, name) for name in names})
+    starts, lengths = aligned.windows(length)
+    starts = starts[lengths == length]
     if shuffle:
         np.random.default_rng(seed).shuffle(starts)
     return (

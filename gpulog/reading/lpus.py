@@ -20,6 +20,18 @@ class Lpu:
     spikes: dict[str, SpikeView] = field(default_factory=dict)
     stimulus: ArrayView | None = None
 
+    @property
+    def batched(self) -> list[ArrayView | SpikeView]:
+        items: list[ArrayView | SpikeView] = [*self.traces.values(), *self.spikes.values()]
+        return [item for item in items if item.batch]
+
+    def of_member(self, member: int) -> "Lpu":
+        """With this member of each batch. An array without one holds for all members."""
+        traces = {k: v.of_member(member) if v.batch else v for k, v in self.traces.items()}
+        spikes = {k: v.of_member(member) if v.batch else v for k, v in self.spikes.items()}
+        own = (traces[leaf] for leaf, array in self.traces.items() if array is self.stimulus)
+        return Lpu(self.name, traces, spikes, next(own, self.stimulus))
+
 
 def _lpu_of(reader: FileReader, group: str, names: Iterable[str]) -> Lpu | None:
     lpu = Lpu(group)

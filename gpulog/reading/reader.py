@@ -6,9 +6,10 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from gpulog.errors import DamageError, unknown
+from gpulog.errors import DamageError, position_among, unknown
 from gpulog.format.sources import Cache, Places
 from gpulog.format.spec import PRIVATE, Spec
+from gpulog.format.trials import Trial
 from gpulog.reading.snapshot import Snapshot
 from gpulog.reading.stored import StoredArray
 
@@ -85,6 +86,14 @@ class FileReader:
         if (array := self.find(name)) is None:
             raise KeyError(f"{name} is no longer in {self.path}")
         return array
+
+    def trials(self) -> list[Trial]:
+        return self.consistently(lambda: self.snapshot.trials)
+
+    def trial(self, number: int) -> Trial:
+        if not (trials := self.trials()):
+            raise ValueError(f"there is no trial {number!r}: {self.path.name} has no trials")
+        return trials[position_among("trial", number, len(trials))]
 
     def consistently(self, read: Callable[[], T]) -> T:
         """A writer that continues the file moves its last chunks, so such a read starts again."""

@@ -14,6 +14,7 @@ from gpulog.reading.kinds import view_of
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView, RaggedView, View
+from gpulog.units import in_seconds
 
 
 class Group(Mapping[str, Any]):
@@ -72,6 +73,11 @@ class Recording:
         """The attributes of the whole recording."""
         return self._reader.snapshot.attrs
 
+    @property
+    def trials(self) -> list[dict[str, Any]]:
+        """A dict for each trial, with its labels and its `start` and `stop` in seconds."""
+        return self._reader.consistently(lambda: self._reader.snapshot.listed_trials)
+
     def refresh(self) -> None:
         """Catches up with a writer. Arrays that were already taken from here grow too."""
         self._reader.refresh()
@@ -121,8 +127,8 @@ class Recording:
         """Yields dicts that hold an array of shape (batch_size, length, *row) for each of `names`.
 
         The windows of `length` rows are cut from the times that all those arrays share, and spikes
-        come as counts. The last batch may be smaller. With `shuffle`, the windows come in a random
-        order, which `seed` fixes.
+        come as counts. No window crosses the start or the end of a trial. The last batch may be
+        smaller. With `shuffle`, the windows come in a random order, which `seed` fixes.
         """
         return batches(self._reader, names, length, batch_size, shuffle, seed)
 
@@ -138,4 +144,5 @@ def open(path: str | os.PathLike[str], *, dt: float | None = None) -> Recording:
     `dt` is the step in seconds, for a file that stores none. Use the result in a `with` block, or
     call its `close`.
     """
-    return Recording(Path(path).resolve(), None if dt is None else positive_number("dt", dt))
+    dt = None if dt is None else positive_number("dt", in_seconds("dt", dt))
+    return Recording(Path(path).resolve(), dt)

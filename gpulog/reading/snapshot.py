@@ -1,6 +1,7 @@
 """One consistent look at a file: its arrays, and the handles behind them."""
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from gpulog.format.kinds import Parts, TraceSpec
 from gpulog.format.loading import Loaded, current_opening, load, load_for_reading
 from gpulog.format.sources import ArraySource, Cache, NodeSource
 from gpulog.format.spec import Spec
+from gpulog.format.trials import TRIALS, Trial, whole_trials
 from gpulog.reading import neurodriver
 from gpulog.reading.datasets import dataset_arrays
 from gpulog.reading.directory import Directory
@@ -57,6 +59,7 @@ class Snapshot:
         self._skipped: dict[str, str] = {}  # what has been warned of, with the reason
         self.dt, self.attrs = dt, dict[str, Any]()
         self.identity: str | None = None
+        self.version: int | None = None  # of gpulog's format
         self.started: float | None = None  # in Unix time
         self._handles = contextlib.ExitStack()
         try:
@@ -99,6 +102,23 @@ class Snapshot:
         """Every array, gpulog's own too."""
         return self._whole_directory().arrays
 
+    @functools.cached_property
+    def trials(self) -> list[Trial]:
+        stored = self.find(TRIALS) if self.identity else None
+        if stored is None:
+            return []
+
+        @functools.cache
+        def steps_of(name: str) -> int | None:
+            return array.steps if (array := self.find(name)) else None
+
+        return whole_trials(stored.source.rows(0, stored.source.shape[0]), steps_of)
+
+    @functools.cached_property
+    def listed_trials(self) -> list[dict[str, Any]]:
+        """As users get them."""
+        return [{"start": t.start, "stop": t.stop} | copy.deepcopy(t.labels) for t in self.trials]
+
     def foreign_names(self) -> list[str]:
         """The datasets that other tools have added to a gpulog file, or rewritten in it."""
         self._whole_directory()
@@ -134,7 +154,7 @@ class Snapshot:
                 f"{self._path} stores dt = {catalog.dt:g} s, not the {self.dt:g} s given"
             )
         self.dt, self.identity, self.started = catalog.dt, catalog.identity, catalog.started
-        self.attrs = catalog.attrs.get("", {})
+        self.attrs, self.version = catalog.attrs.get("", {}), catalog.version
         for parts in filter(None, map(_parts_of, catalog.nodes.values())):
             for file in parts.files:  # so that a missing one is reported at once
                 self._part(*file)

@@ -14,7 +14,7 @@ _EVENTS_AT_ONCE = 1 << 20
 
 
 class SpikeView(View):
-    """Events in the order of time, then column. A count of k is k events."""
+    """Events in the order of time, member of a batch, and column. A count of k is k events."""
 
     def __init__(
         self,
@@ -36,8 +36,20 @@ class SpikeView(View):
         columns = (block["column"] for block in self._small_blocks())
         return concatenated(columns, np.empty(0, np.int64))
 
+    @property
+    def members(self) -> np.ndarray:
+        """Each event's place in the batch, or 0 without one."""
+        if not self.batch:
+            return np.zeros(len(self), np.int64)
+        members = (block["member"] for block in self._small_blocks())
+        return concatenated(members, np.empty(0, np.int64))
+
     def sel(
-        self, ids: Any = None, start: float | None = None, stop: float | None = None
+        self,
+        ids: Any = None,
+        start: float | None = None,
+        stop: float | None = None,
+        trial: int | None = None,
     ) -> "SpikeView":
         """A lazy view of these ids, in the order given, with start < t <= stop."""
         columns = self._columns
@@ -46,11 +58,11 @@ class SpikeView(View):
             if len(np.unique(found)) < len(found):
                 raise ValueError(f"{self.name}: ids holds an id more than once")
             columns = found if columns is None else columns[found]
-        return self.between(*self._steps_within(start, stop), columns)
+        return self.between(*self._steps_within(start, stop, trial), columns)
 
     def between(self, first: int, last: int, columns: np.ndarray | None) -> "SpikeView":
         window = max(first, self._window[0]), min(last, self._window[1])
-        return SpikeView(self.reader, self.name, window, columns)
+        return self._changed(window, columns)
 
     @property
     def width(self) -> int:
@@ -81,7 +93,7 @@ class SpikeView(View):
         return self.blocks(height * max(1, _EVENTS_AT_ONCE // 16 // height))
 
     def blocks(self, size: int | None = None) -> Iterator[np.ndarray]:
-        """Records with the fields `step` and `column`, in blocks that hold whole steps."""
+        """Records of `step`, `column` and perhaps `member`, in blocks that hold whole steps."""
         rows, places, size = self._rows(), None, size or _EVENTS_AT_ONCE
         # A long pass over all neurons would only push other chunks out of the cache.
         keep = self._columns is not None or len(rows) <= _EVENTS_AT_ONCE
@@ -97,20 +109,28 @@ class SpikeView(View):
             if end < rows.stop:
                 whole = int(np.searchsorted(events["step"], events["step"][-1]))
             events, held = events[:whole], events[whole:]
+            if self._member is not None:
+                events = events[events["member"] == self._member]
             if places is not None:
                 events = events[places[events["column"]] >= 0]
                 events["column"] = places[events["column"]]
-                events = events[np.lexsort((events["column"], events["step"]))]
+                events = events[np.lexsort([events[key] for key in (*self._axes[::-1], "step")])]
             if len(events):
                 yield events
+
+    @property
+    def _axes(self) -> tuple[str, ...]:
+        return ("member", "column") if self.batch else ("column",)
 
     def counts(self, first_step: int, rows: int, every: int = 1) -> np.ndarray:
         """Dense counts. Row r has the `every` steps that end at first_step + r every."""
         before = first_step - every
-        counts = np.zeros((rows, self.width), np.int32)
+        counts = np.zeros((rows, *filter(None, [self.batch]), self.width), np.int32)
         for events in self.between(max(0, before), before + rows * every, self._columns).blocks():
-            np.add.at(counts, ((events["step"] - before - 1) // every, events["column"]), 1)
+            row = (events["step"] - before - 1) // every
+            np.add.at(counts, (row, *(events[axis] for axis in self._axes)), 1)
         return counts
 
     def __len__(self) -> int:
-        return len(self._rows()) if self._columns is None else sum(map(len, self.blocks()))
+        is_all = self._columns is None and self._member is None
+        return len(self._rows()) if is_all else sum(map(len, self.blocks()))

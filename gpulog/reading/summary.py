@@ -8,7 +8,7 @@ import numpy as np
 
 from gpulog.errors import DamageError
 from gpulog.format.marker import has_writer
-from gpulog.format.spec import FORMAT_VERSION, PRIVATE
+from gpulog.format.spec import PRIVATE
 from gpulog.progress import Progress
 from gpulog.reading.kinds import view_of
 from gpulog.reading.reader import FileReader
@@ -32,6 +32,7 @@ def _describe(reader: FileReader, name: str) -> dict[str, Any]:
         "kind": spec.kind,
         "shape": list(item.shape) if isinstance(item, ArrayView) else [stored.steps],
         "dtype": str(item.dtype if isinstance(item, ArrayView) else spec.dtype),
+        "batch": spec.batch,
         "units": spec.units,
         "bytes": sum(reader.stored(part).stored_bytes for part in spec.holders),
         "compression": spec.compression,
@@ -43,9 +44,12 @@ def _describe(reader: FileReader, name: str) -> dict[str, Any]:
         about["duration"] = float(f"{stored.steps * clock.dt:.15g}")
     if isinstance(item, SpikeView):
         first, last = item.span
-        watched = (last - first) * item.clock.dt * item.width
+        watched = (last - first) * item.clock.dt * item.width * (spec.batch or 1)
         events = stored.source.shape[0]
-        about |= {"shape": [stored.steps, item.width], "events": events}
+        about |= {
+            "shape": [stored.steps, *filter(None, [spec.batch]), item.width],
+            "events": events,
+        }
         about["rate"] = events / watched if watched else None
     return about
 
@@ -82,12 +86,15 @@ def _check(reader: FileReader, name: str, report: dict[str, Any], progress: Prog
             continue
         place = np.unravel_index(bad.argmax(), bad.shape)
         row, clock, found = first + int(place[0]), stored.spec.clock, True
+        member = {"member": int(place[1])} if stored.spec.batch else {}
+        column = place[1 + len(member) :][:1]
         report["not_finite"].append(
             {
                 "array": name,
                 "row": row,
                 "time": float(f"{clock.time_of(clock.step_of(row)):.15g}") if clock else None,
-                "id": stored.ids()[place[1]].item() if band.ndim > 1 else None,
+                "id": stored.ids()[column].item() if column else None,
+                **member,
                 "value": str(band[place]),
             }
         )
@@ -153,13 +160,14 @@ def summarise(
     timed = (name for name, about in arrays.items() if about["kind"] != "fixed")
     report: dict[str, Any] = {
         "path": str(reader.path),
-        "format_version": FORMAT_VERSION if snapshot.identity else None,
+        "format_version": snapshot.version,
         "state": _state(reader),
         "dt": reader.snapshot.dt,
         "bytes": reader.path.stat().st_size,
         "lpus": list(dict.fromkeys(name.rpartition("/")[0] for name in timed)),
         "attrs": reader.snapshot.attrs,
         "arrays": arrays,
+        "trials": reader.consistently(lambda: reader.snapshot.listed_trials),
     }
     sizes = {n: e.source.shape[0] * e.spec.row_bytes for n, e in snapshot.arrays().items()}
     checked = [n for n, e in snapshot.arrays().items() if check and not e.spec.is_group]

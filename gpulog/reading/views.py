@@ -1,11 +1,13 @@
 """Lazy selections of a recording's arrays. The package reads through these."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from gpulog.errors import position_among
 from gpulog.format.clock import FOREVER, Clock
 from gpulog.format.kinds import FixedSpec
 from gpulog.format.sources import Places
@@ -14,6 +16,7 @@ from gpulog.ids import as_ids, locate
 from gpulog.reading.indexing import index
 from gpulog.reading.reader import FileReader
 from gpulog.reading.stored import StoredArray, decoded
+from gpulog.units import in_seconds
 
 BLOCK_BYTES = 16 << 20
 _TIMES_AT_ONCE = 1 << 16
@@ -32,6 +35,7 @@ class View:
     """Looks its array up at every use, so that it follows `refresh`."""
 
     _columns: np.ndarray | None = None  # that are selected; None for all
+    _member: int | None = None  # of a batch, if one is selected
 
     def __init__(self, reader: FileReader, name: str) -> None:
         self.reader, self.name = reader, name
@@ -54,6 +58,25 @@ class View:
         """The label of every recorded column, silent ones too."""
         ids = self.stored.ids()
         return ids if self._columns is None else ids[self._columns]
+
+    @property
+    def batch(self) -> int | None:
+        return self.spec.batch if self._member is None else None
+
+    def of_member(self, member: int | None) -> Self:
+        """One member of the batch, which then has no batch axis. None stands for all."""
+        if member is None:
+            return self
+        if not self.batch:
+            raise ValueError(f"{self.name} has no batch to choose from")
+        chosen = copy.copy(self)
+        chosen._member = position_among("batch member", member, self.batch)  # noqa: SLF001
+        return chosen
+
+    def _changed(self, window: Any, columns: np.ndarray | None) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(_window=window, _columns=columns)
+        return changed
 
     @property
     def clock(self) -> Clock:
@@ -80,12 +103,18 @@ class View:
         blocks = (clock.times(rows[first : first + _TIMES_AT_ONCE]) for first in starts)
         return concatenated(blocks, np.empty(0))
 
-    def _steps_within(self, start: float | None, stop: float | None) -> tuple[int, int]:
-        """The steps first < n <= last that have start < t <= stop."""
+    def _steps_within(
+        self, start: float | None, stop: float | None, trial: int | None
+    ) -> tuple[int, int]:
+        """The steps first < n <= last that have start < t <= stop, and were given in the trial."""
+        start, stop = in_seconds("start", start), in_seconds("stop", stop)
         if any(time is not None and math.isnan(time) for time in (start, stop)):
             raise ValueError(f"{self.name}: start and stop must be times, not NaN")
-        first = 0 if start is None else self.clock.steps_until(start)
-        return first, FOREVER if stop is None else self.clock.steps_until(stop)
+        first, last = 0, FOREVER
+        if trial is not None:
+            first, last = self.reader.trial(trial).steps.get(self.name, (0, 0))
+        first = first if start is None else max(first, self.clock.steps_until(start))
+        return first, last if stop is None else min(last, self.clock.steps_until(stop))
 
     def _locate(self, ids: np.ndarray, wanted: Any) -> np.ndarray:
         is_one = isinstance(wanted, str | int | np.integer)
@@ -114,9 +143,12 @@ class ArrayView(View):
         spec = self.spec
         if isinstance(spec, FixedSpec) and spec.scalar:
             return ()
-        if self._columns is None:
-            return (len(self._rows), *spec.shape)
-        return (len(self._rows), len(self._columns), *spec.shape[1:])
+        return (len(self._rows), *filter(None, [self.batch]), *self.member_shape)
+
+    @property
+    def member_shape(self) -> tuple[int, ...]:
+        shape = self.spec.member_shape
+        return shape if self._columns is None else (len(self._columns), *shape[1:])
 
     @property
     def ndim(self) -> int:
@@ -137,19 +169,27 @@ class ArrayView(View):
         return self._times_of_rows(self._rows)
 
     def sel(
-        self, ids: Any = None, start: float | None = None, stop: float | None = None
+        self,
+        ids: Any = None,
+        start: float | None = None,
+        stop: float | None = None,
+        trial: int | None = None,
     ) -> "ArrayView":
         """A lazy view of these ids, in the order given, with start < t <= stop."""
         columns, window = self._columns, self._window
         if ids is not None:
-            if not self.spec.shape:
+            if not self.spec.member_shape:
                 raise ValueError(f"{self.name} has no columns to choose from")
             found = self._locate(self.ids, ids)
             columns = found if columns is None else columns[found]
-        if start is not None or stop is not None:
-            first, end = map(self.clock.rows_after, self._steps_within(start, stop))
+        if any(limit is not None for limit in (start, stop, trial)):
+            first, end = map(self.clock.rows_after, self._steps_within(start, stop, trial))
             window = slice(max(first, window.start), min(end, window.stop))
-        return ArrayView(self.reader, self.name, window, columns)
+        return self._changed(window, columns)
+
+    def part(self, rows: range, columns: np.ndarray | None) -> "ArrayView":
+        """By their places in the stored array."""
+        return self._changed(slice(rows.start, rows.stop), columns)
 
     def take(self, places: Sequence[Places]) -> np.ndarray:
         if not places:
@@ -159,10 +199,17 @@ class ArrayView(View):
             rows = range(rows.start + first, rows.stop + first, rows.step)
         else:
             rows = rows + first
+        stored = [rows, *places[1:]]
+        if self._member is not None:
+            stored.insert(1, range(self._member, self._member + 1))
         if self._columns is None:
-            return self._read([rows, *places[1:]])
-        columns, back = np.unique(self._columns[np.asarray(places[1], int)], return_inverse=True)
-        return self._read([rows, columns, *places[2:]])[:, back]
+            values = self._read(stored)
+        else:
+            axis = 2 if self.spec.batch else 1
+            wanted = self._columns[np.asarray(stored[axis], int)]
+            stored[axis], back = np.unique(wanted, return_inverse=True)
+            values = self._read(stored).take(back, axis)
+        return values if self._member is None else values[:, 0]
 
     def _read(self, places: Sequence[Places]) -> np.ndarray:
         values = self.reader.take(self.name, places)

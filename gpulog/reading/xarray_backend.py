@@ -67,6 +67,14 @@ def _dimension(coords: dict[str, Any], base: str, owner: str, values: np.ndarray
     return name
 
 
+def _trials(array: ArrayView) -> np.ndarray:
+    """The trial of each row, or -1."""
+    numbers, rows_after = np.full(len(array), -1), array.clock.rows_after
+    for number, trial in enumerate(array.reader.trials()):
+        numbers[slice(*map(rows_after, trial.steps.get(array.name, (0, 0))))] = number
+    return numbers
+
+
 class GpulogBackend(BackendEntrypoint):
     description = "Open gpulog recordings: closed, live or crashed"
     open_dataset_parameters = ("filename_or_obj", "drop_variables", "group", "dt")
@@ -91,9 +99,13 @@ class GpulogBackend(BackendEntrypoint):
             timed = array.spec.clock is not None
             rows = array.times if timed else np.arange(len(array))
             dims = [_dimension(coords, "time" if timed else "row", leaf, rows)]
-            if array.ndim > 1:
+            if timed and reader.trials():
+                coords.setdefault(dims[0].replace("time", "trial", 1), (dims[0], _trials(array)))
+            if array.batch:
+                dims.append(_dimension(coords, "batch", leaf, np.arange(array.batch)))
+            if array.member_shape:
                 dims.append(_dimension(coords, "neuron", leaf, array.ids))
-            dims += [f"{leaf}_axis_{axis}" for axis in range(2, array.ndim)]
+            dims += [f"{leaf}_axis_{axis}" for axis in range(len(dims), array.ndim)]
             lazy = indexing.LazilyIndexedArray(_LazyArray(opened, array))
             attrs = array.attrs | ({"units": array.units} if array.units else {})
             variables[leaf] = xarray.Variable(dims, lazy, attrs)
@@ -102,4 +114,5 @@ class GpulogBackend(BackendEntrypoint):
             variables[leaf].encoding["preferred_chunks"] = dict(
                 zip(dims, (32 * height, *sizes), strict=True)
             )
+        coords = {k: v for k, v in coords.items() if k not in variables or k == v[0]}
         return xarray.Dataset(variables, coords, reader.snapshot.attrs)

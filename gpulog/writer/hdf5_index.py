@@ -17,7 +17,7 @@ from gpulog.format.catalog import Node
 from gpulog.format.kinds import FixedSpec
 from gpulog.format.layout import MARKER, own_attrs
 from gpulog.format.marker import Marker
-from gpulog.format.spec import FORMAT_VERSION, Spec
+from gpulog.format.spec import Spec
 from gpulog.interrupts import noting_ctrl_c
 from gpulog.writer.deferred_file import DeferredFile
 from gpulog.writer.hdf5_attributes import (
@@ -87,7 +87,7 @@ def empty_image(marker: Marker, dt: float) -> bytes:
     text, (group, name) = np.frombuffer(bytes(marker), np.uint8), MARKER.encode().split(b"/")
     with h5py.File(image := io.BytesIO(), "w", libver=_VERSIONS) as file:
         root = _adopt(file["/"].id, group_template(is_root=True))
-        add_attribute(root, b"gpulog_format", raw_attribute(FORMAT_VERSION))
+        add_attribute(root, b"gpulog_format", raw_attribute(1))  # which closing may raise
         add_attribute(root, b"dt", raw_attribute(dt))
         spec = FixedSpec(MARKER, text.dtype)
         _fill(_new_dataset(_new_group(root, group), name, spec, len(text)), text)

@@ -16,7 +16,6 @@ from gpulog.format.catalog import Catalog, Node
 from gpulog.format.codecs import stored_form
 from gpulog.format.journal import CRC, HEAD, MAGIC, journal_path
 from gpulog.format.marker import is_at, new_token, sync_folder
-from gpulog.format.spec import FORMAT_VERSION
 
 _SLACK = 256 << 10  # a journal this small is not worth compacting
 _PIECE_BYTES = 1 << 20  # of a tail, copied at a time
@@ -98,7 +97,7 @@ class JournalWriter:
         self._known: dict[str, tuple[int, int, int, int]] = {}
         attrs = [[name, *pair] for name, own in catalog.attrs.items() for pair in own.items()]
         header = self._about | {
-            "version": FORMAT_VERSION,
+            "version": catalog.version,
             "dt": catalog.dt,
             "identity": catalog.identity,
             "started": catalog.started,

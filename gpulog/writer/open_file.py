@@ -4,6 +4,7 @@ import contextlib
 import functools
 import mmap
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from gpulog.writer import messages
 from gpulog.writer.messages import Answer, Done, Refused, Request
 from gpulog.writer.opening import claim, open_store
 from gpulog.writer.store import Options
+from gpulog.writer.trials import PendingTrials
 
 
 @dataclass
@@ -38,6 +40,7 @@ class OpenFile:
             undo.callback(self._file.close)
             self._store = open_store(request.path, self._file, request.dt, request.rewind, options)
             undo.pop_all()
+        self._trials = PendingTrials(memory, len(mapping))
         self._channels: dict[int, _Channel] = {}
         self._numbers: dict[str, int] = {}
         self._staged: dict[str, Node] = {}
@@ -71,15 +74,15 @@ class OpenFile:
             case messages.Publish():
                 return Refused(InterruptedError())
             case messages.SetAttribute(name, key, value):
-                self._follow_a_move()
+                self._prepare_journal()
                 self._store.set_attr(name, key, value)
             case messages.RemoveAttribute(name, key):
-                self._follow_a_move()
+                self._prepare_journal()
                 self._store.set_attr(name, key)
             case messages.Close(is_orphaned):
                 if is_orphaned:
                     self._store.announce_closing()
-                self._commit()
+                self._commit(is_last=True)
                 self._store.close()
                 self._file.close()
         return Done()
@@ -106,7 +109,7 @@ class OpenFile:
         if not numbers:
             self._store.chunks.finish_oldest()
 
-    def _commit(self) -> None:
+    def _commit(self, is_last: bool = False) -> None:
         self.due = time.monotonic() + self._interval
         for number, channel in self._channels.items():
             node, (rows, *steps) = channel.node, self._buffer.counts(number)
@@ -117,10 +120,14 @@ class OpenFile:
                 if extra := rows % node.spec.height:
                     node.tail = self._band(channel, self._buffer.next_slot(number), extra)
         self._store.commit()
+        if trials := self._trials.take_whole(self._store.catalog, is_last):
+            self._store.add_trials(trials)
+            self._store.commit()
 
-    def _follow_a_move(self) -> None:
-        """A new journal needs the tails as they are now, which only a commit finds."""
-        if self._store.has_moved():
+    def _prepare_journal(self, nodes: Iterable[Node] = ()) -> None:
+        """A new one needs the tails as they are now, which only a commit finds."""
+        store = self._store
+        if store.has_moved() or store.version_with(nodes) > store.catalog.version:
             self._commit()
 
     def _stage(self, nodes: list[Node]) -> Answer:
@@ -140,7 +147,7 @@ class OpenFile:
         return Done()
 
     def _publish(self, channels: dict[str, int]) -> None:
-        self._follow_a_move()
+        self._prepare_journal(self._staged.values())
         self._store.publish(list(self._staged.values()))
         self._staged = {}
         for name, number in channels.items():

@@ -80,4 +80,5 @@ def open_store(
     for name in linked_nodes(file, catalog):  # so they keep the chunks that they have
         catalog.nodes[name].spec = replace(catalog.nodes[name].spec, full_height=None)
     dropped = [] if rewind is None else trimming.rewind(catalog, file, rewind)
+    trimming.cut_trials(catalog, file, rewind)
     return Store(path, file, catalog, options, dropped)

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +14,7 @@ import numpy as np
 from gpulog.format import trimming
 from gpulog.format.bands import Band
 from gpulog.format.catalog import Catalog, Node
+from gpulog.format.kinds import TrialsSpec
 from gpulog.format.layout import CATALOG, catalog_text, fixed_node, native_attr
 from gpulog.format.marker import (
     CLOSED,
@@ -25,11 +26,14 @@ from gpulog.format.marker import (
     read_marker,
     sync_folder,
 )
+from gpulog.format.trials import TRIALS, Trial
 from gpulog.writer.chunk_queue import ChunkQueue
 from gpulog.writer.deferred_file import write_at
 from gpulog.writer.hdf5_index import Hdf5Index, empty_image, unindexed
 from gpulog.writer.journal_writer import JournalWriter, locate
 from gpulog.writer.templates import dataset_template
+
+_TRIALS_CHUNK = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -127,8 +131,28 @@ class Store:
             else:
                 self.chunks.write_rows(node, rows)
 
+    def add_trials(self, trials: Sequence[Trial]) -> None:
+        """The next commit keeps them."""
+        if TRIALS not in self.catalog.nodes:
+            self.add(
+                new := Node(TrialsSpec(TRIALS, chunk=(_TRIALS_CHUNK,), full_height=_TRIALS_CHUNK))
+            )
+            self.publish([new])
+        node, lines = self.catalog.nodes[TRIALS], b"".join(trial.line() for trial in trials)
+        text, height = np.frombuffer(node.tail[:].tobytes() + lines, np.uint8), node.spec.height
+        for first in range(0, whole := len(text) // height * height, height):
+            self.chunks.write_rows(node, text[first : first + height])
+        node.tail, node.rows, node.steps = text[whole:], *[node.rows + len(lines)] * 2
+
+    def version_with(self, nodes: Iterable[Node]) -> int:
+        return max([self.catalog.version, *(node.spec.version for node in nodes)])
+
     def publish(self, nodes: list[Node]) -> None:
         """Adds nodes to the recording, all of them or, in a crash, none."""
+        if (version := self.version_with(nodes)) > self.catalog.version:
+            self.catalog.version = version
+            self._finish_chunks()
+            self._journal.rewrite(durably=True)  # an older gpulog looks only at its first record
         if any(node.rows and node.spec.chunk for node in nodes):
             self._finish_chunks()
         self._journal.record(nodes)
@@ -230,6 +254,8 @@ class Store:
             self._index.complete(node)
 
     def _write_attrs(self) -> None:
+        if self.catalog.version > 1:
+            self._index.set_attrs("", {"gpulog_format": self.catalog.version})
         for name, keys in self._changed_attrs.items():
             values = self.catalog.attrs.get(name, {})
             shown = [key for key in sorted(keys) if native_attr(key, 0) is not None]

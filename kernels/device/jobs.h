@@ -32,14 +32,18 @@ struct Source {
     const int64_t* selected;  // null for all columns
     const double* weights;    // of a sum, or null
     double divisor;           // of a sum
-    int64_t columns, column_stride;
+    int64_t columns, column_stride;            // the columns of all members of a batch, one member after another
     int64_t inner;                             // values in each column
     int64_t axes, sizes[AXES], strides[AXES];  // of a column, the last axis first
     int64_t groups;                            // that share the work on one row
     int64_t span, parts;                       // a group sums `span` of a column's values, in one of `parts` parts
     int64_t pitch;                             // from one row to the next in a block
+    int64_t width, member_stride;              // the columns of one member, and from one member to the next
 
-    ANYWHERE int64_t column_offset(int64_t column) const { return (selected ? selected[column] : column) * column_stride; }
+    ANYWHERE int64_t offset_in_member(int64_t column) const { return (selected ? selected[column] : column) * column_stride; }
+    ANYWHERE int64_t column_offset(int64_t column) const {
+        return width == columns ? offset_in_member(column) : column / width * member_stride + offset_in_member(column % width);
+    }
 };
 
 // In a block, a row of spikes is a mark, a bit for each column, and unless the row was of bools

@@ -56,7 +56,7 @@ __device__ inline Total* group_totals() {
 
 // Leaves `parts` partial sums for each value of a column. A second pass over those, in one part,
 // finishes the row. The order of the additions follows from the shape alone, so it is the same on
-// every run and on every GPU.
+// every run and on every GPU. A batch is given as one more axis of a column.
 template <class Given, class Total, class Kept>
 struct Sum {
     __device__ static void take(const Source& source, const char* row, char* target, int64_t group, uint32_t) {
@@ -68,7 +68,7 @@ struct Sum {
             const char* const first = row + split(source, index);
 #pragma unroll 4
             for (int64_t column = part * lanes + lane; column < source.columns; column += source.parts * lanes)
-                add(total, convert<Total>(read<Given>(first + source.column_offset(column))), source.weights ? source.weights[column] : 1.0);
+                add(total, convert<Total>(read<Given>(first + source.offset_in_member(column))), source.weights ? source.weights[column] : 1.0);
         }
         Total* const totals = group_totals<Total>();
         for (int half = lanes / 2; half; half /= 2) {
@@ -89,7 +89,7 @@ struct Spikes {
         const int64_t head_bytes = spike_head_bytes(source.columns);
         const int lane = threadIdx.x % WARP;
         for (int64_t column = group * GROUP + threadIdx.x; column - lane < source.columns; column += source.groups * GROUP) {
-            const int64_t count = column < source.columns ? clamped(widen(read<Given>(row + source.column_offset(column)))) : 0;
+            const int32_t count = column < source.columns ? spike_count(widen(read<Given>(row + source.column_offset(column)))) : 0;
             const uint32_t fired = __ballot_sync(~0u, count != 0);
             if (lane == 0) head[1 + column / WARP] = fired;
             if (count == 0 || source.pitch == head_bytes) continue;
@@ -97,8 +97,4 @@ struct Spikes {
             if (count != 1) head[0] = serial;
         }
     }
-
-    __device__ static int64_t clamped(uint64_t count) { return count > 0x7FFFFFFF ? 0x7FFFFFFF : count; }
-    template <class T>
-    __device__ static int64_t clamped(T count) { return int64_t(count) < 0 ? -1 : clamped(uint64_t(count)); }
 };

@@ -28,6 +28,10 @@ struct Half {
     uint16_t bits;
 };
 
+struct BFloat16 {
+    uint16_t bits;  // the upper half of a float's
+};
+
 template <class T>
 struct Complex {
     T real, imaginary;
@@ -67,8 +71,19 @@ ANYWHERE float widen(Half half) {
     const float value = magnitude < 0x400 ? magnitude * 0x1p-24f : with_bits_of<float>((magnitude << 13) + (bias << 23));
     return half.bits >> 15 ? -value : value;
 }
+ANYWHERE float widen(BFloat16 value) { return with_bits_of<float>(uint32_t(value.bits) << 16); }
 template <class T>
 ANYWHERE auto widen(Unaligned<T> value) { return widen(with_bits_of<T>(value)); }
+
+// A widened value as a number of spikes, which is cut to 31 bits, or else what is wrong with it.
+constexpr int32_t NEGATIVE_COUNT = -1, FRACTIONAL_COUNT = -2, LARGEST_COUNT = 0x7FFFFFFF;
+template <class T>
+ANYWHERE int32_t spike_count(T value) {
+    const auto wide = value + 0l;  // small integers become 64 bits wide, and floats stay
+    if (!(wide >= 0)) return wide == wide ? NEGATIVE_COUNT : FRACTIONAL_COUNT;
+    if (wide >= LARGEST_COUNT) return LARGEST_COUNT;
+    return decltype(wide)(int32_t(wide)) == wide ? int32_t(wide) : FRACTIONAL_COUNT;
+}
 
 // Rounds to the nearest, and a tie to the even one.
 ANYWHERE Half nearest_half(double value) {

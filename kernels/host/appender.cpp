@@ -124,7 +124,7 @@ Held Appender::describe_owner(const Rows& rows, nb::handle owner) const {
     if (latest.owner.is(owner)) return {latest.owner, rows.first, latest.storage, latest.size};
     static const nb::handle storage_of = nb::object(nb::module_::import_("gpulog.cuda.arrays").attr("storage_of")).release();
     const Source& source = rows.form.source;
-    const int64_t viewed = rows.count * (source.selected ? packing.given_columns : source.columns) * source.inner * rows.form.type.size;
+    const int64_t viewed = rows.count * (source.selected ? source.columns / source.width * packing.given_columns : source.columns) * source.inner * rows.form.type.size;
     const auto [storage, size] = nb::cast<std::pair<uint64_t, double>>(storage_of(owner, viewed));
     return {nb::borrow(owner), rows.first, storage, size};
 }
@@ -184,6 +184,28 @@ void Appender::take(Rows rows, int64_t total, std::optional<int64_t> first_step,
     }
     finish_step();
     if (from_device) device->let_go();
+}
+
+void Appender::take_events(std::vector<Event> events, int64_t more) {
+    require_open();
+    const std::lock_guard guard(turn);
+    require_open();
+    if (column_at.empty() && !packing.selected.empty()) {
+        column_at.assign(packing.given_columns, -1);
+        for (size_t column = 0; column < packing.selected.size(); ++column) column_at[packing.selected[column]] = column;
+    }
+    for (auto& [step, place] : events) {
+        if (place < 0 || place >= packing.given_columns)
+            throw std::invalid_argument(name + ": the index " + std::to_string(place) + " is out of range for its " + std::to_string(packing.given_columns) + " neurons");
+        if (!column_at.empty()) place = column_at[place];
+    }
+    if (!std::is_sorted(events.begin(), events.end())) std::sort(events.begin(), events.end());
+    for (Pause pause; require_usable(), !is_ready(false);) pause();
+    spikes.begin_step(steps + 1);
+    for (const auto& [step, column] : events)
+        if (column >= 0 && clock.keeps(steps + step)) spikes.repeat(steps + step, column, 1);
+    spikes.end_step(clock.rows_after(steps + more)), spikes.put(), count(more);
+    finish_step();
 }
 
 // A step of spikes counts before its events have room. If Ctrl-C ends the wait, the next call goes on with it.

@@ -35,6 +35,9 @@ class Appender {
     // Logs `count` steps. If they are said to follow `first_step`, those that an interrupted call
     // has logged are left out, and `rows` holds only the rows that are kept.
     void take(Rows rows, int64_t count, std::optional<int64_t> first_step, nb::handle owner, nb::handle stream);
+    // Logs `more` steps of spikes. An event is its step among those, from 1, and its position in a row.
+    using Event = std::pair<int64_t, int64_t>;
+    void take_events(std::vector<Event> events, int64_t more);
     void finish_step();
     void release();
 
@@ -67,7 +70,8 @@ class Appender {
     [[noreturn]] void refuse() const;
 
     HostPacker packer{packing};
-    SpikeEvents spikes{channel};
+    SpikeEvents spikes{channel, packing.kept_columns()};
+    std::vector<int64_t> column_at;  // for each position, or -1 if it is left out
     KnownHostRow known_host_row;
     LastStream last_stream;
     const int64_t* selected_on_device = nullptr;

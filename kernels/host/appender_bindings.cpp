@@ -24,11 +24,12 @@ void construct(Appender* self, Channel& channel, std::string name, std::tuple<in
     new (self) Appender(channel, name, {every, start, stop}, {operation, {kept.first, kept.second}, columns, vector_of<int64_t>(selected), vector_of<double>(weights), divisor});
 }
 
-RowForm describe(const Appender& self, Type type, Axis columns, const std::vector<Axis>& axes, std::optional<std::pair<uintptr_t, int64_t>> kernel) {
-    require(axes.size() <= AXES && (!kernel || self.device), "these rows cannot be described");
+RowForm describe(const Appender& self, Type type, Axis members, Axis columns, const std::vector<Axis>& axes, std::optional<std::pair<uintptr_t, int64_t>> kernel) {
+    require(axes.size() + (kernel && members.first > 1) <= AXES && (!kernel || self.device), "these rows cannot be described");
     RowForm form{{}, {type.first, type.second}};
     Source& source = form.source;
-    std::tie(source.columns, source.column_stride) = columns, source.inner = 1;
+    std::tie(source.width, source.column_stride) = columns, source.inner = 1;
+    source.columns = members.first * source.width, source.member_stride = members.second;
     for (const auto& [size, stride] : axes) source.sizes[source.axes] = size, source.strides[source.axes++] = stride, source.inner *= size;
     if (kernel) form.is_on_device = true, form.kernel = cuda::Handle(kernel->first), form.alignment = kernel->second;
     return self.describe(form);
@@ -40,6 +41,15 @@ void append(nb::pointer_and_handle<Appender> self, nb::handle row, nb::handle st
 
 void take(Appender& self, const RowForm& form, uintptr_t first, int64_t count, int64_t stride, nb::handle owner, nb::handle stream, int64_t steps, std::optional<int64_t> first_step) {
     self.take({form, reinterpret_cast<char*>(first), count, stride}, steps, first_step, owner, stream);
+}
+
+// Both arrays are of int64. Without steps, all events belong to the first.
+void take_events(Appender& self, nb::handle positions, nb::handle steps, int64_t more) {
+    const auto places = vector_of<int64_t>(positions), own_steps = vector_of<int64_t>(steps);
+    require(steps.is_none() || own_steps.size() == places.size(), "the events do not match their steps");
+    std::vector<Appender::Event> events(places.size());
+    for (size_t i = 0; i < events.size(); ++i) events[i] = {steps.is_none() ? 1 : own_steps[i], places[i]};
+    self.take_events(std::move(events), more);
 }
 
 std::tuple<int64_t, int64_t, int64_t> kept(const Appender& self, int64_t steps) {
@@ -62,13 +72,14 @@ void bind_appender(nb::module_& module) {
         .def_ro("steps", &Appender::steps)
         .def("append", append, "row"_a.none(), "stream"_a = nb::none(), "Logs the next step.")
         .def("append_if_known", [](Appender& self, nb::handle row) { return self.append_if_known(row, nb::none()); })
-        .def("describe", describe, "type"_a, "columns"_a, "axes"_a, "kernel"_a.none())
+        .def("describe", describe, "type"_a, "members"_a, "columns"_a, "axes"_a, "kernel"_a.none())
         .def("use_device", &Appender::use_device, nb::keep_alive<1, 2>())
         .def("know_host_row", &Appender::know_host_row)
         .def("know_device_row", [](Appender& self, const RowForm& form, nb::object type, nb::object dtype, nb::dict interface, nb::object unwrap, nb::object find_stream) {
             self.known_device_row = std::make_shared<KnownDeviceRow>(KnownDeviceRow{form, type, dtype, interface, unwrap, find_stream});
         }, "form"_a, "type"_a, "dtype"_a.none(), "interface"_a, "unwrap"_a.none(), "find_stream"_a.none())
         .def("take", take, "form"_a, "first"_a, "count"_a, "stride"_a, "owner"_a.none(), "stream"_a.none(), "steps"_a, "first_step"_a.none())
+        .def("take_events", take_events, "positions"_a, "steps"_a.none(), "more"_a)
         .def("kept", kept)
         .def("finish_step", &Appender::finish_step)
         .def("wait_for_turn", [](Appender& self) { self.turn.lock(), self.turn.unlock(); })

@@ -44,7 +44,7 @@ struct Held {
 // One array's way through the device.
 struct DeviceChannel {
     DeviceChannel(Channel& channel, std::string name, StepClock clock, const Packing& packing, cuda::Handle finishing_kernel)
-        : channel(channel), name(name), clock(clock), operation(packing.operation), divisor(packing.divisor), finishing_kernel(finishing_kernel), spikes(channel) {}
+        : channel(channel), name(name), clock(clock), operation(packing.operation), divisor(packing.divisor), finishing_kernel(finishing_kernel), spikes(channel, packing.kept_columns()) {}
 
     // A sum's partial rows are followed by its finished ones.
     int64_t block_bytes(const Source& source, int64_t rows) const {

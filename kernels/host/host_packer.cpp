@@ -22,7 +22,7 @@ void with_type(ValueType type, Work work) {
     };
     among('b', Is<Bool>()) || among('u', Is<uint8_t>(), Is<uint16_t>(), Is<uint32_t>(), Is<uint64_t>()) ||
         among('i', Is<int8_t>(), Is<int16_t>(), Is<int32_t>(), Is<int64_t>()) ||
-        among('f', Is<Half>(), Is<float>(), Is<double>(), Is<long double>()) ||
+        among('f', Is<Half>(), Is<float>(), Is<double>(), Is<long double>()) || among('V', Is<BFloat16>()) ||
         among('c', Is<Complex<float>>(), Is<Complex<double>>(), Is<Complex<long double>>());
 }
 
@@ -44,7 +44,7 @@ Converter converter(ValueType from, ValueType to) {
         with_type(to, [&](auto kept) {
             using From = typename decltype(given)::Type;
             using To = typename decltype(kept)::Type;
-            if constexpr (RANK<To> > 0 && RANK<From> <= RANK<To>) found = convert_all<From, To>;
+            if constexpr (RANK<To> > 0 && !std::is_same_v<To, BFloat16> && RANK<From> <= RANK<To>) found = convert_all<From, To>;
         });
     });
     require(found, "there is no such conversion");
@@ -61,10 +61,10 @@ char* gather_column(const Source& source, int64_t axes, const char* from, char* 
 }
 
 template <int SIZE>
-void gather(const Source& source, const char* __restrict row, char* __restrict to) {
-    const int64_t columns = source.columns, stride = source.column_stride, *const selected = source.selected;
+void gather_member(const Source& source, const char* __restrict row, char* __restrict to) {
+    const int64_t columns = source.width, stride = source.column_stride, *const selected = source.selected;
     if (source.axes)
-        for (int64_t column = 0; column < columns; ++column) to = gather_column<SIZE>(source, source.axes, row + source.column_offset(column), to);
+        for (int64_t column = 0; column < columns; ++column) to = gather_column<SIZE>(source, source.axes, row + source.offset_in_member(column), to);
     else if (selected)
         for (int64_t column = 0; column < columns; ++column) memcpy(to + column * SIZE, row + selected[column] * stride, SIZE);
     else
@@ -115,10 +115,19 @@ const char* add_spikes(const char* counts, int64_t columns, SpikeEvents& events)
         for (uint64_t busy = busy_bytes(bytes); busy;) {
             const int place = __builtin_ctzll(busy) / SIZE * SIZE;
             busy &= ~(((uint64_t(1) << SIZE) - 1) << place);
-            const auto count = widen(load<T>(bytes + place));
-            if (const char* fault = events.add((start + place) / SIZE, count > 0 ? int64_t(std::min<uint64_t>(count, INT64_MAX)) : -1)) return fault;
+            if (const char* fault = events.add((start + place) / SIZE, spike_count(widen(load<T>(bytes + place))))) return fault;
         }
     }
+    return nullptr;
+}
+
+// A bad count is a mistake in a column that is left out, too.
+template <class T>
+const char* check_all_columns(const Source& source, const char* row, int64_t columns) {
+    for (int64_t member = 0; member < source.columns / source.width; ++member, row += source.member_stride)
+        for (int64_t column = 0; column < columns; ++column)
+            if (const auto value = widen(load<T>(row + column * source.column_stride)); value != 0)
+                if (const char* fault = SpikeEvents::fault_of(spike_count(value))) return fault;
     return nullptr;
 }
 
@@ -134,8 +143,13 @@ void HostPacker::prepare(RowForm& form) const {
 
 const char* HostPacker::dense(const RowForm& form, const char* row) {
     if (form.is_dense()) return row;
-    char* const to = with_room(gathered, form.source.columns * form.source.inner * form.type.size);
-    with_type(form.type, [&](auto given) { gather<sizeof(typename decltype(given)::Type)>(form.source, row, to); });
+    const Source& source = form.source;
+    const int64_t column_bytes = source.inner * form.type.size;
+    char* const to = with_room(gathered, source.columns * column_bytes);
+    with_type(form.type, [&](auto given) {
+        for (int64_t first = 0; first < source.columns; first += source.width, row += source.member_stride)
+            gather_member<sizeof(typename decltype(given)::Type)>(source, row, to + first * column_bytes);
+    });
     return to;
 }
 
@@ -153,28 +167,29 @@ const char* HostPacker::pack(const RowForm& form, const char* row) {
 // The parts of a complex value are summed like two real ones.
 const char* HostPacker::sum(const RowForm& form, const char* values) {
     const Source& source = form.source;
-    const int64_t width = source.inner * form.type.total().size / sizeof(double);
-    totals.assign(width, 0);
-    if (width == 1) totals[0] = sum_vector(values, source.weights, source.columns);
-    for (int64_t column = 0; width > 1 && column < source.columns; ++column) {
-        const double weight = source.weights ? source.weights[column] : 1;
-        for (int64_t i = 0; i < width; ++i) totals[i] += weight * load<double>(values + sizeof(double) * (column * width + i));
+    const int64_t members = source.columns / source.width, sums = source.inner * form.type.total().size / sizeof(double);
+    totals.assign(members * sums, 0);
+    for (double* own = totals.data(); own < totals.data() + totals.size(); own += sums, values += sizeof(double) * source.width * sums) {
+        if (sums == 1) *own = sum_vector(values, source.weights, source.width);
+        for (int64_t column = 0; sums > 1 && column < source.width; ++column) {
+            const double weight = source.weights ? source.weights[column] : 1;
+            for (int64_t i = 0; i < sums; ++i) own[i] += weight * load<double>(values + sizeof(double) * (column * sums + i));
+        }
     }
     for (double& total : totals) total /= packing.divisor;
     const char* const bytes = reinterpret_cast<char*>(totals.data());
     if (form.type.total() == packing.kept) return bytes;
     if (!convert_totals) convert_totals = converter(form.type.total(), packing.kept);
-    return convert_totals(bytes, with_room(stored, source.inner * packing.kept.size), source.inner), stored.data();
+    return convert_totals(bytes, with_room(stored, members * source.inner * packing.kept.size), members * source.inner), stored.data();
 }
 
 const char* HostPacker::find_spikes(const RowForm& form, const char* row, SpikeEvents& events) {
     const char* fault = nullptr;
     with_type(form.type, [&](auto given) {
         using Count = typename decltype(given)::Type;
-        if constexpr (RANK<Count> == 2)  // a negative count is a mistake in a column that is left out, too
-            for (int64_t column = 0; form.source.selected && column < packing.given_columns; ++column)
-                if (load<Count>(row + column * form.source.column_stride) < 0) return void(fault = SpikeEvents::NEGATIVE);
-        if constexpr (RANK<Count> <= 2) fault = add_spikes<Count>(dense(form, row), form.source.columns, events);
+        if constexpr (RANK<Count> == 2 || RANK<Count> == 3)
+            if (form.source.selected && (fault = check_all_columns<Count>(form.source, row, packing.given_columns))) return;
+        if constexpr (RANK<Count> <= 3) fault = add_spikes<Count>(dense(form, row), form.source.columns, events);
     });
     return fault;
 }

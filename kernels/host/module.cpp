@@ -8,6 +8,7 @@ NB_MODULE(native, module) {
     bind_buffer_reader(module);
     bind_chunk_writer(module);
     bind_cuda(module);
+    bind_dlpack(module);
     bind_device_buffer(module);
     bind_appender(module);
     bind_probe(module);

@@ -51,6 +51,7 @@ void bind_shared_buffer(nb::module_&);
 void bind_buffer_reader(nb::module_&);
 void bind_chunk_writer(nb::module_&);
 void bind_cuda(nb::module_&);
+void bind_dlpack(nb::module_&);
 void bind_device_buffer(nb::module_&);
 void bind_appender(nb::module_&);
 void bind_probe(nb::module_&);

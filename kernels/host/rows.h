@@ -7,7 +7,7 @@
 
 enum class Operation { GATHER, SUM, SPIKES };
 
-// As NumPy names it.
+// As NumPy names it. Two raw bytes, of the kind 'V', stand for a bfloat16.
 struct ValueType {
     char kind;
     int size;
@@ -23,6 +23,8 @@ struct Packing {
     std::vector<int64_t> selected;  // empty for all columns
     std::vector<double> weights;
     double divisor;
+
+    int64_t kept_columns() const { return selected.empty() ? given_columns : selected.size(); }
 };
 
 // Rows of one dtype and layout, at any address. Python has checked them.
@@ -36,7 +38,8 @@ struct RowForm {
 
     bool is_dense() const {
         const bool is_inner_dense = source.axes == 0 || (source.axes == 1 && source.strides[0] == type.size);
-        return !source.selected && is_inner_dense && (source.columns == 1 || source.column_stride == source.inner * type.size);
+        const bool is_batch_dense = source.width == source.columns || source.member_stride == source.width * source.inner * type.size;
+        return !source.selected && is_inner_dense && is_batch_dense && (source.width == 1 || source.column_stride == source.inner * type.size);
     }
 };
 
@@ -53,6 +56,10 @@ inline void plan_groups(Source& source, Operation operation, ValueType given, in
     // About twice what the largest GPU runs at once. Beyond that, each thread takes more values.
     constexpr int64_t MOST_GROUPS = 2048;
     const auto enough = [](int64_t work, int64_t each, int64_t most) { return std::max<int64_t>(1, std::min((work + each - 1) / each, most)); };
+    if (operation == Operation::SUM && source.width < source.columns) {  // each member has a sum of its own
+        source.sizes[source.axes] = source.columns / source.width, source.strides[source.axes] = source.member_stride;
+        source.inner *= source.sizes[source.axes++], source.columns = source.width;
+    }
     source.groups = enough(source.columns * source.inner, GROUP, MOST_GROUPS);
     source.pitch = row_bytes;
     if (operation == Operation::SPIKES) source.pitch = spike_head_bytes(source.columns) + (given.kind == 'b' ? 0 : 4 * source.columns);

@@ -46,7 +46,7 @@ struct Shipper {
         const int64_t size = channel.layout.row_bytes, total_bytes = source.pitch / source.parts / source.inner;
         char* const finished = block.memory + round_up(block.capacity * source.pitch, DeviceChannel::ALIGNMENT);
         Source parts{nullptr, nullptr, array.divisor, source.parts, source.inner * total_bytes, source.inner, 1, {source.inner}, {total_bytes}};
-        parts.groups = source.groups / source.parts, parts.span = source.span, parts.parts = 1, parts.pitch = size;
+        parts.groups = source.groups / source.parts, parts.span = source.span, parts.parts = 1, parts.pitch = size, parts.width = parts.columns;
         const RowsJob job{parts, block.memory + batch.first * source.pitch, end - batch.first, source.pitch, finished + batch.first * size};
         cuda::launch(array.finishing_kernel, parts.groups, job.rows, GROUP, downloader.stream, &job);
         copy(finished);

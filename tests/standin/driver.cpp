@@ -109,10 +109,14 @@ CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t size, CUstream) {
     ENTER;
     return allocations[*pointer].pooled = true, CUDA_SUCCESS;
 }
+CUresult cuMemAllocPitch(CUdeviceptr* pointer, size_t* pitch, size_t width, size_t height, unsigned) {
+    return cuMemAlloc(pointer, (*pitch = (width + 511) / 512 * 512) * height);
+}
 CUresult cuMemFree(CUdeviceptr pointer) {
     IN_CONTEXT;
     UNSAFE_IN_CAPTURE;
     REQUIRE(allocations.count(pointer));
+    if (getenv("STANDIN_FREE_WAITS")) wait_for_all(call);  // which Neurodriver relies on, though CUDA does not promise it
     const size_t size = allocations[pointer].size, kept = std::min(size, size_t(1) << 20);
     open_memory(true);
     if (((unsigned char*)pointer)[size] != POISON) fputs("stand-in: a kernel wrote past its array\n", stderr), abort();

@@ -15,7 +15,7 @@ from tools.gpu_check.steps import FIGURES, JUNIT, Check, Step
 
 HALVES = {
     "1": ["main_job", "libraries", "assumptions", "benchmarks"],
-    "2": ["examples", "tests", "sanitizer"],
+    "2": ["examples", "tests", "frameworks", "sanitizer"],
 }
 HALF_SECONDS = 525  # which leaves time to clean up within 9 minutes
 IS_REHEARSAL = "GPULOG_STANDIN" in os.environ
@@ -40,16 +40,18 @@ def pytest(*arguments: object) -> list[object]:
 def cuda_test_files() -> list[str]:
     """The others import readers of formats that the host need not have."""
     uses_cuda = re.compile(r"def test_\w+\([^)]*\b(backend|cuda|cuda_context)\b")
-    files = sorted((ROOT / "tests").rglob("test_*.py"))
+    files = sorted(f for f in ROOT.glob("tests/**/test_*.py") if f.parent.name != "frameworks")
     return [str(file.relative_to(ROOT)) for file in files if uses_cuda.search(file.read_text())]
 
 
 def plan() -> dict[str, list[Step]]:
     workers = ["-m", "gpu", "-n", min(8, os.cpu_count() or 1), "--dist", "worksteal"]
+    side_by_side = workers[2:]
     manual = "tests/test_manual.py"
     tests = [file for file in cuda_test_files() if file != manual]
     kernels = ["tests/logger/test_options.py", "tests/neurons", "tests/neurokernel"]
     kernels += ["tests/logger/test_probes.py", "tests/cuda/test_graphs.py"]
+    kernels += ["tests/logger/test_batches.py"]
     kernels += ["-m", "gpu", "-k", "not scipy and not reference"]
     bench = [PYTHON, "-m", "benchmarks", "--rounds", 3, "--require-targets", "--json", FIGURES]
     bench += ["--small"] if IS_REHEARSAL else []
@@ -69,6 +71,10 @@ def plan() -> dict[str, list[Step]]:
         ],
         "examples": [Step("examples", 90, pytest(manual, *workers))],
         "tests": [Step("tests", 300, pytest(*tests, *workers))],
+        "frameworks": [
+            Step(f"frameworks:{name}", 150, tool("framework", name, *pytest(*side_by_side)))
+            for name in ("torch", "jax", "neurodriver")
+        ],
         "sanitizer": [Step("sanitizer", 180, tool("sanitizer", *pytest(*kernels)))],
     }
 

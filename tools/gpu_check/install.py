@@ -49,6 +49,7 @@ def install(folder: Path) -> None:
     python("-m", "pip", "install", *options, "--no-deps", "--force-reinstall", wheel)
     requirements = Path(__file__).with_name("requirements.txt")
     python("-m", "pip", "install", *options, wheel, "pycuda", "-r", requirements)
+    python("-m", "pip", "install", *options, "--no-deps", "-r", ROOT / "tests/frameworks/bare.txt")
 
 
 def require_gpu() -> None:

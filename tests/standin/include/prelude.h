@@ -32,6 +32,8 @@ static unsigned __ballot_sync(unsigned lanes, int predicate) {
     return threadIdx = own, votes;
 }
 
+static void sincos(float angle, float* sine, float* cosine) { sincosf(angle, sine, cosine); }
+
 static size_t shuffling() {
     static unsigned long long state;
     return (state = state * 6364136223846793005ull + 1442695040888963407ull) >> 33;

@@ -1,0 +1,47 @@
+"""Trials, which a recording stores as lines of JSON in one node of bytes."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpulog.format.clock import Clock
+from gpulog.format.spec import PRIVATE
+
+TRIALS = f"{PRIVATE}/trials"
+
+
+@dataclass
+class Trial:
+    start: float
+    stop: float
+    labels: dict[str, Any]
+    # Each array that was given steps in it, with its count of steps before and after.
+    steps: dict[str, Sequence[int]]
+
+    def line(self) -> bytes:
+        return json.dumps(vars(self)).encode() + b"\n"
+
+
+def span_of(steps: Iterable[tuple[Clock, int, int]]) -> tuple[float, float]:
+    """The times around these steps, less those of an array whose clock is far behind the rest."""
+    spans = [(clock.time_of(last), clock.time_of(first)) for clock, first, last in steps]
+    stop, latest_start = max(spans)
+    return min((start for end, start in spans if end > latest_start), default=stop), stop
+
+
+def whole_trials(text: np.ndarray, steps_of: Callable[[str], int | None]) -> list[Trial]:
+    """The stored trials before the first that has lost a step.
+
+    `steps_of` gives None for an array that another tool has removed, which costs no trial.
+    """
+
+    def is_whole(trial: Trial) -> bool:
+        held = ((steps_of(name), last) for name, (_, last) in trial.steps.items())
+        return all(steps is None or steps >= last for steps, last in held)
+
+    lines = text.tobytes().split(b"\n")[:-1]
+    return list(itertools.takewhile(is_whole, (Trial(**json.loads(line)) for line in lines)))

@@ -1,0 +1,72 @@
+"""Takes spikes: as a count for each neuron, as the indices of those that fired, or as events."""
+
+from typing import Any
+
+import numpy as np
+
+from gpulog import native
+from gpulog.cuda.arrays import BFLOAT16
+from gpulog.cuda.exporters import as_host_array
+from gpulog.errors import finite_number
+from gpulog.format.clock import FOREVER
+from gpulog.logger.appenders import Appender
+from gpulog.logger.layout import Rows
+from gpulog.logger.names import named
+from gpulog.units import in_seconds
+
+
+class SpikeAppender(Appender):
+    def _operation(self) -> native.Operation:
+        return native.Operation.SPIKES
+
+    def _check_dtype(self, given: Rows) -> None:
+        if given.dtype.kind not in "biuf" and given.dtype != BFLOAT16:
+            raise TypeError(
+                f"{self.name} takes spike counts as bools, integers or floats, not {given.dtype}"
+            )
+
+    def append_indices(self, indices: Any) -> None:
+        self.take_events(self._positions(indices), None, 1)
+
+    def extend_events(self, times: Any, indices: Any, until: Any) -> None:
+        positions, clock, done = self._positions(indices), self.clock, self.steps
+        times = self._vector("times", in_seconds(f"{self.name}: times", times), "iuf", "numbers")
+        until = finite_number(what := f"{self.name}: until", in_seconds(what, until))
+        if len(times) != len(positions):
+            raise ValueError(
+                f"{self.name}: there are {len(times)} times for {len(positions)} indices"
+            )
+        if not np.isfinite(times).all():
+            raise ValueError(f"{self.name}: the events' times must be finite")
+        logged = f"the last step, which ended at {clock.time_of(done):.12g} s"
+        if (last := clock.steps_until(until)) < done:
+            raise ValueError(f"{self.name}: until = {until:.12g} s lies before {logged}")
+        if last >= FOREVER:
+            raise ValueError(f"{self.name}: until = {until:.12g} s is too far to count steps")
+        steps = clock.steps_ending(times)
+        if (steps <= done).any():
+            raise ValueError(
+                f"{self.name}: the event at {times.min():.12g} s is not after {logged}"
+            )
+        if (steps > last).any():
+            raise ValueError(
+                f"{self.name}: the event at {times.max():.12g} s falls in a step that ends after "
+                f"until = {until:.12g} s"
+            )
+        self.take_events(positions, steps - done, last - done)
+
+    def _vector(self, what: str, given: Any, kinds: str, wanted: str) -> np.ndarray:
+        try:
+            values = as_host_array(given)
+        except (TypeError, ValueError) as error:
+            raise named(self.name, error) from None
+        if values.ndim != 1 and values.shape[1:] != (1,):  # as Torch's nonzero gives them
+            raise ValueError(f"{self.name}: {what} must be a vector, not of shape {values.shape}")
+        if values.dtype.kind not in kinds and values.size:
+            raise TypeError(f"{self.name}: {what} must be {wanted}, not {values.dtype}")
+        return values.reshape(-1)
+
+    def _positions(self, indices: Any) -> np.ndarray:
+        if self.spec.batch:
+            raise ValueError(f"{self.name} has a batch, so it takes rows of counts and no events")
+        return np.ascontiguousarray(self._vector("indices", indices, "iu", "integers"), np.int64)

@@ -1,0 +1,53 @@
+"""Notes which steps each array is given in a trial, and leaves the note for the writer."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gpulog.format.trials import Trial, span_of
+from gpulog.logger.appenders import Appender
+from gpulog.logger.attributes import storable
+from gpulog.logger.connection import Connection
+from gpulog.logger.host_buffer import HostBuffer
+from gpulog.logger.ragged import RaggedAppender
+
+
+class Trials:
+    def __init__(
+        self,
+        connection: Connection,
+        buffer: HostBuffer,
+        arrays: Mapping[str, Appender | RaggedAppender],
+    ) -> None:
+        self._connection, self._buffer, self._arrays = connection, buffer, arrays
+        self.is_open = False
+
+    @contextlib.contextmanager
+    def trial(self, labels: dict[str, Any]) -> Iterator[None]:
+        self._connection.check("trial")
+        if self.is_open:
+            raise RuntimeError("a trial cannot begin inside another trial: end that one first")
+        if taken := labels.keys() & {"start", "stop"}:
+            raise ValueError(f"a label cannot be called {min(taken)!r}: each trial has that time")
+        labels = {key: storable(f"label {key!r}", value) for key, value in labels.items()}
+        before = {name: array.steps for name, array in list(self._arrays.items())}
+        try:
+            self.is_open = True
+            yield
+        finally:
+            self.is_open = False
+        self._connection.check("trial")
+        self._end(labels, before)
+
+    def _end(self, labels: dict[str, Any], before: dict[str, int]) -> None:
+        arrays = dict(self._arrays)
+        steps = {
+            n: (before.get(n, array.earlier_steps), array.steps) for n, array in arrays.items()
+        }
+        given = {name: span for name, span in steps.items() if span[1] > span[0]}
+        timed = [(arrays[name].clock, *span) for name, span in (given or steps).items()]
+        trial = Trial(*(span_of(timed) if timed else (0.0, 0.0)), labels, dict(given))
+        # The writer stores the trial once these nodes have committed these steps.
+        needs = {part.name: part.steps for name in given for part in arrays[name].parts}
+        self._buffer.leave_note(json.dumps([needs, vars(trial)]))

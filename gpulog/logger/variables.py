@@ -1,0 +1,52 @@
+"""What the frameworks' adapters share: several variables that take their steps together."""
+
+import inspect
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from gpulog.errors import unknown
+from gpulog.logger.appenders import Appender
+from gpulog.logger.logger import Logger
+from gpulog.logger.names import check_part
+from gpulog.logger.spikes import SpikeAppender
+
+
+def _options_of(create: Any) -> list[str]:
+    parameters = inspect.signature(create).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+_ARRAY_OPTIONS, _SPIKE_OPTIONS = map(_options_of, (Logger.create_array, Logger.create_spikes))
+
+
+def check_options(user: str, options: Iterable[str], own: Collection[str]) -> None:
+    """`own` are the options of `create_array` that the user of this name sets by itself."""
+    allowed = [option for option in _ARRAY_OPTIONS if option not in own]
+    for option in options:
+        if option in own:
+            raise TypeError(f"{user} finds {option} by itself, so it cannot be given")
+        if option not in allowed:
+            raise TypeError(unknown(f"option of {user}", option, allowed))
+
+
+def spike_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The others are for traces alone."""
+    return {key: value for key, value in options.items() if key in _SPIKE_OPTIONS}
+
+
+def check_variables(what: str, names: list[str]) -> None:
+    if not names:
+        raise ValueError(f"{what} names nothing to record")
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"{what} must hold names, not {name!r}")
+        check_part(name, name)
+        if names.count(name) > 1:
+            raise ValueError(f"{what} has {name!r} twice")
+
+
+def extend_together(rows: Mapping[Appender, Any]) -> None:
+    """Rows that one array refuses stop the call before another has taken any."""
+    checked = {array: array.checked_rows(own) for array, own in rows.items()}
+    for array in sorted(checked, key=lambda array: not isinstance(array, SpikeAppender)):
+        array.extend(checked[array])

@@ -1,0 +1,90 @@
+"""An output processor for Neurodriver's LPUs."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from gpulog.errors import unknown, whole_number
+from gpulog.logger.logger import ArrayLog, Logger
+from gpulog.logger.variables import check_variables
+
+_SPIKES = "spike_state"
+
+
+def _rows_of(buffer: Any) -> list[Any]:
+    """Neurodriver keeps a variable's last few steps in a ring of pitched rows."""
+    about = {"version": 3, "shape": (buffer.size,), "typestr": buffer.dtype.str}
+    first, pitch = int(buffer.gpudata), buffer.ld * buffer.dtype.itemsize
+    return [
+        SimpleNamespace(
+            __cuda_array_interface__=about | {"data": (first + row * pitch, False)}, buffer=buffer
+        )
+        for row in range(buffer.buffer_length)
+    ]
+
+
+class OutputProcessor:
+    """Takes the place of Neurodriver's `FileOutputProcessor`, and writes a gpulog recording.
+
+    `var_list` holds pairs of a variable and the uids to record, or None for all. Traces keep every
+    `sample_interval`-th step, and spikes all. An existing `filename` is replaced.
+
+        output = OutputProcessor([("V", None), ("spike_state", None)], "lpu.h5")
+        lpu = LPU(dt, "obj", graph, output_processors=[output], manager=False)
+    """
+
+    def __init__(
+        self,
+        var_list: Sequence[tuple[str, Sequence[Any] | None]],
+        filename: str | os.PathLike[str],
+        sample_interval: int = 1,
+    ) -> None:
+        # A manager pickles this before the run, so nothing is opened yet.
+        self._wanted = dict(var_list)
+        check_variables("var_list", [variable for variable, _ in var_list])
+        self._path, self._every = filename, whole_number("sample_interval", sample_interval, 1)
+        self._log: Logger | None = None
+        self._arrays: list[tuple[ArrayLog, Any, list[Any]]] = []
+        self.LPU_obj: Any = None
+
+    def _columns(self, variable: str) -> dict[str, Any]:
+        """The options that choose them. As in Neurodriver, they come in the LPU's order."""
+        stored = self.LPU_obj.memory_manager.variables
+        if variable not in stored:
+            raise ValueError(unknown("variable", variable, stored))
+        places, wanted = stored[variable]["uids"], self._wanted[variable]
+        wanted = list(places if wanted is None or not len(wanted) else dict.fromkeys(wanted))
+        if not (found := sorted((uid for uid in wanted if uid in places), key=places.get)):
+            raise ValueError(f"{variable}: {unknown('uid', wanted[0], places)}")
+        if missing := [uid for uid in wanted if uid not in places]:
+            warnings.warn(f"{variable} has no uid {', '.join(map(str, missing))}", stacklevel=1)
+        ids = [f"/{column}" for column in range(stored[variable]["buffer"].size)]  # of no uid
+        for uid, column in places.items():
+            ids[column] = str(uid)
+        return {"ids": ids, "select": None if len(found) == len(ids) else list(map(str, found))}
+
+    def _pre_run(self) -> None:
+        lpu, every = self.LPU_obj, self._every
+        columns = {variable: self._columns(variable) for variable in self._wanted}
+        log = self._log = Logger(self._path, lpu.dt, mode="w")
+        for variable, chosen in columns.items():
+            buffer = lpu.memory_manager.get_buffer(variable)
+            array: ArrayLog
+            # Neurodriver gives the first row that it keeps the time at which the run began.
+            if variable == _SPIKES:
+                array = log.create_spikes(variable, buffer.size, t0=lpu.time - lpu.dt, **chosen)
+            else:
+                clock = {"t0": lpu.time - every * lpu.dt, "every": every}
+                array = log.create_array(variable, buffer.size, buffer.dtype, **clock, **chosen)
+            self._arrays.append((array, buffer, _rows_of(buffer)))
+
+    def run_step(self) -> None:
+        for array, buffer, rows in self._arrays:
+            array.append(rows[buffer.current])
+
+    def post_run(self) -> None:
+        log, self._log, self._arrays = self._log, None, []
+        if log:
+            log.close()

@@ -1,0 +1,135 @@
+"""Records Torch modules and tensors, eagerly or inside `torch.compile`."""
+
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from gpulog.errors import import_extra
+from gpulog.logger.logger import NUMBERED, ArrayLog, Logger, number_for, number_of, recorder_of
+from gpulog.logger.names import clean_name
+from gpulog.logger.variables import check_options, check_variables, spike_options
+
+torch = import_extra("torch", "torch")
+
+__all__ = ["append", "watch"]
+
+
+@torch.library.custom_op(
+    "gpulog::record",
+    mutates_args=(),
+    schema="(SymInt number, Tensor[] tensors) -> ()",
+    tags=(torch.Tag.cudagraph_unsafe,),  # a replayed graph would not come here
+)
+def _record(number: int, tensors: list[Any]) -> None:
+    NUMBERED[number].append(*tensors)
+
+
+_record.register_fake(lambda number, tensors: None)
+_record.register_effect(torch.library.EffectType.ORDERED)  # or the compiler drops it in silence
+
+
+def append(array: ArrayLog, tensor: Any) -> None:
+    """Logs `tensor` as the next step of `array`, also inside `torch.compile(fullgraph=True)`.
+
+    Outside of compiled code it is the same as `array.append(tensor)`.
+
+        gpulog.torch.append(voltages, membrane)
+    """
+    if torch.compiler.is_compiling():
+        _record(number_of(array), [tensor.detach()])
+    else:
+        array.append(tensor)
+
+
+def _record_nothing(*_: object) -> None:
+    pass
+
+
+class _Hook:
+    def __init__(
+        self, log: Logger, name: str, outputs: list[str | None], options: dict[str, Any]
+    ) -> None:
+        self._log, self._name, self._options, self._count = log, name, options, len(outputs)
+        # Spikes go first, since a value of theirs can be refused.
+        self._places = [place for place, output in enumerate(outputs) if output is not None]
+        self._places.sort(key=lambda place: outputs[place] != "spikes")
+        self._outputs = [outputs[place] for place in self._places]
+        self._forms: list[tuple[Any, Any]] = []  # the shape and dtype of each, at the first call
+        self._appends: list[Any] = []
+        self._number = number_for(self)
+
+    def __reduce__(self) -> Any:
+        """A module that is copied or saved is no longer watched."""
+        return functools.partial, (_record_nothing,)
+
+    def __call__(self, module: Any, inputs: Any, results: Any) -> None:
+        results = results if isinstance(results, tuple | list) else (results,)
+        if len(results) != self._count:
+            raise ValueError(
+                f"{self._name}: outputs has {self._count} entries, but the module returned "
+                f"{len(results)} result(s); give None for each one to skip"
+            )
+        tensors = [results[place] for place in self._places]
+        if torch.compiler.is_compiling():
+            _record(self._number, [tensor.detach() for tensor in tensors])
+        else:
+            self.append(*tensors)
+
+    def append(self, *tensors: Any) -> None:
+        try:
+            forms = [(tensor.shape, tensor.dtype) for tensor in tensors]
+        except AttributeError:
+            kinds = ", ".join(type(tensor).__name__ for tensor in tensors)
+            raise TypeError(f"{self._name}: watch records tensors, not {kinds}") from None
+        if forms != self._forms:
+            self._meet(forms)
+        for take, tensor in zip(self._appends, tensors, strict=True):
+            take(tensor)
+
+    def _meet(self, forms: list[tuple[Any, Any]]) -> None:
+        """Makes the arrays, or else names what has changed since they were made."""
+        for output, (shape, dtype), first in zip(self._outputs, forms, self._forms, strict=False):
+            if shape != first[0] or (dtype != first[1] and output != "spikes"):
+                raise ValueError(
+                    f"{self._name}/{output} was made for a batch of {first[0][0]}, as {first[1]} "
+                    f"of shape {tuple(first[0])}, but this is {dtype} of shape {tuple(shape)}"
+                )
+        if not self._forms:  # traces first, since they have more options to get wrong
+            made = zip(self._outputs[::-1], forms[::-1], strict=True)
+            self._appends = [self._create(output, *form) for output, form in made][::-1]
+        self._forms = forms
+
+    def _create(self, output: str | None, shape: Any, dtype: Any) -> Any:
+        name = f"{self._name}/{output}"
+        if not shape:
+            raise ValueError(f"{name} is a scalar, but watch takes axis 0 for the batch")
+        if output != "spikes":
+            return self._log.create_array(
+                name, shape[1:], dtype, batch=shape[0], **self._options
+            ).append
+        size, options = math.prod(shape[1:]), spike_options(self._options)
+        take = self._log.create_spikes(name, size, batch=shape[0], **options).append
+        return take if len(shape) == 2 else lambda tensor: take(tensor.reshape(-1, size))
+
+
+def watch(
+    module: Any, log: Logger, name: str, outputs: Sequence[str | None], **array_options: Any
+) -> Any:
+    """Records each call of `module` as a step, and returns the handle of its forward hook.
+
+    `outputs` names the module's results in order, with None for one to skip. Each is stored as
+    `name/output`, with axis 0 as the batch, and "spikes" is stored as spikes. `array_options` are
+    those of `Logger.create_array`. The arrays are made at the first call.
+
+        handle = gpulog.torch.watch(model.lif, log, "hidden", ("spikes", "V"))
+    """
+    recorder_of(log)
+    names: list[str | None] = [outputs] if isinstance(outputs, str) else list(outputs)
+    check_variables("outputs", [output for output in names if output is not None])
+    check_options("watch", array_options, own=["batch"])
+    handle = module.register_forward_hook(_Hook(log, clean_name(name), names, array_options))
+    if "torch._dynamo" in sys.modules:  # what it has compiled would never notice a new hook
+        torch.compiler.reset()
+    return handle

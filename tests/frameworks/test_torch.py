@@ -1,0 +1,237 @@
+"""On a GPU where Torch has one, and else on the CPU."""
+
+import copy
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import snntorch
+import torch
+from support import counts_of, example, logger, read
+
+import gpulog
+from gpulog.torch import append, watch
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+equal = np.testing.assert_array_equal
+both_ways = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.synapses, self.neurons = torch.nn.Linear(5, 12), snntorch.Leaky(beta=0.9)
+        self.to(DEVICE)
+
+    def forward(self, inputs, membrane):
+        return self.neurons(self.synapses(inputs), membrane)
+
+
+@pytest.fixture(autouse=True)
+def nothing_compiled():
+    torch.compiler.reset()
+
+
+def simulate(model, steps=30):
+    inputs = torch.rand(steps, 4, 5, generator=torch.Generator().manual_seed(1)).to(DEVICE)
+    results = [(None, torch.zeros(4, 12, device=DEVICE))]
+    for row in inputs:
+        results.append(model(row, results[-1][1]))
+    return list(map(torch.stack, zip(*results[1:], strict=True)))
+
+
+def plain(tensor):
+    return tensor.detach().float().cpu().numpy()
+
+
+def check(path, spikes, V):
+    assert spikes.sum() > 10
+    with gpulog.open(path) as recording:
+        equal(recording["h/V"][:], plain(V), strict=True)
+        equal(counts_of(recording["h/spikes"]), plain(spikes))
+
+
+@both_ways
+def test_watching_changes_neither_outputs_nor_gradients(path, compiled):
+    models, results = [Network(), Network()], []
+    with logger(path) as log:
+        watch(models[1].neurons, log, "h", ("spikes", "V"))
+        for model in models:
+            torch.compiler.reset()
+            spikes, V = simulate(torch.compile(model, fullgraph=True) if compiled else model)
+            (spikes.sum() + V.square().sum()).backward()
+            results.append([spikes, V, model.synapses.weight.grad])
+    for bare, watched in zip(*results, strict=True):
+        equal(plain(watched), plain(bare))
+    check(path, *results[0][:2])
+
+
+def test_a_model_that_has_been_compiled_can_be_watched_and_left(path):
+    model = Network()
+    run = torch.compile(model, fullgraph=True, backend="aot_eager")
+    simulate(run, 3)
+    with logger(path) as log:
+        handle = watch(model.neurons, log, "h", ("spikes", "V"))
+        results = simulate(run)
+        handle.remove()
+    simulate(run, 3)
+    check(path, *results)
+
+
+def test_one_compiled_function_serves_many_loggers(tmp_path):
+    step = torch.compile(lambda array, x: append(array, x + 1), fullgraph=True, backend="aot_eager")
+    for number in range(12):
+        with logger(path := tmp_path / f"{number}.h5") as log:
+            step(log.create_array("x", 1, torch.int64), torch.tensor([number], device=DEVICE))
+        equal(read(path, "x"), [[number + 1]])
+
+
+@pytest.mark.parametrize("mode", [None, "reduce-overhead"])
+def test_append_keeps_its_order_and_its_values_under_compile(path, mode):
+    with logger(path) as log:
+        array = log.create_array("x", 3, torch.float32)
+
+        @torch.compile(fullgraph=True, mode=mode)
+        def advance(x):
+            for _ in range(3):
+                x = x + 1
+                append(array, x)
+                x.mul_(2)
+            return x % 1000
+
+        x, expected = torch.zeros(3, device=DEVICE), []
+        for _ in range(100):
+            expected += [plain(x) + 1, 2 * plain(x) + 3, 4 * plain(x) + 7]
+            x = advance(x).clone()
+    equal(read(path, "x"), expected)
+
+
+@both_ways
+def test_no_autograd_graph_is_kept(path, compiled):
+    class Saved:
+        pass
+
+    alive, model = weakref.WeakSet(), torch.nn.Tanh()
+
+    def pack(tensor):
+        alive.add(saved := Saved())
+        return saved
+
+    with logger(path) as log:
+        watch(model, log, "h", "V")
+        run = torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
+        weight = torch.ones(2, 3, device=DEVICE, requires_grad=True)
+        run(weight * 1)
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: None):
+            before = weight.square()
+        result = run(before)
+        assert len(alive) == 1
+        del before, result
+        gc.collect()
+        assert len(alive) == 0
+    assert len(read(path, "h/V")) == 2
+
+
+def test_options_skipped_outputs_and_feature_maps(path):
+    neurons = snntorch.Synaptic(alpha=0.8, beta=0.9).to(DEVICE)
+    inputs = torch.rand(20, 3, 4, 2, device=DEVICE).transpose(2, 3)
+    with logger(path) as log:
+        watch(neurons, log, "a", ("spikes", None, "V"), every=2, units="mV", select=[1])
+        spikes, _, V = map(torch.stack, zip(*map(neurons, inputs), strict=True))
+    with gpulog.open(path) as recording:
+        assert list(recording) == ["a/V", "a/spikes"] and recording["a/V"].units == "mV"
+        equal(recording["a/V"], plain(V)[1::2, :, [1]])
+        equal(counts_of(recording["a/spikes"]), plain(spikes).reshape(20, 3, 8)[..., [1]])
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float64", "int16", "bool"])
+def test_torchs_dtypes(path, name):
+    dtype = getattr(torch, name)
+    values = (torch.rand(4, 6, 2, device=DEVICE) * 3).to(dtype).transpose(1, 2)
+    with logger(path) as log:
+        array, spikes = log.create_array("x", 6, dtype, batch=2), log.create_spikes("s", 6, batch=2)
+        for row in values:
+            append(array, row)
+            append(spikes, row.float().floor().to(dtype))
+        log.write("all", values)
+        log.create_spikes("i", 6).append_indices(torch.nonzero(values[0, 0]))
+    with gpulog.open(path) as recording:
+        assert recording["x"].dtype == name.replace("bfloat16", "float32")
+        equal([recording["x"], recording["all"]], [values.double().cpu()] * 2)
+        equal(counts_of(recording["s"]), values.float().floor().cpu())
+        equal(counts_of(recording["i"])[0], values[0, 0].cpu() != 0)
+
+
+def test_an_array_with_only_torchs_dlpack(path):
+    class Bare:
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    values = torch.rand(50, 8, device=DEVICE).bfloat16()
+    with logger(path) as log:
+        array = log.create_array("x", 4, "bfloat16")
+        for row in values:
+            array.append(Bare((row * 2)[::2]))
+    equal(read(path, "x"), plain(values * 2)[:, ::2])
+
+
+@both_ways
+def test_a_wrong_step_is_logged_in_no_array(path, compiled):
+    class Pair(torch.nn.Module):
+        def forward(self, V, spikes):
+            return V + 0, spikes + 0
+
+    model, good = Pair(), torch.ones(2, 3)
+    with logger(path) as log:
+        watch(model, log, "h", ("V", "spikes"))
+        run = torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
+        run(good, good)
+        for V, spikes, cause in [
+            (good[:1], good, r"h/V was made for a batch of 2.*shape \(1, 3\)"),
+            (good.double(), good, "but this is torch.float64"),
+            (good, good / 2, "h/spikes: a spike count is not a whole number"),
+        ]:
+            with pytest.raises(ValueError, match=cause):
+                run(V, spikes)
+        assert log["h/V"].steps == log["h/spikes"].steps == 1
+
+
+def test_mistakes_in_watch(path):
+    model = torch.nn.Identity()
+    with logger(path) as log:
+        for outputs, options, cause in [
+            (("V", "V"), {}, "has 'V' twice"),
+            ((None,), {}, "names nothing"),
+            ("V", {"evry": 2}, "did you mean 'every'"),
+            ("V", {"batch": 2}, "finds batch by itself"),
+        ]:
+            with pytest.raises((TypeError, ValueError), match=cause):
+                watch(model, log, "h", outputs, **options)
+        for outputs, given, cause in [
+            (("spikes", "V"), torch.ones(1), "2 entries, but the module returned 1"),
+            ("V", torch.ones(()), "is a scalar"),
+            ("V", {}, "records tensors, not dict"),
+        ]:
+            with watch(model, log, "h", outputs), pytest.raises(Exception, match=cause):
+                model(given)
+
+
+def test_a_copy_of_a_watched_model_is_not_recorded(path, tmp_path):
+    model = Network()
+    with logger(path) as log:
+        watch(model.neurons, log, "h", ("spikes", "V"))
+        torch.save(model.neurons._forward_hooks, tmp_path / "hooks.pt")
+        simulate(copy.deepcopy(model))
+        results = simulate(model)
+    check(path, *results)
+
+
+def test_the_example(tmp_path):
+    example("snntorch_model.py", cwd=tmp_path)
+    with gpulog.open(tmp_path / "snn.h5") as recording:
+        assert [trial["rate"] for trial in recording.trials] == [0.1, 0.3, 0.6]
+        V = recording["hidden/V"]
+        assert V.sel(trial=2).shape == (50, 16, 100)
+        equal(counts_of(recording["hidden/spikes"]), V[:] > 1)
