@@ -80,7 +80,7 @@ constexpr int32_t NEGATIVE_COUNT = -1, FRACTIONAL_COUNT = -2, LARGEST_COUNT = 0x
 template <class T>
 ANYWHERE int32_t spike_count(T value) {
     const auto wide = value + 0l;  // small integers become 64 bits wide, and floats stay
-    if (!(wide >= 0)) return wide == wide ? NEGATIVE_COUNT : FRACTIONAL_COUNT;
+    if (!(wide > 0)) return wide == 0 ? 0 : wide == wide ? NEGATIVE_COUNT : FRACTIONAL_COUNT;
     if (wide >= LARGEST_COUNT) return LARGEST_COUNT;
     return decltype(wide)(int32_t(wide)) == wide ? int32_t(wide) : FRACTIONAL_COUNT;
 }

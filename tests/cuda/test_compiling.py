@@ -23,6 +23,7 @@ KINDS = [
     "Sum<Complex<double>, Complex<double>, Complex<float>>",
     "Spikes<Bool>",
     "Spikes<Unaligned<uint64_t>>",
+    "Spikes<BFloat16>",
 ]
 LOGGERS_KERNELS = [
     *(("device/rows.cu", {"KIND": kind}) for kind in KINDS[3:7]),

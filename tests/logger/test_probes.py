@@ -206,7 +206,7 @@ def test_a_full_buffer_makes_a_sample_wait(backend, path):
         ({"V": np.ma.zeros(3)}, TypeError, "V: .*MaskedArray"),
         ({"one": 1.0}, TypeError, "one: .*this float would"),
         ({"one": np.float64(1)}, TypeError, "one: .*this float64 would"),
-        ({"s": np.zeros(3)}, TypeError, "s takes spike counts"),
+        ({"s": np.zeros(3, complex)}, TypeError, "s takes spike counts"),
         ({"s": np.zeros(3, ">i4")}, TypeError, "s: .*converted"),
         ({"ragged": np.zeros(3)}, TypeError, "ragged is ragged"),
     ],

@@ -191,7 +191,7 @@ def test_what_is_no_recording_gets_one_line(path):
 def test_a_later_format_is_refused(path):
     logger(path).close()
     with h5py.File(path, "r+") as file:
-        text = file["_gpulog/catalog"][:].tobytes().replace(b'"version": 1', b'"version": 2')
+        text = file["_gpulog/catalog"][:].tobytes().replace(b'"version": 1', b'"version": 9')
         file["_gpulog/catalog"][:] = np.frombuffer(text, np.uint8)
-    with pytest.raises(OSError, match="format version 2"):
+    with pytest.raises(OSError, match="format version 9"):
         gpulog.open(path)

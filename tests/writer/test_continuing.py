@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 from support import DT, contents, copy_as_crashed, counts_of, kill_writer, logger, ramp, read_stock
 
 import gpulog
-from gpulog.logger.appenders import SpikeAppender
+from gpulog.logger.spikes import SpikeAppender
 
 equal = np.testing.assert_array_equal
 
