@@ -25,10 +25,10 @@ struct Gather {
         Kept* const kept = reinterpret_cast<Kept*>(target);
         // A thread with several values to take has their loads in flight together.
         constexpr int AT_ONCE = 4;
-        for (; !source.axes && next + (AT_ONCE - 1) * threads < total; next += AT_ONCE * threads) {
+        for (; !source.axes && source.width == source.columns && next + (AT_ONCE - 1) * threads < total; next += AT_ONCE * threads) {
             Given values[AT_ONCE];
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; ++i) values[i] = read<Given>(row + source.column_offset(next + i * threads));
+            for (int i = 0; i < AT_ONCE; ++i) values[i] = read<Given>(row + source.offset_in_member(next + i * threads));
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i) kept[next + i * threads] = convert<Kept>(values[i]);
         }
