@@ -13,6 +13,7 @@ CPU += ["writer.wide", "writer.narrow", "writer.paced", "writer.discarded"]
 CPU += ["writer.memory", "writer.growth"]
 CPU += ["neurons.soma", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
 CPU += ["adapters.torch", "adapters.jax", "adapters.brian2", "adapters.trials"]
+CPU += ["analysis.trains", "analysis.bins", "health.nonfinite", "health.watch"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
 GPU += ["gpu_steps.calls", "gpu_steps.graph"]
 

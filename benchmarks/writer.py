@@ -33,12 +33,16 @@ class Cost(NamedTuple):
     writer: float = 0
 
 
-def _writers_time() -> float:
-    """User and system seconds of all the writer's threads, ended ones too."""
-    pid, clock = shared_writer().process.pid, ctypes.c_int()
+def processor_time(pid: int) -> float:
+    """User and system seconds of all of a process's threads, ended ones too."""
+    clock = ctypes.c_int()
     if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, os.strerror(error))
     return time.clock_gettime(clock.value)
+
+
+def _writers_time() -> float:
+    return processor_time(shared_writer().process.pid)
 
 
 def _check(stored: Any, sample: np.ndarray, steps: int) -> None:
@@ -54,9 +58,11 @@ def _at_a_rate(rows: Iterable[np.ndarray], bytes_per_second: float) -> Iterator[
         yield row
 
 
-def _with_gpulog(path: Path, sample: np.ndarray, steps: int, bytes_per_second: float = 0) -> Cost:
+def with_gpulog(
+    path: Path, sample: np.ndarray, steps: int, bytes_per_second: float = 0, **options: Any
+) -> Cost:
     rows = round_the(sample, steps)
-    with gpulog.Logger(path, 1e-4) as log:
+    with gpulog.Logger(path, 1e-4, **options) as log:
         array = log.create_array("V", sample.shape[1])
         log.flush()  # so that the writer has finished starting
         began = np.array([time.perf_counter(), time.process_time(), _writers_time()])
@@ -91,7 +97,7 @@ def _with_peer(bench: Bench, name: str, sample: np.ndarray, *sizes: int) -> Cost
 def _warm_up(bench: Bench, sample: np.ndarray) -> tuple[int, int]:
     """Has the writer import all that it needs. Returns the chunks' shape for these rows."""
     steps = bench.size(80_000_000 // sample[0].nbytes, 100)
-    _with_gpulog(path := bench.fresh("warm"), sample, steps)
+    with_gpulog(path := bench.fresh("warm"), sample, steps)
     with h5py.File(path) as file:
         return file["V"].chunks
 
@@ -101,7 +107,7 @@ def _flat_out(bench: Bench, width: int, steps: int) -> tuple[dict[str, float], d
     sample, gigabytes = sample_of(width), 8e-9 * width * steps
     chunk = _warm_up(bench, sample)
     contenders: dict[str, Callable[[], Cost]] = {
-        "gpulog": lambda: _with_gpulog(bench.fresh("log"), sample, steps),
+        "gpulog": lambda: with_gpulog(bench.fresh("log"), sample, steps),
         "raw write": lambda: _raw_write(bench.fresh("raw"), sample, steps),
     }
     for name in _PEERS if bench.peers else ():
@@ -157,7 +163,7 @@ def paced(bench: Bench) -> None:
         return raw_speeds[-1]
 
     def ours() -> float:
-        cost = _with_gpulog(bench.fresh("log"), sample, steps, 0.6e9 * np.median(raw_speeds))
+        cost = with_gpulog(bench.fresh("log"), sample, steps, 0.6e9 * np.median(raw_speeds))
         used.append(cost.writer / gigabytes)
         return gigabytes / cost.seconds
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from gpulog.reading.recording import open
     from gpulog.writer.recovery import recover
 
+__version__ = "0.1.0"
+
 __all__ = [
     "HodgkinHuxley",
     "Logger",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.errors import import_extra, unknown
+from gpulog.errors import import_extra, listed, unknown
 from gpulog.logger.logger import ArrayLog, Logger, recorder_of
 from gpulog.logger.names import clean_name
 from gpulog.logger.variables import check_options, check_variables, spike_options
@@ -26,10 +26,10 @@ class _Operation(BrianObject):
 
 
 class Monitor(BrianObject):
-    """Records `variables` of `group` as `name/variable`, as a StateMonitor and a SpikeMonitor do.
+    """Records `variables` of `group` to `log`, as a StateMonitor and a SpikeMonitor do.
 
-    The values are in SI units, and "spikes" is a variable. `array_options` are those of
-    `Logger.create_array`. The arrays are made when the network first runs.
+    Each is stored at `name`/variable in SI units, and "spikes" is a variable. `array_options` are
+    those of `Logger.create_array`. The arrays are made when the network first runs.
 
         monitor = gpulog.brian2.Monitor(neurons, log, "cortex", ["v", "spikes"])
         brian2.Network(neurons, monitor).run(1 * brian2.second)
@@ -68,6 +68,7 @@ class Monitor(BrianObject):
         super().__init__(clock=group.clock, when="start", name="statemonitor_gpulog*")
         self.add_dependency(group)
         self._arrays: dict[str, Any] = {}
+        self._lags: dict[str, float] = {}  # of the network's time, behind each array's
         self._sources: list[tuple[Callable[[Any], None], np.ndarray]] = []
         self._computed = [v for v in self._variables if v != "spikes" and not self._is_stored(v)]
         if self._computed:
@@ -76,6 +77,9 @@ class Monitor(BrianObject):
         if "spikes" in self._variables:
             source = group.thresholder["spike"] if hasattr(group, "thresholder") else group
             self._contain(_Operation(self._take_spikes, self.clock, source.when, source.order + 1))
+
+    def __repr__(self) -> str:
+        return f"<gpulog monitor {self._path}: {listed(self._variables)} of {self._group.name}>"
 
     def _contain(self, *objects: Any) -> None:
         self.contained_objects.extend(objects)
@@ -105,12 +109,22 @@ class Monitor(BrianObject):
             raise ValueError(
                 f"{path} has dt = {array.clock.dt:g} s, so it cannot go on with {dt:g} s"
             )
-        due = array.clock.time_of(array.steps + 1)
-        if abs(now - due) > dt / 2 and not self._recorder.trials.is_open:
+        due, trials = array.clock.time_of(array.steps + 1), self._recorder.trials
+        if abs(now - due) > dt / 2 and not trials.is_open:
             raise ValueError(
                 f"{path} goes on at {due:.9g} s, but the network is at {now:.9g} s; after "
-                "restore(), put each run in `with log.trial():`, across which time runs on"
+                "restore() or a pause, put each run in `with log.trial():`, across which "
+                "time runs on"
             )
+        has_begun = trials.is_open and array.steps > trials.steps_before.get(
+            path, array.earlier_steps
+        )
+        if has_begun and (gap := now - due + self._lags.get(path, 0.0)) > dt / 2:
+            raise ValueError(
+                f"{path} has missed {gap:.9g} s of the network's time inside a trial; "
+                "end the trial before a monitor is paused"
+            )
+        self._lags[path] = due - now
 
     def before_run(self, run_namespace: Any) -> None:
         super().before_run(run_namespace)

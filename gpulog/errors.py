@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import itertools
 import math
 import numbers
 from collections.abc import Iterable
@@ -10,11 +11,24 @@ from typing import Any
 
 
 class WriteError(OSError):
-    """The recording could not be written. Its committed rows are still readable."""
+    """The recording could not be written. Its committed rows are still readable.
+
+    Its `errno` and `filename` say what the system refused.
+
+        try:
+            log.flush()
+        except gpulog.WriteError as error:
+            is_full = error.errno == errno.ENOSPC
+    """
 
 
 class DamageError(OSError):
     """Stored bytes are not the ones that were written."""
+
+
+def listed(names: Iterable[str]) -> str:
+    first = list(itertools.islice(names, 13))
+    return ", ".join(first[:12] + ["..."] * (len(first) > 12))
 
 
 def unknown(what: str, given: object, known: Iterable[object]) -> str:
@@ -24,8 +38,8 @@ def unknown(what: str, given: object, known: Iterable[object]) -> str:
     close = difflib.get_close_matches(str(given).lower(), by_lower, n=1)
     if close:
         return f"unknown {what} {given!r}; did you mean {by_lower[close[0]]!r}?"
-    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-    return f"unknown {what} {given!r}; " + (f"choose from {listed}" if names else "there is none")
+    choice = f"choose from {listed(names)}" if names else "there is none"
+    return f"unknown {what} {given!r}; {choice}"
 
 
 def whole_number(what: str, value: Any, least: int) -> int:

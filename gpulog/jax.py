@@ -17,6 +17,8 @@ _PIECE_BYTES = 8 << 20  # of outputs, by default
 
 
 def _length_of(xs: Any, length: int | None) -> int:
+    if not all(getattr(leaf, "ndim", 0) for leaf in jax.tree.leaves(xs)):
+        raise TypeError("xs must hold arrays with a row for each step; for a count, give length=")
     lengths = {len(leaf) for leaf in jax.tree.leaves(xs)}
     if length is not None:
         lengths.add(whole_number("length", length, 0))
@@ -49,10 +51,11 @@ def scan(
     length: int | None = None,
     chunk: int | None = None,
 ) -> Any:
-    """Runs `jax.lax.scan(step, carry, xs, length)`, logs its outputs, and returns the last carry.
+    """Runs `jax.lax.scan`, logs its outputs, and returns the last carry.
 
-    `step` returns `(carry, {name: row})`, for arrays that `log` has. The scan runs in pieces of
-    `chunk` steps, by default about 8 MB, and one piece is recorded while the next is computed.
+    `step` returns `(carry, {name: row})`, for arrays that `log` has. `carry`, `xs` and `length` are
+    as in JAX. The scan runs in pieces of `chunk` steps, by default about 8 MB, and one piece is
+    recorded while the next is computed.
 
         def step(V, current):
             V = V + 0.01 * (current - V)

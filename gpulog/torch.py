@@ -97,9 +97,18 @@ class _Hook:
                     f"of shape {tuple(first[0])}, but this is {dtype} of shape {tuple(shape)}"
                 )
         if not self._forms:  # traces first, since they have more options to get wrong
+            self._require_same_columns([shape for shape, _ in forms])
             made = zip(self._outputs[::-1], forms[::-1], strict=True)
             self._appends = [self._create(output, *form) for output, form in made][::-1]
         self._forms = forms
+
+    def _require_same_columns(self, shapes: list[Any]) -> None:
+        given = [option for option in ("ids", "select") if self._options.get(option) is not None]
+        if given and self._outputs[0] == "spikes" and len(shapes) > 1 and len(shapes[0]) > 2:
+            raise ValueError(
+                f"{self._name}: {given[0]} would name channels of the arrays, but single neurons "
+                "of the flattened spikes; watch the spikes and the other outputs in two calls"
+            )
 
     def _create(self, output: str | None, shape: Any, dtype: Any) -> Any:
         name = f"{self._name}/{output}"
@@ -117,10 +126,10 @@ class _Hook:
 def watch(
     module: Any, log: Logger, name: str, outputs: Sequence[str | None], **array_options: Any
 ) -> Any:
-    """Records each call of `module` as a step, and returns the handle of its forward hook.
+    """Records each call of `module` as a step of `log`, and returns its forward hook's handle.
 
     `outputs` names the module's results in order, with None for one to skip. Each is stored as
-    `name/output`, with axis 0 as the batch, and "spikes" is stored as spikes. `array_options` are
+    `name`/output, with axis 0 as the batch, and "spikes" is stored as spikes. `array_options` are
     those of `Logger.create_array`. The arrays are made at the first call.
 
         handle = gpulog.torch.watch(model.lif, log, "hidden", ("spikes", "V"))

@@ -73,6 +73,7 @@ def _library_of(kind: Any) -> Any:
 
 def _factors(text: str) -> list[tuple[str, int]]:
     """Of a text such as uA/cm2, each symbol and its power."""
+    text = re.sub(r"/\((\w+)[ *](\w+)\)", r"/\1/\2", text)
     text = re.sub(r"\((\w+(?:\^-?\d+)?)\)", r"\1", re.sub("[\u00b5\u03bc]", "u", text))
     text = text.translate(str.maketrans("\u00b2\u00b3", "23"))
     if _FACTOR.sub("", text):
@@ -96,8 +97,22 @@ def _size_in(kind: type, unit: Any, text: str) -> float:
         return math.nan  # each library has its own ways to say so
 
 
+def quantities_unit(text: str) -> Any:
+    """The unit of the package quantities that has this name, or None."""
+    quantities = sys.modules["quantities"]
+    try:
+        name = "*".join(f"{symbol}**{power}" for symbol, power in _factors(text))
+        return quantities.Quantity(1.0, name)
+    except (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError):
+        return None
+
+
 def _is_list_with_units(value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(map(_library_of, set(map(type, value))))
+    if not isinstance(value, list | tuple):
+        return False
+    kinds = set(map(type, value))
+    is_nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return any(map(_library_of, kinds)) or (is_nested and any(map(_is_list_with_units, value)))
 
 
 def carries_units(value: Any) -> bool:

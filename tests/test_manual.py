@@ -75,6 +75,8 @@ def test_the_mpi_driver():
         ("step.host_rows", 6),
         ("step.neurons", 3),
         ("adapters.trials", 2),
+        ("analysis", 3),
+        ("health", 3),
         pytest.param("gpu", 16, marks=pytest.mark.gpu),
     ],
 )

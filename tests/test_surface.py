@@ -23,6 +23,9 @@ EVENTS = {"append_indices": "indices", "extend_events": "times, indices, until"}
 SEL = {"sel": "ids=None, start=None, stop=None, *, trial=None, batch=None", "batch": None}
 
 
+MADE_BY_GPULOG = "ArrayLog SpikeLog Probe Recording Group Array Spikes Ragged WriteError".split()  # noqa: SIM905
+
+
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
     bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
@@ -38,12 +41,58 @@ def plain(names):
     return dict.fromkeys(names.split())
 
 
+def undocumented(item):
+    """What the docstrings of a function, or of a class and its members, leave out."""
+    name, text = item.__qualname__, inspect.getdoc(item) or ""
+    is_made_by_users = not inspect.isclass(item) or item.__name__ not in MADE_BY_GPULOG
+    wanted = inspect.signature(item).parameters if is_made_by_users else ()
+    lacks = [f"{name}: {p}" for p in wanted if p != "self" and f"`{p}`" not in text]
+    lacks += [] if "\n\n    " in text else [f"{name}: an example"]
+    for key, member in inspect.getmembers(item) if inspect.isclass(item) else ():
+        if inspect.isfunction(member) and key[0] != "_" and "gpulog" in member.__module__:
+            lacks += undocumented(member)
+        elif isinstance(member, property) and key[0] != "_" and not member.__doc__:
+            lacks.append(f"{name}.{key}")
+    return lacks
+
+
+def test_everything_public_is_documented_and_says_what_it_holds(path):
+    with logger(path) as log:
+        V, spikes = log.create_array("a/V", 3, units="mV"), log.create_spikes("a/s", 3, batch=2)
+        ragged, probe = log.create_ragged("r", "f4"), log.probe({"a/V": np.zeros(3)})
+        with log.trial():
+            probe.sample()
+        assert repr(log) == f"<gpulog logger {path}, dt = 0.0001 s: a/V, a/s, r>"
+    n_dict = {key: [0] for key in ("id", "V", "V_prev", "X_1", "X_2", "X_3")}
+    with gpulog.open(path) as recording:
+        shown = [
+            (log, "closed: a/V, a/s, r"),
+            (V, "a/V: 1 steps of (3,) float64 mV"),
+            (spikes, "a/s: 0 steps of (2, 3) spike counts"),
+            (ragged, "r: 0 steps of vectors of float32"),
+            (probe, "probe of a/V"),
+            (gpulog.HodgkinHuxley(4, 1e-4, device="cpu"), "4 neurons in float64 on cpu"),
+            (gpulog.OlfactoryReceptor(2, 1e-3, device="cpu"), "dt = 0.001 s, at 0 s"),
+            (neurokernel.Olfactory_receptor(n_dict, np.zeros(1, "i4"), 1e-4), "1 neurons on cpu"),
+            (neurokernel.OutputProcessor([("V", None)], "a.h5"), "of V: a.h5"),
+            (recording, "a/V, a/s, r; 1 trials"),
+            (recording["a"], "a: V, s"),
+            (recording["a/V"], "a/V: (1, 3) float64 mV"),
+            (recording["a/s"], "a/s: 2 x 3 neurons, 0 steps"),
+            (recording["r"], "r: 0 vectors of float32"),
+        ]
+        assert [(item, text) for item, text in shown if text not in repr(item)] == []
+    assert all(repr(item).endswith(": closed>") for item, _ in shown[-5:])
+    public = [type(item) for item, _ in shown] + [getattr(gpulog, n) for n in gpulog.__all__]
+    assert [lack for item in public for lack in undocumented(item)] == []
+
+
 def test_the_top_level():
     found = {name: getattr(gpulog, name) for name in gpulog.__all__}
     assert issubclass(found.pop("WriteError"), OSError)
     assert {name: signature(item) for name, item in found.items()} == {
         "Logger": "path, dt, *, mode='x', rewind=None, compression=None, "
-        "buffer_bytes=268435456, flush_interval=1.0, sync=False",
+        "buffer_bytes=268435456, flush_interval=1.0, sync=False, on_nonfinite='ignore'",
         "HodgkinHuxley": "size, dt, *, device='auto', dtype='float64', ids=None, **values",
         "OlfactoryReceptor": "size, dt, *, device='auto', dtype='float64', ids=None, seed=0, "
         "**values",
@@ -73,6 +122,7 @@ def test_writing_and_reading(path):
         "probe": "sources",
         "trial": "**labels",
         "write": "name, array",
+        "stats": "",
         "flush": "",
         "close": "",
         "attrs": None,
@@ -81,13 +131,17 @@ def test_writing_and_reading(path):
         assert surface(recording) == plain("dt attrs trials") | {
             "refresh": "",
             "close": "",
+            "check": "",
+            "to_neo": "group=None",
+            "to_pynapple": "group=None",
             "to_xarray": "group=None",
             "batches": "names, length, batch_size, *, shuffle=False, seed=0",
         }
-        array = SEL | plain("shape ndim dtype units ids times steps attrs")
+        array = SEL | plain("shape ndim dtype units ids dt times steps attrs")
         assert surface(recording["a"]) == surface(recording["t"]) == array
-        assert surface(recording["s"]) == SEL | plain("ids times columns members steps attrs")
-        assert surface(recording["r"]) == plain("dtype times steps attrs")
+        spikes = SEL | plain("ids dt times columns members steps attrs")
+        assert surface(recording["s"]) == spikes | {"trains": "", "bin": "width"}
+        assert surface(recording["r"]) == plain("dtype dt times steps attrs")
 
 
 @pytest.mark.parametrize("model", ["HodgkinHuxley", "OlfactoryReceptor"])
@@ -114,8 +168,9 @@ def test_the_commands():
     found = {k: " ".join(o for p in v.params for o in p.opts) for k, v in commands.items()}
     assert found == {
         "run": "experiment --input --dt --duration --seed --every --device --lpu --debug "
-        "--checkpoint --overwrite --resume -o --output",
+        "--checkpoint --overwrite --resume --on-nonfinite -o --output",
         "info": "file --json --check --stats",
+        "watch": "file --lpu",
         "plot": "file --lpu --ids --start --stop --trial --batch --dt -o --output",
         "export": "file --format -o --output --window --batch --dt",
         "recover": "file -o --output",

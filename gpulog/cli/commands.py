@@ -46,6 +46,23 @@ def _open(file: Path, dt: Time = None) -> Any:
     return gpulog.open(file, dt=_seconds("--dt", dt))
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        import gpulog
+
+        say(f"gpulog {gpulog.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     experiment: Annotated[
@@ -70,6 +87,9 @@ def run(
     ] = None,
     overwrite: Annotated[bool, _flag("--overwrite", "Replace the output.")] = False,
     resume: Annotated[bool, _flag("--resume", "Go on from the output's last checkpoint.")] = False,
+    on_nonfinite: Annotated[
+        str, _option("--on-nonfinite", "WHAT", "At a NaN or an infinity: ignore, warn or raise.")
+    ] = "ignore",
     output: Annotated[
         Path | None, _option("-o --output", "OUT.h5", "Named after the input.")
     ] = None,
@@ -81,9 +101,8 @@ def run(
 
     overrides = Overrides(input, dt, duration, seed, every, device, lpu)
     output = output or Path(f"{stem_of(experiment)}.h5")
-    raise typer.Exit(
-        run_request(Request(experiment, output, overrides, debug, checkpoint, overwrite, resume))
-    )
+    options = debug, checkpoint, overwrite, resume, on_nonfinite.lower()
+    raise typer.Exit(run_request(Request(experiment, output, overrides, *options)))
 
 
 @app.command()
@@ -108,9 +127,22 @@ def info(
 
 
 @app.command()
+def watch(
+    file: File,
+    lpu: Annotated[str | None, _option("--lpu", "NAME", "Only this LPU's arrays.")] = None,
+) -> None:
+    """Show a run's progress and health until it ends; exit 1 if it died."""
+    from gpulog.cli.watch import watch as watch_file
+
+    raise typer.Exit(watch_file(file, lpu))
+
+
+@app.command()
 def plot(
     file: File,
-    lpu: Annotated[str | None, _option("--lpu", "NAME", "By default the first.")] = None,
+    lpu: Annotated[
+        list[str] | None, _option("--lpu", "A,B", "The LPUs to show; by default the first.")
+    ] = None,
     ids: Annotated[str | None, _option("--ids", "A,B", "The neurons to show.")] = None,
     start: Annotated[Time, _option("--start", "S", "From this time.")] = None,
     stop: Annotated[Time, _option("--stop", "S", "Up to this time.")] = None,
@@ -133,10 +165,13 @@ def plot(
         raise ValueError("a .pgf picture would pass names through TeX: use .pdf")
     with _open(file, dt) as recording:
         reader = reader_of(recording)
-        names = [lpu] if lpu else [name or "/" for name in find_lpus(reader)]
+        # A comma separates names, unless it is a part of one.
+        lists = ([text] if text in reader else text.split(",") for text in filter(None, lpu or ()))
+        asked = [name if name in reader else name.strip() for own in lists for name in own]
+        names = [] if asked else [name or "/" for name in find_lpus(reader)]
         labels = None if ids is None else [label.strip() for label in ids.split(",")]
         span = _seconds("--start", start), _seconds("--stop", stop)
-        figure = draw(reader, names[0], labels, *span, trial, batch, show=True)
+        figure = draw(reader, asked or names[0], labels, *span, trial, batch, show=True)
     figure.savefig(picture := io.BytesIO(), dpi=150, format=output.suffix[1:] or "png")
     write_file(output, picture.getvalue())
     others = f" ({names[0]}; --lpu draws {', '.join(names[1:])})" if names[1:] else ""

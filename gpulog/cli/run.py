@@ -52,9 +52,11 @@ def run(request: Request) -> int:
         return 2
     if ranks.rank == 0:
         _print_summary(outcome, ranks.size)
-        if outcome.signal:
-            reached = outcome.last_step * outcome.experiment.dt
+        reached = outcome.last_step * outcome.experiment.dt
+        if outcome.not_finite:
+            complain(f"stopped at {reached:.9g} s: {outcome.not_finite}")
+        elif outcome.signal:
             name = signal.Signals(outcome.signal).name
             complain(f"stopped by {name} at {reached:.9g} s; --resume goes on from there")
     ranks.together(lambda: None)
-    return 128 + outcome.signal if outcome.signal else 0
+    return 2 if outcome.not_finite else 128 + outcome.signal if outcome.signal else 0

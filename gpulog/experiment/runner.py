@@ -17,6 +17,7 @@ from gpulog.experiment.schema import Experiment, Overrides, load_experiment
 from gpulog.experiment.share import LpuShare, neurons_by_lpu
 from gpulog.format.clock import FOREVER
 from gpulog.interrupts import noting
+from gpulog.logger.health import reaction_to
 from gpulog.logger.logger import Logger, recorder_of
 from gpulog.neurons.debug_files import open_pair
 from gpulog.progress import Progress
@@ -34,6 +35,7 @@ class Request:
     checkpoint: str | None = None
     overwrite: bool = False
     resume: bool = False
+    on_nonfinite: str = "ignore"
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Outcome:
     last_step: int
     seconds: float
     signal: int  # the one that stopped it, or 0
+    not_finite: str  # where the value is that stopped it, if one did
 
 
 class Run:
@@ -55,6 +58,8 @@ class Run:
         self._logs: list[Logger] = []
         self._closing = contextlib.ExitStack()
         self._done = 0
+        self._own_findings: list[str] = []
+        self._finding = ""  # of any rank: where the first value is that is not finite
 
     def run(self) -> Outcome:
         began, ranks = time.monotonic(), self._ranks
@@ -74,6 +79,7 @@ class Run:
                 ranks.together(self._open)
                 stopped_by = self._simulate(signals)
                 ranks.together(self._closing.close)
+                fault = self._share_findings()
             finally:
                 with contextlib.suppress(OSError):  # all ranks must leave with the one error
                     self._closing.close()
@@ -81,12 +87,13 @@ class Run:
                 ranks.first_rank(self._outputs.join)
         names = sorted({name for own in devices for name in own})
         files, taken = list(self._outputs.parts()), time.monotonic() - began
-        return Outcome(self._experiment, files, names, first, self._done, taken, stopped_by)
+        return Outcome(self._experiment, files, names, first, self._done, taken, stopped_by, fault)
 
     def _prepare(self) -> list[str]:
         request, ranks = self._request, self._ranks
         if request.overwrite and request.resume:
             raise ValueError("--overwrite and --resume exclude each other")
+        reaction_to("--on-nonfinite", request.on_nonfinite)
         experiment = self._experiment = load_experiment(request.source, request.overrides)
         self._interval = FOREVER
         if request.checkpoint is not None:
@@ -168,7 +175,9 @@ class Run:
             rewind=rewind,
             compression=experiment.compression,
             buffer_bytes=max(256 << 20, 4 * widest),
+            on_nonfinite=self._request.on_nonfinite,
         )
+        recorder_of(log).health.react = self._own_findings.append  # all ranks stop at one step
         self._logs.append(self._closing.enter_context(log))
         log.attrs.update(self._attrs)
         for share in self._shares:
@@ -207,11 +216,23 @@ class Run:
                 stopped_by = max(number for number, _ in news)
                 self._done += steps
                 progress.advance(steps)
+                if self._share_findings():
+                    break
                 is_due = self._done % self._interval == 0 or any(overdue for _, overdue in news)
                 if is_due or stopped_by or self._done == total:
                     ranks.together(self._save)
                     due = time.monotonic() + _CHECKPOINT_EVERY
         return stopped_by if self._done < total else 0
+
+    def _share_findings(self) -> str:
+        """Warns once of a value that is not finite, or returns where it is if it ends the run."""
+        reaction = self._request.on_nonfinite
+        if reaction != "ignore" and not self._finding:
+            found = self._ranks.together(lambda: self._own_findings)
+            self._finding = next((own[0] for own in found if own), "")
+            if self._finding and reaction == "warn" and self._ranks.rank == 0:
+                warnings.warn(self._finding, RuntimeWarning, stacklevel=1)
+        return self._finding if reaction == "raise" else ""
 
     def _save(self) -> None:
         for log in self._logs[1:]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpulog.errors import unknown
 from gpulog.export.outputs import Outputs
-from gpulog.format.trials import TRIALS
+from gpulog.format.trials import TRIALS, by_label
 from gpulog.progress import Progress
 from gpulog.reading.lpus import Lpu, find_lpus
 from gpulog.reading.reader import FileReader
@@ -82,9 +82,7 @@ class ExportJob:
     def trial_columns(self) -> dict[str, list[Any]]:
         """Each label's value in each trial, or None where a trial lacks it."""
         self.used.add(TRIALS)
-        trials = self.reader.trials()
-        keys = dict.fromkeys(key for trial in trials for key in trial.labels)
-        return {key: [trial.labels.get(key) for trial in trials] for key in keys}
+        return by_label([trial.labels for trial in self.reader.trials()])
 
     def for_lpu(self, lpu: Lpu, *parts: str, suffix: str | None = None) -> Path:
         """For a format that has no place for several LPUs."""

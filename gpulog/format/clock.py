@@ -70,6 +70,13 @@ class Clock:
     def time_of(self, steps: int) -> float:
         return self.t0 + steps * self.dt
 
+    def around(self, first: int, last: int) -> tuple[float, float]:
+        """Limits for the steps first < n <= last, half a step away from any of them.
+
+        So it does not matter which end of an interval another tool takes for closed.
+        """
+        return self.time_of(first) + self.dt / 2, self.time_of(last) + self.dt / 2
+
     def times(self, rows: range) -> np.ndarray:
         steps = np.arange(rows.start, rows.stop, rows.step) * self.every + self.step_of(0)
         return self.t0 + steps * self.dt

@@ -183,6 +183,7 @@ def _read_outline(opened: h5py.File, path: str) -> Catalog:
         stored["dt"], stored["identity"], version=stored["version"], attrs=stored["attrs"]
     )
     catalog.started = stored["started"] if "started" in stored else _marker_time(opened)
+    catalog.is_orphaned = stored.get("orphaned", False)
     for entry in stored["nodes"]:
         spec = spec_from_json(entry["spec"])
         catalog.nodes[spec.name] = Node(spec, entry["rows"], entry["steps"])

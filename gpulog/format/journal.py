@@ -32,18 +32,26 @@ class Replay:
     damaged: bool  # it ended early, at a record that is whole but wrong
 
 
+def record_heads(file: BinaryIO, position: int) -> Iterator[tuple[int, int, int, int]]:
+    """Where each record's JSON starts, and the fields of its head.
+
+    It ends quietly at a record that was cut short, and raises ValueError at a damaged head.
+    """
+    size = os.fstat(file.fileno()).st_size
+    while (start := position + HEAD.size + CRC.size) <= size:
+        head = os.pread(file.fileno(), start - position, position)
+        if head[HEAD.size :] != CRC.pack(crc32(head[: HEAD.size])):
+            raise ValueError
+        text_bytes, data_bytes, crc = HEAD.unpack_from(head)
+        if (position := start + text_bytes + data_bytes) <= size:
+            yield start, text_bytes, data_bytes, crc
+
+
 def _records(file: BinaryIO) -> Iterator[tuple[dict[str, Any], memoryview]]:
-    """Ends quietly at a record that was cut short, and raises ValueError at a damaged one."""
     if file.read(len(MAGIC)) != MAGIC:
         raise ValueError
-    size = os.fstat(file.fileno()).st_size
-    while file.tell() + HEAD.size + CRC.size <= size:
-        head = file.read(HEAD.size)
-        if file.read(CRC.size) != CRC.pack(crc32(head)):
-            raise ValueError
-        text_bytes, data_bytes, crc = HEAD.unpack(head)
-        if file.tell() + text_bytes + data_bytes > size:
-            return
+    for start, text_bytes, data_bytes, crc in record_heads(file, len(MAGIC)):
+        file.seek(start)
         payload = file.read(text_bytes + data_bytes)
         if crc32(payload) != crc:
             raise ValueError

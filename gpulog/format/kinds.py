@@ -210,3 +210,10 @@ def spec_from_json(stored: dict[str, Any]) -> Spec:
 
 def reduction_of(spec: Spec) -> Reduction | None:
     return spec.reduction if isinstance(spec, TraceSpec) else None
+
+
+def default_ids(spec: Spec, rows: int = 0) -> np.ndarray:
+    """Of a node that stores none."""
+    if reduction := reduction_of(spec):  # no neuron's id
+        return np.array(["weighted sum" if reduction.method == "weights" else reduction.method])
+    return np.arange(spec.width(rows))

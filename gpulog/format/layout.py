@@ -76,6 +76,7 @@ def catalog_text(catalog: Catalog) -> np.ndarray:
         "dt": catalog.dt,
         "identity": catalog.identity,
         "started": catalog.started,
+        "orphaned": catalog.is_orphaned,
         "attrs": catalog.attrs,
         "nodes": nodes,
     }

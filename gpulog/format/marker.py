@@ -85,13 +85,16 @@ def process_name(process: int) -> str:
     return f"{place} {process}"
 
 
+def is_on_this_machine(name: str) -> bool:
+    return name == process_name(int(name.rpartition(" ")[2]))
+
+
 def has_ended(name: str) -> bool:
     """Whether the process of this name was on this machine, and is gone."""
-    process = int(name.rpartition(" ")[2])
     try:
-        os.kill(process, 0)
+        os.kill(int(name.rpartition(" ")[2]), 0)
     except OSError as error:
-        return isinstance(error, ProcessLookupError) and name == process_name(process)
+        return isinstance(error, ProcessLookupError) and is_on_this_machine(name)
     return False
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,3 +45,18 @@ def whole_trials(text: np.ndarray, steps_of: Callable[[str], int | None]) -> lis
 
     lines = text.tobytes().split(b"\n")[:-1]
     return list(itertools.takewhile(is_whole, (Trial(**json.loads(line)) for line in lines)))
+
+
+def by_label(trials: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Each label's value in every trial, or None where one lacks it."""
+    keys = dict.fromkeys(key for trial in trials for key in trial)
+    return {key: [trial.get(key) for trial in trials] for key in keys}
+
+
+def label_columns(trials: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """As `by_label`, in vectors. Only numbers get a type of their own, so text stays text."""
+    columns = {}
+    for key, values in by_label(trials).items():
+        is_plain = set(map(type, values)) in ({int}, {float}, {int, float}, {bool})
+        columns[key] = np.array(values) if is_plain else np.fromiter(values, object)
+    return columns

@@ -76,6 +76,10 @@ class Appender(native.Appender):
     def parts(self) -> "list[Appender]":
         return [self]
 
+    @property
+    def row_text(self) -> str:
+        return f"{self._shape} {self.given_dtype} {self.spec.units}".removeprefix("() ").rstrip()
+
     def _operation(self) -> native.Operation:
         return native.Operation.SUM if self._chosen.reduce else native.Operation.GATHER
 
@@ -115,6 +119,7 @@ class Appender(native.Appender):
         if count := len(given):
             given = given if isinstance(given, DeviceArray) else np.asarray(given)
             self.take_rows(given.reshape((count, *self._shape)), count, stream)
+        self.report_news()
 
     def take_rows(
         self, rows: Rows, steps: int, stream: Any, first_step: int | None = None

@@ -28,9 +28,10 @@ def storable(what: str, value: Any, depth: int = 0) -> Any:
         if not all(isinstance(name, str) for name in value):
             raise TypeError(f"{what}: the keys of a dict must be strings")
         return {plain(name): storable(what, item, depth + 1) for name, item in value.items()}
+    hint = ", such as a tensor's tolist() gives" if hasattr(value, "__dlpack__") else ""
     raise TypeError(
         f"{what}: a {type(value).__name__} cannot be stored; "
-        "use real numbers, text, None, lists and dicts"
+        f"use real numbers, text, None, lists and dicts{hint}"
     )
 
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from gpulog.errors import WriteError
 from gpulog.logger.writer_process import Letter, WriterProcess
-from gpulog.writer.messages import Close, Done, Failed, Refused, Request
+from gpulog.writer.messages import Answer, Close, Done, Failed, News, Refused, Request
 
 
 class Connection:
@@ -15,7 +15,9 @@ class Connection:
         self.failure: OSError | None = None
         self.refusal = ""  # why nothing more may be appended, for any reason but a failure
         self.on_refusal: Callable[[bool], None] = lambda has_failed: None
-        self._number = writer.enrol(self.fail)
+        self.on_news: Callable[[News], None] = lambda news: None
+        self.report_news: Callable[[], None] = lambda: None  # in the thread that logs
+        self._number = writer.enrol(self._hear)
         self._closing = Letter(self._number, Close())
 
     @property
@@ -36,6 +38,7 @@ class Connection:
         if isinstance(answer, Failed):
             self.fail(answer.error)
             raise self._write_error()
+        assert isinstance(answer, Done)
         return answer
 
     def post_close(self) -> Letter:
@@ -45,6 +48,12 @@ class Connection:
 
     def withdraw(self) -> None:
         self.writer.withdraw(self._number)
+
+    def _hear(self, message: Answer) -> None:
+        if isinstance(message, News):
+            self.on_news(message)
+        elif isinstance(message, Failed):
+            self.fail(message.error)
 
     def fail(self, error: OSError) -> None:
         self.failure = self.failure or error

@@ -52,7 +52,7 @@ def close_all() -> None:
     for recorder in list(open_recorders):
         try:
             recorder.close()
-        except OSError as error:
+        except (OSError, FloatingPointError, Warning) as error:
             print(f"gpulog: {error}", file=sys.stderr)
     if _writer is not None:
         _writer.hang_up()

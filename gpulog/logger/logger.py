@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 import weakref
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gpulog import native
-from gpulog.errors import finite_number, positive_number, unknown, whole_number
+from gpulog.errors import finite_number, listed, positive_number, unknown, whole_number
 from gpulog.format.spec import CODECS
 from gpulog.logger.fixed import fixed_items
+from gpulog.logger.health import reaction_to
 from gpulog.logger.names import clean_name
 from gpulog.logger.recorder import Recorder
 from gpulog.logger.spikes import SpikeAppender
@@ -36,16 +37,27 @@ def number_for(item: object) -> int:
 
 
 class ArrayLog:
-    """What `create_array`, `create_table` and `create_ragged` return."""
+    """What `create_array`, `create_table` and `create_ragged` return.
+
+    It takes the rows of one array, and `log[name]` gives it again.
+
+        V = log.create_array("lamina/V", 1000)
+        V.attrs["model"] = "leaky"
+    """
 
     def __init__(self, recorder: Recorder, name: str) -> None:
         self._appender, self._attrs = recorder.appenders[name], recorder.attributes(name)
         self._number = number_for(self)
         # Past the method below, so that no Python runs.
         vars(self)["append"] = self._appender.append
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<gpulog log of {self._name}: {self.steps} steps of {self._appender.row_text}>"
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
+        """The array's attributes. An assignment is committed before it returns."""
         return self._attrs
 
     @property
@@ -54,21 +66,38 @@ class ArrayLog:
         return self._appender.steps
 
     def append(self, row: Any, stream: Any = None) -> None:
-        """Logs the next step. The row may be changed at once or, on a device, in stream order."""
+        """Logs `row`, from the host or a GPU, as the next step.
+
+        A host row may be changed at once. A device row is copied in the order of `stream`, which
+        is by default the one that the row names or its framework is using.
+
+            V.append(voltages, stream)
+        """
         self._appender.append(row, stream)
 
     def extend(self, rows: Any, stream: Any = None) -> None:
-        """Logs one step for each entry of the first axis."""
+        """Logs one step for each entry along the first axis of `rows`.
+
+        `stream` is as in `append`.
+
+            V.extend(numpy.zeros((250, 1000)))
+        """
         self._appender.extend(rows, stream)
 
 
 class SpikeLog(ArrayLog):
-    """What `create_spikes` returns. Beside rows of counts, it takes indices and events."""
+    """What `create_spikes` returns. Beside rows of counts, it takes indices and events.
+
+    A row has the number of each neuron's spikes in that step.
+
+        spikes = log.create_spikes("lamina/spikes", 1000)
+        spikes.append(voltages > threshold)
+    """
 
     _appender: SpikeAppender
 
     def append_indices(self, indices: ArrayLike) -> None:
-        """Logs the next step, from the positions of the neurons that fired, in any order.
+        """Logs the next step, from `indices`: the positions of those that fired, in any order.
 
         A position that is listed twice is two spikes. Indices on a GPU are waited for.
 
@@ -77,7 +106,7 @@ class SpikeLog(ArrayLog):
         self._appender.append_indices(indices)
 
     def extend_events(self, times: ArrayLike, indices: ArrayLike, until: float) -> None:
-        """Logs all steps up to the time `until`, from the time and the position of each spike.
+        """Logs all steps up to the time `until`, from the spikes' `times` and their `indices`.
 
         The events may come in any order. Each goes to the end of the step in which it falls.
 
@@ -87,17 +116,29 @@ class SpikeLog(ArrayLog):
 
 
 class Probe:
-    """What `Logger.probe` returns: some arrays, and the sources that their rows are read from."""
+    """What `Logger.probe` returns: some arrays, and the sources that their rows are read from.
 
-    def __init__(self, sampler: native.Probe) -> None:
-        self._sampler = sampler
+    It is the cheapest way to log a step on a GPU.
+
+        probe = log.probe({"lamina/V": V})
+        probe.sample()
+    """
+
+    def __init__(self, sampler: native.Probe, names: Iterable[str]) -> None:
+        self._sampler, self._names = sampler, list(names)
         vars(self)["sample"] = sampler.sample  # past the method below, so that no Python runs
+
+    def __repr__(self) -> str:
+        return f"<gpulog probe of {listed(self._names)}>"
 
     def sample(self, stream: Any = None) -> None:
         """Logs one step of each array, as `append` would, with one launch on a GPU.
 
         While `stream` is captured for a CUDA graph, it adds that launch to the graph and counts
         no step. The steps count in `replay`.
+
+            my_kernel(V, stream=stream)
+            probe.sample(stream)
         """
         self._sampler.sample(stream)
 
@@ -115,10 +156,19 @@ class Probe:
 class Logger:
     """Records rows from the host or a GPU into an HDF5 file, without waiting for either.
 
+    `path` is the file, and `dt` the length of a step in seconds.
     `mode` "x" refuses an existing file, "w" replaces it and "a" continues it, after dropping all
-    that lies after the time `rewind`. `buffer_bytes` bounds the memory shared with the writer,
-    and separately that on the GPU. Rows are committed within about `flush_interval` seconds.
-    With `sync`, a commit waits for the disk, and so also survives a power loss.
+    that lies after the time `rewind`.
+    `compression` is None or the name of a codec, such as "zlib".
+    `buffer_bytes` bounds the memory shared with the writer, and separately that on the GPU.
+    Rows are committed within about `flush_interval` seconds. With `sync`, a commit waits for the
+    disk, and so also survives a power loss.
+    `on_nonfinite` is "ignore", "warn" or "raise". The first NaN or infinity that the writer meets
+    is then a RuntimeWarning or a FloatingPointError of a later call. Its row is still stored.
+
+        with gpulog.Logger("run.h5", dt=1e-4) as log:
+            V = log.create_array("lamina/V", 1000, units="mV")
+            V.append(voltages)
     """
 
     def __init__(
@@ -132,6 +182,7 @@ class Logger:
         buffer_bytes: int = 256 << 20,
         flush_interval: float = 1.0,
         sync: bool = False,
+        on_nonfinite: str = "ignore",
     ) -> None:
         dt = positive_number("dt", in_seconds("dt", dt))
         if mode not in ("x", "w", "a"):
@@ -148,15 +199,24 @@ class Logger:
         interval = math.inf if endless else positive_number("flush_interval", flush_interval)
         if not isinstance(sync, bool | np.bool_):
             raise ValueError(f"sync must be True or False, not {sync!r}")
-        request = Open(Path(path).resolve(), dt, mode, rewind, interval, bool(sync))
+        react = reaction_to("on_nonfinite", on_nonfinite)
+        looks = on_nonfinite != "ignore"
+        request = Open(Path(path).resolve(), dt, mode, rewind, interval, bool(sync), looks)
         self._recorder = Recorder(request, plain(compression), budget)
+        self._recorder.health.react = react
         self._attrs = self._recorder.attributes("")
         self._logs: dict[str, ArrayLog] = {}
         for note in self._recorder.warnings:
             warnings.warn(note, stacklevel=2)
 
+    def __repr__(self) -> str:
+        recorder, state = self._recorder, ", closed" if self._recorder.is_closed else ""
+        names = listed(list(recorder.appenders)) or "no arrays yet"
+        return f"<gpulog logger {recorder.path}, dt = {recorder.dt:g} s{state}: {names}>"
+
     @property
     def attrs(self) -> MutableMapping[str, Any]:
+        """The recording's attributes. An assignment is committed before it returns."""
         return self._attrs
 
     def __getitem__(self, name: str) -> Any:
@@ -194,11 +254,21 @@ class Logger:
         chunkshape: Sequence[int] | None = None,
         batch: int | None = None,
     ) -> ArrayLog:
-        """An array whose n-th row given is step n, at time t0 + n dt.
+        """Makes an array, or continues a stored one. The n-th row given is step n, at t0 + n dt.
 
-        It keeps the steps divisible by `every` with start < t <= stop, and of each the columns
-        whose ids are in `select`, reduced by "mean", "sum" or weights. With `batch`, a row is
-        that many members of this shape, and the columns are chosen and reduced within each.
+        `name` is its path in the file, such as "lamina/V". A row has this `shape` and `dtype`, and
+        its values have these `units`. `ids` label the columns, which are by default 0, 1, 2, ...
+        `dt` is by default the logger's, and `t0` is the time before the first step.
+
+        It keeps the steps divisible by `every` with `start` < t <= `stop`, and of each the columns
+        whose ids are in `select`. `reduce` makes one value of those: their "mean", their "sum", or
+        their sum with these weights. With `batch`, a row is that many members of this shape, and
+        the columns are chosen and reduced within each.
+
+        `store_as` is a narrower type for the file, `tolerance` an absolute error that may be made
+        so that the values compress, and `chunkshape` the shape of HDF5's chunks.
+
+            V = log.create_array("lamina/V", 1000, "float32", units="mV", every=10)
         """
         self._recorder.create_array(
             name := clean_name(name),
@@ -235,24 +305,37 @@ class Logger:
     ) -> SpikeLog:
         """Takes each neuron's spike count for every step, and stores events.
 
-        With `batch`, a row has the shape (batch, size).
+        A row has `size` counts or, with `batch`, the shape (batch, size). `name`, `ids`, `select`,
+        `start`, `stop`, `dt` and `t0` are as in `create_array`.
+
+            spikes = log.create_spikes("lamina/spikes", 1000)
         """
         options = {"ids": ids, "select": select, "start": start, "stop": stop, "dt": dt, "t0": t0}
         self._recorder.create_spikes(name := clean_name(name), size, batch=batch, **options)
         return self[name]
 
     def create_table(self, name: str, dtype: DTypeLike) -> ArrayLog:
-        """Takes one structured record for every step."""
+        """Makes a table at `name`, which takes one record for every step.
+
+        `dtype` is the records' structured type.
+
+            log.create_table("energy", [("kinetic", float), ("pairs", int)]).append((0.5, 12))
+        """
         self._recorder.create_table(name := clean_name(name), np.dtype(dtype))
         return self[name]
 
     def create_ragged(self, name: str, dtype: DTypeLike) -> ArrayLog:
-        """Takes one vector of any length for every step."""
+        """Makes an array at `name`, which takes one vector of any length for every step.
+
+        `dtype` is the type of the vectors' values.
+
+            log.create_ragged("delays", float).append([0.002, 0.005])
+        """
         self._recorder.create_ragged(name := clean_name(name), dtype)
         return self[name]
 
     def probe(self, sources: Mapping[str, Any]) -> Probe:
-        """Ties arrays, by name, to sources that are updated in place, on the host or on a GPU.
+        """Ties arrays, by name, to `sources` that are updated in place, on the host or on a GPU.
 
         All checking, compiling and allocating happens here, and the probe keeps the sources alive.
 
@@ -269,7 +352,7 @@ class Logger:
         by_name = {clean_name(name): source for name, source in sources.items()}
         if len(by_name) < len(sources):
             raise ValueError("probe was given an array twice, with and without a leading /")
-        return Probe(self._recorder.probe(by_name))
+        return Probe(self._recorder.probe(by_name), by_name)
 
     def trial(self, /, **labels: Any) -> AbstractContextManager[None]:
         """Goes around the steps of one trial. Its `labels` may be anything that `attrs` takes.
@@ -282,16 +365,46 @@ class Logger:
         return self._recorder.trials.trial(labels)
 
     def write(self, name: str, array: ArrayLike | Mapping[str, Any]) -> None:
-        """Stores a fixed array, or a nested dict of them. It is committed on return."""
+        """Stores `array` at `name`: a fixed array, or a nested dict of them.
+
+        It is committed on return.
+
+            log.write("lamina/weights", weights)
+        """
         name = clean_name(name)
         self._recorder.write(name, list(fixed_items(name, array, self._recorder.compression)))
 
+    def stats(self) -> dict[str, Any]:
+        """Returns what recording has cost so far. It waits for nothing, and works after `close`.
+
+        Of the logger's `seconds`, steps spent `waited_seconds` waiting for the writer to make room,
+        and `gpu_waited_seconds` waiting for the GPU. `flush_seconds` went to `flush`. At most
+        `peak_buffer_bytes` of the `buffer_bytes` were in use. `logged_bytes` were kept, and
+        `array_bytes` splits them by array, the largest first. They took `written_bytes` in the
+        file at the last commit.
+
+            stats = log.stats()
+            print(f"{stats['waited_seconds'] / stats['seconds']:.0%} of the run was waiting")
+        """
+        return self._recorder.health.stats()
+
     def flush(self) -> None:
-        """Returns when every earlier row is safe from any process's death, and can be read."""
+        """Returns when every earlier row is safe from any process's death, and can be read.
+
+        Rows are committed without it too, so call it only where you need to be sure.
+
+            log.flush()
+        """
         self._recorder.flush()
 
     def close(self) -> None:
-        """Returns when every row is on disk, in a plain HDF5 file."""
+        """Returns when every row is on disk, in a plain HDF5 file.
+
+        It warns if the run has spent a tenth of its time, and a second or more, waiting for the
+        writer. The end of a `with` block closes the logger too.
+
+            log.close()
+        """
         self._recorder.close()
 
     def __enter__(self) -> Self:

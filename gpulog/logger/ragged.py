@@ -28,8 +28,8 @@ class RaggedAppender:
         self.clock, self.parts = clock, [values, offsets]
         self._forms = {part: part.form_of(np.empty(1, part.given_dtype)) for part in self.parts}
         if not offsets.steps:
-            offsets.append(np.int64(0))
-        self.earlier_steps = self.steps
+            self._put_from_host(offsets, np.zeros(1, np.int64), 0)
+        self.earlier_steps, self.row_text = self.steps, f"vectors of {self._dtype}"
 
     @property
     def steps(self) -> int:
@@ -52,6 +52,7 @@ class RaggedAppender:
             self.finish_step()
             for vector in vectors:
                 self._add(vector, stream)
+        self._values.report_news()
 
     def _add(self, vector: Rows, stream: Any) -> None:
         first, steps = self._values.steps, self._offsets.steps

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -32,6 +33,7 @@ from gpulog.logger.captures import Captures
 from gpulog.logger.connection import Connection
 from gpulog.logger.device_buffer import DeviceBuffer
 from gpulog.logger.fixed import Item, record_dtype, vector_item
+from gpulog.logger.health import Health
 from gpulog.logger.host_buffer import HostBuffer
 from gpulog.logger.probes import make_probe
 from gpulog.logger.ragged import RaggedAppender
@@ -54,7 +56,7 @@ class Recorder:
         self._lock, self._device_lock = threading.RLock(), threading.RLock()
         self._device_buffer: DeviceBuffer | None = None
         self._captures, self._reports = Captures(), list[str]()
-        self._is_closed = False
+        self.is_closed = False
         self.connection = connection = Connection(lifetime.shared_writer(), request.path)
         letter = None
         try:
@@ -68,7 +70,8 @@ class Recorder:
         assert opened.catalog is not None
         self.warnings, self.catalog = opened.warnings, opened.catalog
         self.registry = Registry(connection, self.buffer, self.catalog)
-        self.trials = Trials(connection, self.buffer, self.appenders)
+        self.trials = Trials(connection, self.buffer, self.appenders, self.catalog)
+        self.health = Health(connection, self.buffer, self.appenders)
         lifetime.open_recorders.add(self)
 
     def _give_up(self, error: BaseException) -> None:
@@ -136,6 +139,7 @@ class Recorder:
 
     def flush(self) -> None:
         self.connection.check("flush")
+        began = time.monotonic()
         self.buffer.set_hurry(not self._sync)  # the page cache is quicker, but not to the disk
         try:
             for appender in list(self.appenders.values()):
@@ -148,16 +152,19 @@ class Recorder:
                 self.connection.request(Commit())
         finally:
             self.buffer.set_hurry(False)
+            self.health.flush_seconds += time.monotonic() - began
         self._raise_unreported()
+        self.health.report()
 
     def close(self) -> None:
         """Every step can be done again, so a call that was interrupted is finished by the next."""
-        if self._is_closed:
+        if self.is_closed:
             return
         self._stop_appending()  # without the lock, which a thread in a replay may ask for
         with self._lock:
-            if self._is_closed:
+            if self.is_closed:
                 return
+            self.health.stop_clock()
             if self._device_buffer:
                 self._device_buffer.close()
                 self._collect_reports(self._device_buffer)
@@ -170,10 +177,12 @@ class Recorder:
             closing.wait()
             self.connection.withdraw()
             lifetime.open_recorders.discard(self)
-            self._is_closed = True
+            self.is_closed = True
             self.connection.wait_for(closing)
             self.connection.raise_failure()
             self._raise_unreported()
+            self.health.warn_of_waiting()
+            self.health.report()
 
     def _stop_appending(self) -> None:
         for appender in list(self.appenders.values()) if self.connection.is_usable else ():
@@ -199,7 +208,7 @@ class Recorder:
 
     def disown(self) -> None:
         """In a forked child, where another thread may have held any lock."""
-        self._is_closed, self._lock = True, threading.RLock()
+        self.is_closed, self._lock = True, threading.RLock()
         self.connection.refuse("belongs to the process that this one was forked from")
         for appender in self.appenders.values():
             if isinstance(appender, RaggedAppender):
@@ -258,7 +267,7 @@ class Recorder:
                 # The writer takes up to an interval of its own on top.
                 buffer = DeviceBuffer(self.connection, self.buffer, context, self._interval / 2)
                 self._device_buffer = buffer
-            if self._is_closed:  # by a signal handler
+            if self.is_closed:  # by a signal handler
                 buffer.close()
                 self.connection.check(name)
             buffer.start()

@@ -16,6 +16,10 @@ from gpulog.units import in_seconds
 
 
 class SpikeAppender(Appender):
+    @property
+    def row_text(self) -> str:
+        return f"{self._shape} spike counts"
+
     def _operation(self) -> native.Operation:
         return native.Operation.SPIKES
 
@@ -56,11 +60,17 @@ class SpikeAppender(Appender):
         self.take_events(positions, steps - done, last - done)
 
     def _vector(self, what: str, given: Any, kinds: str, wanted: str) -> np.ndarray:
+        if (
+            isinstance(given, tuple) and given and getattr(given[0], "shape", ())
+        ):  # as numpy.where gives
+            if len(given) > 1:
+                raise ValueError(f"{self.name}: {what} must be a vector, not {len(given)} vectors")
+            (given,) = given
         try:
             values = as_host_array(given)
         except (TypeError, ValueError) as error:
             raise named(self.name, error) from None
-        if values.ndim != 1 and values.shape[1:] != (1,):  # as Torch's nonzero gives them
+        if values.shape[1:] not in ((), (1,)):  # as Torch's nonzero gives them, squeezed or not
             raise ValueError(f"{self.name}: {what} must be a vector, not of shape {values.shape}")
         if values.dtype.kind not in kinds and values.size:
             raise TypeError(f"{self.name}: {what} must be {wanted}, not {values.dtype}")

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gpulog.format.catalog import Catalog
 from gpulog.format.trials import Trial, span_of
 from gpulog.logger.appenders import Appender
 from gpulog.logger.attributes import storable
@@ -19,9 +20,11 @@ class Trials:
         connection: Connection,
         buffer: HostBuffer,
         arrays: Mapping[str, Appender | RaggedAppender],
+        catalog: Catalog,
     ) -> None:
         self._connection, self._buffer, self._arrays = connection, buffer, arrays
-        self.is_open = False
+        self._catalog, self.is_open = catalog, False
+        self.steps_before: dict[str, int] = {}  # of each array, when the last trial began
 
     @contextlib.contextmanager
     def trial(self, labels: dict[str, Any]) -> Iterator[None]:
@@ -31,7 +34,7 @@ class Trials:
         if taken := labels.keys() & {"start", "stop"}:
             raise ValueError(f"a label cannot be called {min(taken)!r}: each trial has that time")
         labels = {key: storable(f"label {key!r}", value) for key, value in labels.items()}
-        before = {name: array.steps for name, array in list(self._arrays.items())}
+        before = self.steps_before = {n: array.steps for n, array in list(self._arrays.items())}
         try:
             self.is_open = True
             yield
@@ -47,6 +50,9 @@ class Trials:
         }
         given = {name: span for name, span in steps.items() if span[1] > span[0]}
         timed = [(arrays[name].clock, *span) for name, span in (given or steps).items()]
+        if not timed:  # a continued file has a time before any array is made again
+            nodes = self._catalog.nodes.values()
+            timed = [(n.spec.clock, n.steps, n.steps) for n in nodes if n.spec.clock]
         trial = Trial(*(span_of(timed) if timed else (0.0, 0.0)), labels, dict(given))
         # The writer stores the trial once these nodes have committed these steps.
         needs = {part.name: part.steps for name in given for part in arrays[name].parts}

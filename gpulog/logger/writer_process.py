@@ -90,15 +90,15 @@ class WriterProcess:
         self._numbers = itertools.count(1)
         self._outbox: queue.SimpleQueue[Letter | None] = queue.SimpleQueue()
         self._unanswered: dict[int, Letter] = {}
-        self._listeners: dict[int, Callable[[OSError], None]] = {}
+        self._listeners: dict[int, Callable[[Answer], None]] = {}
         self.death: WriteError | None = None
         for work in (self._send, self._receive):
             threading.Thread(target=work, name="gpulog-requests", daemon=True).start()
 
-    def enrol(self, on_failure: Callable[[OSError], None]) -> int:
-        """Gives a logger its number."""
+    def enrol(self, listener: Callable[[Answer], None]) -> int:
+        """Gives a logger its number. The listener gets what the writer says unasked."""
         number = next(self._numbers)
-        self._listeners[number] = on_failure
+        self._listeners[number] = listener
         return number
 
     def withdraw(self, number: int) -> None:
@@ -132,12 +132,12 @@ class WriterProcess:
                 if ticket:
                     self._unanswered.pop(ticket).receive(decode(encoded))
                 elif listener := self._listeners.get(logger):
-                    listener(decode(encoded).error)
+                    listener(decode(encoded))
         status = self.process.wait()
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         death = WriteError(errno.EPIPE, f"the writer process {how}")
         for listener in list(self._listeners.values()):
-            listener(death)
+            listener(Failed(death))
         self.death = death
         self._outbox.put(None)
 

@@ -162,6 +162,8 @@ def merge(
 
     `paths` are the recordings, in any order, and `output` is the new file, whose path is returned.
     With `virtual`, traces are not copied: the output refers to the files by relative paths.
+
+        gpulog.merge(["antenna.h5", "lobe.h5"], "brain.h5")
     """
     if isinstance(paths, str | os.PathLike):
         raise TypeError("merge takes a list of paths, not one path")

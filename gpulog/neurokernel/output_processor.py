@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from gpulog.errors import unknown, whole_number
+from gpulog.errors import listed, unknown, whole_number
 from gpulog.logger.logger import ArrayLog, Logger
 from gpulog.logger.variables import check_variables
 
@@ -49,6 +49,9 @@ class OutputProcessor:
         self._arrays: list[tuple[ArrayLog, Any, list[Any]]] = []
         self.LPU_obj: Any = None
 
+    def __repr__(self) -> str:
+        return f"<gpulog output processor of {listed(self._wanted)}: {os.fspath(self._path)}>"
+
     def _columns(self, variable: str) -> dict[str, Any]:
         """The options that choose them. As in Neurodriver, they come in the LPU's order."""
         stored = self.LPU_obj.memory_manager.variables
@@ -81,10 +84,22 @@ class OutputProcessor:
             self._arrays.append((array, buffer, _rows_of(buffer)))
 
     def run_step(self) -> None:
+        """Logs each variable's present values.
+
+        The LPU calls it before every step.
+
+            output.run_step()
+        """
         for array, buffer, rows in self._arrays:
             array.append(rows[buffer.current])
 
     def post_run(self) -> None:
+        """Closes the file.
+
+        The LPU calls it when the run ends.
+
+            output.post_run()
+        """
         log, self._log, self._arrays = self._log, None, []
         if log:
             log.close()

@@ -73,13 +73,18 @@ def _live(name: str) -> Any:
         with self._engine.on():
             self._engine.upload(target, values.reshape(target.shape) if values.ndim else values)
 
-    return property(get, assign)
+    return property(get, assign, doc=f"{name} of each neuron. Assigning copies into it.")
 
 
 class Olfactory_receptor:
-    """Runs on the GPU if `spk` is a device address or array, and on the CPU if it is NumPy's.
+    """Olfactory receptor neurons, with the interface of Neurokernel's class of this name.
 
+    `n_dict` holds the neurons' ids, starting states and synapses, and a step is `dt` seconds. `spk`
+    gets a flag for each neuron that fires. It runs on the GPU if that is a device address or array,
+    and on the CPU if it is NumPy's. With `debug` it writes two files that are named after `LPU_id`.
     The array attributes are live: the kernel reads and writes them in place.
+
+        cells = Olfactory_receptor(n_dict, spk, 1e-4, debug=True, LPU_id="antenna")
     """
 
     I = _live("I")  # noqa: E741
@@ -130,6 +135,10 @@ class Olfactory_receptor:
             self._record(self.I_file, {"array": "I", "I_drive": "I_drive"}, n_dict["id"])
             self._record(self.V_file, {"array": "V"}, n_dict["id"])
 
+    def __repr__(self) -> str:
+        about = f"{self.num_neurons} neurons on {self._engine.name}, dt = {self.dt:g} s"
+        return f"<gpulog Olfactory_receptor: {about}>"
+
     def _record(self, log: Logger, variables: dict[str, str], ids: Any) -> None:
         for name, variable in variables.items():
             log.create_array(name, self.num_neurons, units=RECEPTOR.outputs[variable], ids=ids)
@@ -168,7 +177,12 @@ class Olfactory_receptor:
         return fields
 
     def update_I(self, synapse_state: Any, st: Any = None) -> None:
-        """Sets I to the sum of the current inputs, less the sum of g (V - reverse)."""
+        """Sets I to the sum of the current inputs, less the sum of g (V - reverse).
+
+        `synapse_state` holds those currents and conductances, and `st` is a CUDA stream.
+
+            cells.update_I(synapse_state)
+        """
         voltage, current = self._arrays["V"], self._arrays["I"]
         with self._engine.on(st):
             if isinstance(voltage, np.ndarray) and isinstance(current, np.ndarray):
@@ -177,7 +191,12 @@ class Olfactory_receptor:
                 self._synapses.sum_on_device(synapse_state, voltage, current, st)
 
     def eval(self, st: Any = None) -> None:
-        """Advances by dt with the input I."""
+        """Advances by dt with the input I.
+
+        `st` is a CUDA stream.
+
+            cells.eval()
+        """
         for connection in self._connections:
             connection.check("eval")
         with self._engine.on(st):
@@ -187,7 +206,12 @@ class Olfactory_receptor:
                 probe.sample(st)
 
     def post_run(self) -> None:
-        """Closes the debug files."""
+        """Closes the debug files.
+
+        It does nothing if there are none.
+
+            cells.post_run()
+        """
         try:
             if self.I_file is not None:
                 self.I_file.close()

@@ -25,6 +25,15 @@ SOMA = Model(
 
 
 class HodgkinHuxley(Population):
-    """Hodgkin-Huxley somas, at rest at 0 mV. The input is a current in uA/cm2."""
+    """Hodgkin-Huxley somas, at rest at 0 mV. The input is a current in uA/cm2.
+
+    There are `size` neurons, labelled by `ids`, and a step is `dt` seconds. `device` is "auto",
+    "cpu", "cuda" or "cuda:N", and `dtype` is "float64" or "float32". `values` are parameters and
+    starting states, each a scalar or one for each neuron.
+
+        cells = gpulog.HodgkinHuxley(100, 1e-4, gK=30.0)
+        cells.run(10_000, 10.0)
+        print(cells["V"])
+    """
 
     _model = SOMA

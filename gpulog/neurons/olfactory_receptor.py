@@ -80,7 +80,16 @@ def binding_rates(seed: int, neurons: range, lpu: str = "") -> np.ndarray:
 
 
 class OlfactoryReceptor(Population):
-    """Olfactory receptor neurons. The input is an odour concentration in uM."""
+    """Olfactory receptor neurons. The input is an odour concentration in uM.
+
+    There are `size` neurons, labelled by `ids`, and a step is `dt` seconds. `device` is "auto",
+    "cpu", "cuda" or "cuda:N", and `dtype` is "float64" or "float32". `values` are parameters and
+    starting states, each a scalar or one for each neuron. `seed` fixes the random binding rates.
+
+        cells = gpulog.OlfactoryReceptor(100, 1e-4, seed=1)
+        cells.run(10_000, 20.0)
+        print(cells["V"])
+    """
 
     _model = RECEPTOR
 

@@ -13,7 +13,7 @@ from gpulog.neurons.simulation import Simulation
 
 
 class Population:
-    """`values` are parameters and starting states, each a scalar or one for each neuron."""
+    """What all models share. Each model's class describes the arguments."""
 
     _model: ClassVar[Model]
 
@@ -29,8 +29,12 @@ class Population:
     ) -> None:
         self._simulation = Simulation(self._model, size, dt, device, dtype, ids, values)
 
+    def __repr__(self) -> str:
+        return f"<gpulog {self._model.name}: {self._simulation.summary()}>"
+
     @property
     def time(self) -> float:
+        """The simulated time in seconds."""
         return self._simulation.time
 
     @property
@@ -48,17 +52,38 @@ class Population:
     def record(
         self, log: Logger, name: str, variables: str | Iterable[str], **array_options: Any
     ) -> None:
-        """From now on, logs each variable at `name`/variable, with `create_array`'s options."""
+        """From now on, logs each of `variables` to `log`, at `name`/variable.
+
+        `array_options` are those of `Logger.create_array`.
+
+            cells.record(log, "antenna", ["V", "spikes"], every=10)
+        """
         self._simulation.record(recorder_of(log), clean_name(name), variables, array_options)
 
     def run(self, steps: int, stimulus: Any, *, progress: bool = False, stream: Any = None) -> None:
-        """Advances by `steps`. On a GPU it may return before the work is done."""
+        """Advances by `steps`. On a GPU it may return before the work, on `stream`, is done.
+
+        `stimulus` is one number, one for each neuron, or an array with a row for each step.
+        `progress` shows a bar in a terminal.
+
+            cells.run(10_000, 20.0)
+        """
         self._simulation.run(steps, stimulus, progress, stream)
 
     def save(self, log: Logger, name: str) -> None:
-        """Commits the log's rows, then stores the time, parameters and states at `name`."""
+        """Commits the rows of `log`, then stores the time, parameters and states at `name`.
+
+        `restore` goes on from there with the same bits.
+
+            cells.save(log, "checkpoint")
+        """
         self._simulation.save(recorder_of(log), clean_name(name))
 
     def restore(self, recording: Any, name: str) -> None:
-        """Takes the time, parameters and states that `save` stored at `name`."""
+        """Takes the time, parameters and states that `save` stored at `name`.
+
+        `recording` is what `gpulog.open` returns.
+
+            cells.restore(recording, "checkpoint")
+        """
         self._simulation.restore(recording, name)

@@ -89,6 +89,11 @@ class Simulation:
     def time(self) -> float:
         return self._steps * self._state.dt
 
+    def summary(self) -> str:
+        state = self._state
+        neurons = f"{state.size} neurons in {state.dtype} on {self.engine.name}"
+        return f"{neurons}, dt = {state.dt:g} s, at {self.time:.9g} s"
+
     def read(self, variable: str) -> np.ndarray:
         if variable not in self._state.fields:
             raise KeyError(unknown("variable", variable, self._state.fields))
@@ -179,6 +184,7 @@ class Simulation:
                 bar.advance(count)
                 if interrupted:
                     raise KeyboardInterrupt
+                self._taps.report_news()
 
     def _warn_of_input(self, lowest: float) -> None:
         model = self._model

@@ -92,3 +92,7 @@ class Taps:
     def log(self, plan: _Plan, steps: int, stream: Any) -> None:
         for array, rows in zip(self._arrays, plan.rows, strict=True):
             array.take(*rows, stream, steps, array.steps)
+
+    def report_news(self) -> None:
+        for array in self._arrays:
+            array.report_news()

@@ -3,13 +3,14 @@
 import textwrap
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpulog.format.trials import Trial
 from gpulog.plotting.choosing import Series, choose, joint_span, stored_series
-from gpulog.plotting.frame import literal, with_margin
+from gpulog.plotting.frame import literal, stacked, with_margin
 from gpulog.plotting.series import Raster, TrialRaster, across_trials
 from gpulog.plotting.spikes import draw_spikes, draw_trials
 from gpulog.plotting.stimulus import rebuilt_stimulus
@@ -47,12 +48,12 @@ def _draw_panels(
                 draw_trace(panel, one, view, progress)
                 continue
             draw_spikes(panel, next(free), one, progress)
-            if sum(isinstance(other, Raster) for other in series) > 1:
-                panel.set_ylabel(f"{literal(one.name)}\n{panel.get_ylabel()}")
+            if "/" in one.name or sum(isinstance(other, Raster) for other in series) > 1:
+                panel.set_ylabel(f"{stacked(one.name)}\n{panel.get_ylabel()}")
         for raster in by_trial:
             draw_trials(panel := next(free), next(free), raster, progress)
-            if len(by_trial) > 1:
-                panel.set_ylabel(f"{literal(raster.name)}\n{panel.get_ylabel()}")
+            if "/" in raster.name or len(by_trial) > 1:
+                panel.set_ylabel(f"{stacked(raster.name)}\n{panel.get_ylabel()}")
     axes = axes[: _panel_count(series)]
     axes[-1].set_xlabel("time (s)")
     if view is not None:
@@ -61,19 +62,36 @@ def _draw_panels(
             panel.set_xlim(limits)
 
 
-def _title(lpu: Lpu, number: int | None, trial: Trial | None, member: int) -> str:
-    parts = [lpu.name] if lpu.name else []
+def _title(lpus: list[Lpu], number: int | None, trial: Trial | None, member: int) -> str:
+    parts = [lpu.name for lpu in lpus if lpu.name]
     if trial is not None:
         labels = ", ".join(f"{key} = {value}" for key, value in trial.labels.items())
         parts.append(f"trial {number}" + (f" ({textwrap.shorten(labels, 70)})" if labels else ""))
-    if lpu.batched:
-        parts.append(f"member {member} of a batch of {lpu.batched[0].batch}")
+    if batched := [item for lpu in lpus for item in lpu.batched]:
+        parts.append(f"member {member} of a batch of {batched[0].batch}")
     return literal(", ".join(parts))
+
+
+def _chosen_lpus(reader: FileReader, group: str | Sequence[str] | None) -> list[Lpu]:
+    names = [group] if group is None or isinstance(group, str) else list(group)
+    if not names:
+        raise ValueError("group names no LPU")
+    return list({(lpu := choose_lpu(reader, name)).name: lpu for name in names}.values())
+
+
+def _series_of(
+    reader: FileReader, lpu: Lpu, trial: Trial | None, member: int
+) -> tuple[list[Series], bool]:
+    """Also whether the first is a stimulus that was rebuilt."""
+    series = stored_series(lpu.of_member(member), trial)
+    if rebuilt := rebuilt_stimulus(reader, lpu) if lpu.stimulus is None else None:
+        series.insert(0, rebuilt.narrowed([], trial.start, trial.stop) if trial else rebuilt)
+    return series, bool(rebuilt)
 
 
 def draw(
     reader: FileReader,
-    group: str | None,
+    group: str | Sequence[str] | None,
     ids: Any,
     start: float | None,
     stop: float | None,
@@ -83,15 +101,16 @@ def draw(
     show: bool = False,
 ) -> Any:
     """As `plot`. With `show`, a terminal gets a progress bar."""
-    lpu = choose_lpu(reader, group)
-    if batch is not None and not lpu.batched:
-        raise ValueError(f"{lpu.name or 'the recording'} has no batch to choose from")
-    chosen = None if trial is None else reader.trial(trial)
-    series = stored_series(lpu.of_member(batch or 0), chosen)
-    rebuilt = rebuilt_stimulus(reader, lpu) if lpu.stimulus is None else None
-    if rebuilt is not None:
-        series.insert(0, rebuilt.narrowed([], chosen.start, chosen.stop) if chosen else rebuilt)
-    series = choose(lpu.name or "the recording", series, ids, start, stop)
+    lpus = _chosen_lpus(reader, group)
+    owner = " with ".join(lpu.name or "the recording" for lpu in lpus)
+    if batch is not None and not any(lpu.batched for lpu in lpus):
+        raise ValueError(f"{owner} has no batch to choose from")
+    chosen, series = None if trial is None else reader.trial(trial), list[Series]()
+    for lpu in lpus:
+        own, rebuilt = _series_of(reader, lpu, chosen, batch or 0)
+        prefix = f"{lpu.name}/" if len(lpus) > 1 and lpu.name else ""
+        series += [replace(one, name=prefix + one.name) for one in own]
+    series = choose(owner, series, ids, start, stop)
     rasters = (one for one in series if isinstance(one, Raster))
     by_trial = [found for one in rasters if (found := across_trials(one, reader.trials()))]
     axes = list(np.ravel(_new_axes(_panel_count(series), len(by_trial)) if axes is None else axes))
@@ -106,13 +125,13 @@ def draw(
     if len(axes) < (count := _panel_count(series)):
         raise ValueError(f"this plot has {count} panels, so it needs as many axes, not {len(axes)}")
     _draw_panels(axes, series, by_trial, show)
-    axes[0].set_title(_title(lpu, trial, chosen, batch or 0))
+    axes[0].set_title(_title(lpus, trial, chosen, batch or 0))
     return axes[0].figure
 
 
 def plot(
     recording: Recording,
-    group: str | None = None,
+    group: str | Sequence[str] | None = None,
     *,
     ids: Sequence[int] | Sequence[str] | None = None,
     start: float | None = None,
@@ -121,12 +140,15 @@ def plot(
     trial: int | None = None,
     batch: int | None = None,
 ) -> Any:
-    """Draws one LPU, and returns the matplotlib figure.
+    """Draws one LPU of `recording`, or several on one time axis, and returns the matplotlib figure.
 
-    `group` names the LPU, if the recording has several. `ids` chooses neurons, and the plot shows
-    start < t <= stop. `trial` shows one trial, and without it a raster across the trials is added.
-    `batch` is the member of a batch, by default the first. `axes` needs one for the stimulus if
-    there is one, one for each trace, two for spikes, and two more for spikes across trials.
+    `group` is an LPU's name or a list of names, and may be left out if there is only one. `ids`
+    chooses neurons, and the plot shows `start` < t <= `stop`. `trial` shows one trial, and without
+    it a raster across the trials is added. `batch` is the member of a batch, by default the first.
+    `axes` needs one for the stimulus if there is one, one for each trace, two for spikes, and two
+    more for spikes across trials.
+
+        gpulog.plot(recording, ["antenna", "lobe"], stop=2.0).savefig("run.png")
     """
     if not isinstance(recording, Recording):
         raise TypeError(f"plot takes what gpulog.open returns, not {type(recording).__name__}")

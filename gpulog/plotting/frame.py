@@ -11,6 +11,11 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")  # matplotlib would take $...$ for mathematics
 
 
+def stacked(name: str) -> str:
+    """A series' name, under that of its LPU if it has one."""
+    return literal("\n".join(name.rsplit("/", 1)))
+
+
 def ink(axes: Any) -> Any:
     """Black, unless the caller's style is dark."""
     return axes.yaxis.label.get_color()

@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.transforms import Bbox, TransformedBbox
 
 from gpulog.plotting.artists import HeatMap
-from gpulog.plotting.frame import add_heat_map, bin_counts, label_rows, literal, note
+from gpulog.plotting.frame import add_heat_map, bin_counts, label_rows, literal, note, stacked
 from gpulog.plotting.peaks import peaks, points_down, usual_values
 from gpulog.plotting.series import Span, Trace
 from gpulog.progress import Progress
@@ -75,7 +75,8 @@ def _draw_heat_map(axes: Any, trace: Trace, thin: Envelope, view: Span, label: s
     if np.isnan(thin.low).all():
         image.set_clim(0, 1)
     is_pooled = 2 * len(trace.rows) > axes.bbox.width or 2 * trace.width > axes.bbox.height
-    add_heat_map(axes, image, f"peak {label}" if is_pooled else label)
+    *lpu, variable = label.rsplit("\n", 1)
+    add_heat_map(axes, image, "\n".join([*lpu, f"peak {variable}" if is_pooled else variable]))
     label_rows(axes, trace.ids)
     if marks := _mark_times(axes, trace, thin, view, on_frame=True):
         place = {"loc": "lower right", "bbox_to_anchor": (0.97, 1)}
@@ -114,7 +115,7 @@ def _draw_lines(axes: Any, trace: Trace, thin: Envelope, view: Span) -> None:
 
 
 def draw_trace(axes: Any, trace: Trace, view: Span | None, progress: Progress) -> None:
-    label = literal(trace.name + (f" ({trace.units})" if trace.units else ""))
+    label = stacked(trace.name) + literal(f" ({trace.units})" if trace.units else "")
     axes.set_ylabel(label)
     if view is None or trace.span is None:
         note(axes, "not recorded in this time")

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from gpulog.reading import analysis
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView, RaggedView
 
@@ -14,6 +15,8 @@ V = TypeVar("V", ArrayView, RaggedView, SpikeView)
 
 
 class _Recorded(Generic[V]):
+    _kind: str
+
     def __init__(self, view: V) -> None:
         self._view: V = view
 
@@ -21,6 +24,11 @@ class _Recorded(Generic[V]):
     def steps(self) -> int:
         """The number of steps that the logger was given, whether it kept them or not."""
         return self._view.steps
+
+    @property
+    def dt(self) -> float | None:
+        """The seconds between two stored rows or, for spikes, steps. None if it has no times."""
+        return self._view.dt
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -35,13 +43,25 @@ class _Recorded(Generic[V]):
     def __len__(self) -> int:
         return len(self._view)
 
+    def _summary(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        about = "closed" if self._view.reader.is_closed else self._summary()
+        return f"<gpulog {self._kind} {self._view.name}: {about}>"
+
 
 class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
     """A trace, a table or a fixed array.
 
     It takes any NumPy index, as in `V[:1000, [4, 2]]`, and reads only the chunks that the index
     touches. Arithmetic and `numpy.asarray` read all of it.
+
+        V = recording["antenna/V"]
+        print(V.units, V[-1].max())
     """
+
+    _kind = "array"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,6 +107,8 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
         `ids` is one id or several, which become the columns in the order given. `start` and `stop`
         are in seconds, and keep the rows with start < t <= stop. `trial` keeps the steps that
         were given in that trial, and `batch` keeps one member and drops the batch's axis.
+
+            values = V.sel(ids=[7, 3], start=0.5, stop=1.0)[:]
         """
         return Array(self._view.sel(ids, start, stop, trial).of_member(batch))
 
@@ -115,16 +137,20 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
     def __int__(self) -> int:
         return int(self[...])
 
-    def __repr__(self) -> str:
-        about = f"{self.shape} {self.dtype} {self.units}".rstrip()
-        return f"<gpulog array {self._view.name}: {about}>"
+    def _summary(self) -> str:
+        return f"{self.shape} {self.dtype} {self.units}".rstrip()
 
 
 class Spikes(_Recorded[SpikeView]):
     """Spike events, ordered by time, member of a batch, and column. A count of k is k events.
 
     Event i is a spike of the neuron `ids[columns[i]]` at `times[i]`.
+
+        spikes = recording["antenna/spikes"]
+        pyplot.plot(spikes.times, spikes.columns, "|")
     """
+
+    _kind = "spikes"
 
     @property
     def ids(self) -> np.ndarray:
@@ -160,16 +186,45 @@ class Spikes(_Recorded[SpikeView]):
         `ids` is one id or several, which become the columns in the order given. `start` and `stop`
         are in seconds, and keep the events with start < t <= stop. `trial` keeps the steps that
         were given in that trial, and `batch` keeps one member and drops the batch's axis.
+
+            response = spikes.sel(ids=[7, 3], trial=2)
         """
         return Spikes(self._view.sel(ids, start, stop, trial).of_member(batch))
 
-    def __repr__(self) -> str:
+    def trains(self) -> dict[Any, np.ndarray]:
+        """Returns each id with the times of its spikes in seconds, for silent neurons too.
+
+        Of a batch, one member must be selected first.
+
+            intervals = numpy.diff(spikes.trains()[7])
+        """
+        return analysis.trains(self._view)
+
+    def bin(self, width: float) -> np.ndarray:
+        """Returns counts of spikes, of shape (bins, columns) or (bins, batch, columns).
+
+        `width` is in seconds, and a multiple of `dt`. The bins begin at the selection's start, and
+        each holds the spikes with left < t <= right. A last bin that is not whole is left out.
+
+            hertz = spikes.sel(trial=0).bin(0.01) / 0.01
+        """
+        return analysis.binned(self._view, width)
+
+    def _summary(self) -> str:
         size = f"{self.batch} x {self._view.width}" if self.batch else self._view.width
-        return f"<gpulog spikes {self._view.name}: {size} neurons, {self.steps} steps>"
+        first, last = self._view.span
+        return f"{size} neurons, {last - first} steps"
 
 
 class Ragged(_Recorded[RaggedView]):
-    """A sequence with one vector, of any length, for each step."""
+    """A sequence with one vector, of any length, for each step.
+
+    It takes an index or a slice, and can be iterated.
+
+        lengths = [len(vector) for vector in recording["active"]]
+    """
+
+    _kind = "ragged"
 
     @property
     def dtype(self) -> np.dtype:
@@ -182,5 +237,5 @@ class Ragged(_Recorded[RaggedView]):
     def __iter__(self) -> Iterator[np.ndarray]:
         return iter(self._view)
 
-    def __repr__(self) -> str:
-        return f"<gpulog ragged {self._view.name}: {len(self)} vectors of {self.dtype}>"
+    def _summary(self) -> str:
+        return f"{len(self)} vectors of {self.dtype}"

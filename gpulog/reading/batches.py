@@ -84,6 +84,11 @@ def batches(
     aligned = SharedTimes(reader, {name: view_of(reader, name) for name in names})
     starts, lengths = aligned.windows(length)
     starts = starts[lengths == length]
+    if not len(starts) and aligned.rows >= length:
+        raise ValueError(
+            f"no window of {length} rows fits in a trial or between two: the longest such "
+            f"stretch has {lengths.max()} rows"
+        )
     if shuffle:
         np.random.default_rng(seed).shuffle(starts)
     return (

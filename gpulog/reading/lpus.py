@@ -8,7 +8,7 @@ from gpulog.format.kinds import SpikeSpec, TraceSpec
 from gpulog.format.spec import PRIVATE, STIMULI
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
-from gpulog.reading.views import ArrayView
+from gpulog.reading.views import ArrayView, View
 
 
 @dataclass
@@ -72,3 +72,16 @@ def choose_lpu(reader: FileReader, name: str | None) -> Lpu:
     if lpu := _lpu_of(reader, group, filter(reader.find, members)):
         return lpu
     raise ValueError(unknown("LPU", name, [lpu or "/" for lpu in find_lpus(reader)]))
+
+
+def named_series(
+    reader: FileReader, name: str | None
+) -> tuple[dict[str, ArrayView], dict[str, SpikeView]]:
+    """The traces and spikes of this LPU, or of all. Those of several have their full names."""
+    lpus = [*find_lpus(reader).values()] if name is None else [choose_lpu(reader, name)]
+
+    def name_of(item: View) -> str:
+        return item.name if len(lpus) > 1 else item.leaf
+
+    traces = {name_of(array): array for lpu in lpus for array in lpu.traces.values()}
+    return traces, {name_of(spikes): spikes for lpu in lpus for spikes in lpu.spikes.values()}

@@ -1,8 +1,9 @@
 """An open recording, as the rest of the package sees it."""
 
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,14 @@ class FileReader:
     def __init__(self, path: Path, dt: float | None = None, cache: Cache | None = None) -> None:
         self.path, self.given_dt, self._cache = path, dt, cache or Cache()
         self._snapshot: Snapshot | None = self._look()
+        self._run = self._snapshot.identity
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Unpickled, (self.path, self.given_dt, self._run)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._snapshot is None
 
     def _look(self) -> Snapshot:
         cache = self._cache
@@ -44,6 +53,7 @@ class FileReader:
 
     def refresh(self) -> None:
         old, self._snapshot = self.snapshot, self._look()
+        self._run = self._snapshot.identity
         old.close()
 
     def close(self) -> None:
@@ -117,3 +127,42 @@ class FileReader:
             return source.take(places, keep)
 
         return self.consistently(read)
+
+
+class UnownedReader(FileReader):
+    """For where nobody could call `close`."""
+
+    _snapshot = None  # if the opening fails
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class _Unpickled(UnownedReader):
+    """Opens the file at its first use: an error in unpickling would hang a pool of workers."""
+
+    def __init__(self, path: Path, dt: float | None, run: str | None) -> None:
+        self.path, self.given_dt, self._cache, self._snapshot = path, dt, Cache(), None
+        self._run, self._is_due, self._opening = run, True, threading.Lock()
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._is_due and super().is_closed
+
+    @property
+    def snapshot(self) -> Snapshot:
+        if self._is_due:
+            self._open()
+        return super().snapshot
+
+    def _open(self) -> None:
+        with self._opening:
+            if self._is_due:
+                if (snapshot := self._look()).identity != self._run:
+                    snapshot.close()
+                    raise OSError(f"{self.path} has been replaced since it was pickled")
+                self._snapshot, self._is_due = snapshot, False
+
+    def close(self) -> None:
+        self._is_due = False
+        super().close()

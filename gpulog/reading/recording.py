@@ -7,18 +7,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpulog.errors import import_extra, positive_number
+from gpulog.errors import import_extra, listed, positive_number
 from gpulog.reading.arrays import Array, Ragged, Spikes
 from gpulog.reading.batches import batches
 from gpulog.reading.kinds import view_of
+from gpulog.reading.overview import as_html
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
+from gpulog.reading.summary import complaints, summarise
 from gpulog.reading.views import ArrayView, RaggedView, View
 from gpulog.units import in_seconds
 
 
 class Group(Mapping[str, Any]):
-    """An LPU or a written dict. It maps the names of what lies directly in it."""
+    """An LPU or a written dict. It maps the names of what lies directly in it.
+
+    Its keys are those names without the group's own.
+
+        V = recording["antenna"]["V"]
+    """
 
     def __init__(self, view: View) -> None:
         self._reader, self._name = view.reader, view.name
@@ -37,7 +44,9 @@ class Group(Mapping[str, Any]):
         return len(self._reader.snapshot.members(self._name))
 
     def __repr__(self) -> str:
-        return f"<gpulog group {self._name}: {', '.join(self)}>"
+        return (
+            f"<gpulog group {self._name}: {'closed' if self._reader.is_closed else listed(self)}>"
+        )
 
 
 _FACES: dict[type[View], Any] = {
@@ -57,7 +66,11 @@ class Recording:
     """A file's arrays by name, as they were when it was opened or last refreshed.
 
     `recording["antenna/V"]` is a lazy array, and `recording["antenna"]` is a mapping of what lies
-    in that group. Iteration gives the full name of every array.
+    in that group. Iteration gives the full name of every array. A recording and its arrays can be
+    pickled, and the copies open the file again.
+
+        with gpulog.open("antenna.h5") as recording:
+            print(list(recording), recording["antenna/V"][-1])
     """
 
     def __init__(self, path: Path, dt: float | None = None) -> None:
@@ -79,11 +92,21 @@ class Recording:
         return self._reader.consistently(lambda: self._reader.snapshot.listed_trials)
 
     def refresh(self) -> None:
-        """Catches up with a writer. Arrays that were already taken from here grow too."""
+        """Catches up with a writer. Arrays that were already taken from here grow too.
+
+        Nothing else moves a recording on, so its arrays always fit each other.
+
+            recording.refresh()
+        """
         self._reader.refresh()
 
     def close(self) -> None:
-        """Closes the file. Its arrays cannot be read afterwards, and closing twice is safe."""
+        """Closes the file. Its arrays cannot be read afterwards, and closing twice is safe.
+
+        The end of a `with` block does the same.
+
+            recording.close()
+        """
         self._reader.close()
 
     def __enter__(self) -> Self:
@@ -102,12 +125,53 @@ class Recording:
         return _item(self._reader, name)
 
     def __repr__(self) -> str:
-        return f"<gpulog recording {self._reader.path}>"
+        if self._reader.is_closed:
+            return f"<gpulog recording {self._reader.path}: closed>"
+        trials = f"; {count} trials" if (count := len(self._reader.trials())) else ""
+        return f"<gpulog recording {self._reader.path}: {listed(self) or 'empty'}{trials}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self._reader.is_closed else as_html(summarise(self._reader))
+
+    def check(self) -> list[str]:
+        """Reads everything, and returns what `gpulog info --check` finds, as a list of sentences.
+
+        They name each damaged chunk, and each array's first NaN or infinity.
+
+            assert not recording.check()
+        """
+        return complaints(summarise(self._reader, check=True))
+
+    def to_neo(self, group: str | None = None) -> Any:
+        """Reads the traces and spikes into a `neo.Block`, with a Segment for each trial.
+
+        `group` names one LPU; by default all are read. Labels, ids and the members of a batch
+        become annotations.
+
+            trains = recording.to_neo("antenna").segments[0].spiketrains
+        """
+        from gpulog.reading.neo_block import to_neo
+
+        return to_neo(self._reader, group)
+
+    def to_pynapple(self, group: str | None = None) -> dict[str, Any]:
+        """Reads traces as TsdFrames, spikes as TsGroups and "trials" as an IntervalSet, by name.
+
+        `group` names one LPU. By default all are read, and those of several have their full names.
+
+            data = recording.to_pynapple("antenna")
+            counts = data["spikes"].count(ep=data["trials"])
+        """
+        from gpulog.reading.pynapple_objects import to_pynapple
+
+        return to_pynapple(self._reader, group)
 
     def to_xarray(self, group: str | None = None) -> Any:
-        """Returns the traces of one LPU as a lazy `xarray.Dataset`.
+        """Returns the traces of one LPU, and its spikes as counts, in a lazy `xarray.Dataset`.
 
         `group` names the LPU, and may be left out if the recording has only one.
+
+            mean = recording.to_xarray("antenna").V.mean("neuron")
         """
         xarray = import_extra("xarray", "xarray")
         from gpulog.reading.xarray_backend import GpulogBackend
@@ -129,6 +193,10 @@ class Recording:
         The windows of `length` rows are cut from the times that all those arrays share, and spikes
         come as counts. No window crosses the start or the end of a trial. The last batch may be
         smaller. With `shuffle`, the windows come in a random order, which `seed` fixes.
+        `batch_size` windows make a batch.
+
+            for batch in recording.batches(["antenna/I", "antenna/V"], 200, 32, shuffle=True):
+                train(batch["antenna/I"], batch["antenna/V"])
         """
         return batches(self._reader, names, length, batch_size, shuffle, seed)
 
@@ -141,8 +209,11 @@ def reader_of(recording: Recording) -> FileReader:
 def open(path: str | os.PathLike[str], *, dt: float | None = None) -> Recording:
     """Opens a closed, live or crashed recording, or a Neurokernel, Neurodriver or HDF5 file.
 
-    `dt` is the step in seconds, for a file that stores none. Use the result in a `with` block, or
-    call its `close`.
+    `path` is the file, and `dt` is the step in seconds, for a file that stores none. Use the result
+    in a `with` block, or call its `close`.
+
+        with gpulog.open("antenna.h5") as recording:
+            last = recording["antenna/V"][-1]
     """
     dt = None if dt is None else positive_number("dt", in_seconds("dt", dt))
     return Recording(Path(path).resolve(), dt)

@@ -61,6 +61,7 @@ class Snapshot:
         self.identity: str | None = None
         self.version: int | None = None  # of gpulog's format
         self.started: float | None = None  # in Unix time
+        self.is_orphaned = False  # the writer closed it because its driver had died
         self._handles = contextlib.ExitStack()
         try:
             self.file = self._handles.enter_context(open(str(path), "rb", buffering=0))  # noqa: SIM115
@@ -155,6 +156,7 @@ class Snapshot:
             )
         self.dt, self.identity, self.started = catalog.dt, catalog.identity, catalog.started
         self.attrs, self.version = catalog.attrs.get("", {}), catalog.version
+        self.is_orphaned = catalog.is_orphaned
         for parts in filter(None, map(_parts_of, catalog.nodes.values())):
             for file in parts.files:  # so that a missing one is reported at once
                 self._part(*file)

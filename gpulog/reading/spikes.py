@@ -28,12 +28,12 @@ class SpikeView(View):
 
     @property
     def times(self) -> np.ndarray:
-        return concatenated(map(self.times_of, self._small_blocks()), np.empty(0))
+        return concatenated(map(self.times_of, self.small_blocks()), np.empty(0))
 
     @property
     def columns(self) -> np.ndarray:
         """Each event's position in `ids`."""
-        columns = (block["column"] for block in self._small_blocks())
+        columns = (block["column"] for block in self.small_blocks())
         return concatenated(columns, np.empty(0, np.int64))
 
     @property
@@ -41,7 +41,7 @@ class SpikeView(View):
         """Each event's place in the batch, or 0 without one."""
         if not self.batch:
             return np.zeros(len(self), np.int64)
-        members = (block["member"] for block in self._small_blocks())
+        members = (block["member"] for block in self.small_blocks())
         return concatenated(members, np.empty(0, np.int64))
 
     def sel(
@@ -69,6 +69,15 @@ class SpikeView(View):
         return self.stored.width if self._columns is None else len(self._columns)
 
     @property
+    def neuron_count(self) -> int:
+        """In all the members of a batch."""
+        return self.width * (self.batch or 1)
+
+    def frozen(self) -> "SpikeView":
+        """Without the steps that a writer adds from now on."""
+        return self.between(0, self.steps, self._columns)
+
+    @property
     def span(self) -> tuple[int, int]:
         """The steps first < n <= last in which spikes were looked for."""
         clock = self.clock
@@ -88,9 +97,10 @@ class SpikeView(View):
         first, last = self._window
         return range(count(first) if first else 0, count(last))
 
-    def _small_blocks(self) -> Iterator[np.ndarray]:
+    def small_blocks(self, least: int = 0) -> Iterator[np.ndarray]:
+        """Blocks that fit in a processor's cache, unless they need `least` events to pay."""
         height = self.stored.source.chunk[0]
-        return self.blocks(height * max(1, _EVENTS_AT_ONCE // 16 // height))
+        return self.blocks(height * max(1, max(least, _EVENTS_AT_ONCE // 16) // height))
 
     def blocks(self, size: int | None = None) -> Iterator[np.ndarray]:
         """Records of `step`, `column` and perhaps `member`, in blocks that hold whole steps."""
@@ -114,21 +124,25 @@ class SpikeView(View):
             if places is not None:
                 events = events[places[events["column"]] >= 0]
                 events["column"] = places[events["column"]]
-                events = events[np.lexsort([events[key] for key in (*self._axes[::-1], "step")])]
+                events = events[np.lexsort([events[key] for key in (*self.axes[::-1], "step")])]
             if len(events):
                 yield events
 
     @property
-    def _axes(self) -> tuple[str, ...]:
+    def axes(self) -> tuple[str, ...]:
         return ("member", "column") if self.batch else ("column",)
 
     def counts(self, first_step: int, rows: int, every: int = 1) -> np.ndarray:
         """Dense counts. Row r has the `every` steps that end at first_step + r every."""
         before = first_step - every
         counts = np.zeros((rows, *filter(None, [self.batch]), self.width), np.int32)
-        for events in self.between(max(0, before), before + rows * every, self._columns).blocks():
-            row = (events["step"] - before - 1) // every
-            np.add.at(counts, (row, *(events[axis] for axis in self._axes)), 1)
+        chosen = self.between(max(0, before), before + rows * every, self._columns)
+        for events in chosen.small_blocks():
+            place = (events["step"] - (before + 1)) // every
+            for axis, size in zip(self.axes, counts.shape[1:], strict=True):
+                place *= size
+                place += events[axis]
+            np.add.at(counts.reshape(-1), place, np.int32(1))  # its fast way: one axis, one type
         return counts
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.format.kinds import reduction_of
+from gpulog.format.kinds import default_ids
 from gpulog.format.sources import ArraySource
 from gpulog.format.spec import Spec
 
@@ -28,9 +28,7 @@ class StoredArray:
         return self.spec.width(self.source.shape[0])
 
     def ids(self) -> np.ndarray:
-        if reduction := reduction_of(self.spec):  # no neuron's id
-            return np.array(["weighted sum" if reduction.method == "weights" else reduction.method])
-        return self.labels() if self.labels else np.arange(self.width)
+        return self.labels() if self.labels else default_ids(self.spec, self.source.shape[0])
 
 
 def decoded(text: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.errors import DamageError
+from gpulog.format import findings
 from gpulog.format.marker import has_writer
 from gpulog.format.spec import PRIVATE
 from gpulog.progress import Progress
@@ -69,35 +70,19 @@ def _intact_bands(
         progress.advance(len(rows) * row_bytes)
 
 
-def _not_finite(values: np.ndarray) -> np.ndarray:
-    """With the shape of `values`, also if those are records."""
-    if values.dtype.names:
-        fields = (
-            _not_finite(values[name]).reshape(*values.shape, -1) for name in values.dtype.names
-        )
-        return np.logical_or.reduce([field.any(axis=-1) for field in fields])
-    return ~np.isfinite(values) if values.dtype.kind in "fc" else np.zeros(values.shape, bool)
-
-
 def _check(reader: FileReader, name: str, report: dict[str, Any], progress: Progress) -> None:
-    stored, found = reader.stored(name), False
+    stored, found = reader.stored(name), None
     for first, band in _intact_bands(reader, name, report["damage"], progress):
-        if found or not band.size or not (bad := _not_finite(band)).any():
-            continue
-        place = np.unravel_index(bad.argmax(), bad.shape)
-        row, clock, found = first + int(place[0]), stored.spec.clock, True
-        member = {"member": int(place[1])} if stored.spec.batch else {}
-        column = place[1 + len(member) :][:1]
-        report["not_finite"].append(
-            {
-                "array": name,
-                "row": row,
-                "time": float(f"{clock.time_of(clock.step_of(row)):.15g}") if clock else None,
-                "id": stored.ids()[column].item() if column else None,
-                **member,
-                "value": str(band[place]),
-            }
-        )
+        found = found or findings.first_not_finite(stored.spec, band, [first], stored.ids)
+    if found and not name.startswith(f"{PRIVATE}/"):
+        report["not_finite"].append(found)
+
+
+def complaints(report: dict[str, Any]) -> list[str]:
+    """A line for each thing that a check has found."""
+    damage = [f"damaged: {text}" for text in report.get("damage", [])]
+    values = map(findings.sentence_for, report.get("not_finite", []))
+    return [*damage, *(f"not finite: {text}" for text in values)]
 
 
 def _count_not_finite(values: np.ndarray) -> np.ndarray:
@@ -194,11 +179,5 @@ def summarise(
             arrays[name] |= _statistics(reader, name, damage, progress)
         for name, stored in counted.items():
             arrays[name] |= _counts_only(reader, stored, damage, progress)
-    if check:
-        shown = [
-            found for found in report["not_finite"] if not found["array"].startswith(f"{PRIVATE}/")
-        ]
-        report["not_finite"] = sorted(
-            shown, key=lambda f: math.inf if f["time"] is None else f["time"]
-        )
+    report.get("not_finite", []).sort(key=findings.time_of)
     return report

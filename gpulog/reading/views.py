@@ -90,6 +90,11 @@ class View:
         )
 
     @property
+    def dt(self) -> float | None:
+        clock = self.spec.clock if self.spec.has_steps else None
+        return clock.dt * clock.every if clock else None
+
+    @property
     def steps(self) -> int:
         """How many rows were given, kept or not."""
         return self.stored.steps
@@ -135,7 +140,7 @@ class ArrayView(View):
         self._window, self._columns = rows, columns
 
     @property
-    def _rows(self) -> range:
+    def rows(self) -> range:
         return range(self.stored.source.shape[0])[self._window]
 
     @property
@@ -143,7 +148,7 @@ class ArrayView(View):
         spec = self.spec
         if isinstance(spec, FixedSpec) and spec.scalar:
             return ()
-        return (len(self._rows), *filter(None, [self.batch]), *self.member_shape)
+        return (len(self.rows), *filter(None, [self.batch]), *self.member_shape)
 
     @property
     def member_shape(self) -> tuple[int, ...]:
@@ -166,7 +171,7 @@ class ArrayView(View):
 
     @property
     def times(self) -> np.ndarray:
-        return self._times_of_rows(self._rows)
+        return self._times_of_rows(self.rows)
 
     def sel(
         self,
@@ -194,7 +199,7 @@ class ArrayView(View):
     def take(self, places: Sequence[Places]) -> np.ndarray:
         if not places:
             return self._read([range(1)]).reshape(())
-        rows, first = places[0], self._rows.start
+        rows, first = places[0], self.rows.start
         if isinstance(rows, range):
             rows = range(rows.start + first, rows.stop + first, rows.step)
         else:

@@ -38,6 +38,10 @@ class ChunkQueue:
     def is_busy(self) -> bool:
         return bool(self._queue)
 
+    @property
+    def written_bytes(self) -> int:
+        return self._writer.direct_bytes + self._writer.cached_bytes
+
     def write_rows(self, node: Node, rows: np.ndarray) -> None:
         self.write_band(node, Band.holding(node.spec, rows))
 

@@ -1,6 +1,7 @@
 """The thread that serves one open file: its requests in order, and its rows in between."""
 
 import errno
+import functools
 import os
 import select
 import sys
@@ -56,7 +57,8 @@ class FileThread(threading.Thread):
 
     def run(self) -> None:
         try:
-            file = OpenFile(self._request, self._memory, self._driver)
+            tell = functools.partial(self._answer, 0)
+            file = OpenFile(self._request, self._memory, self._driver, tell)
         except Exception as error:
             self.end()
             return self._answer(self._ticket, self._not_opened(error))

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpulog.format.catalog import Catalog, Node
 
-# Before each message: the number of the request, or 0 for news of a failure, and of the logger.
+# Before each message: the number of the request, or 0 for news or a failure, and of the logger.
 ADDRESS = struct.Struct("<qq")
 
 
@@ -25,6 +25,7 @@ class Open:
     rewind: float | None
     flush_interval: float
     sync: bool
+    checks_values: bool = False  # for NaN and infinities
 
 
 @dataclass
@@ -101,7 +102,15 @@ class Failed:
     error: OSError
 
 
-Answer = Done | Refused | Failed
+@dataclass
+class News:
+    """Comes unasked after a commit, and before the answer to any request that made that."""
+
+    written_bytes: int
+    not_finite: str = ""  # where the first such value is. It is said once
+
+
+Answer = Done | Refused | Failed | News
 
 
 def plain(value: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import mmap
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,8 @@ from gpulog.format.catalog import Catalog, Node
 from gpulog.format.marker import process_name
 from gpulog.format.spec import VECTORS
 from gpulog.writer import messages
-from gpulog.writer.messages import Answer, Done, Refused, Request
+from gpulog.writer.lookout import Lookout
+from gpulog.writer.messages import Answer, Done, News, Refused, Request
 from gpulog.writer.opening import claim, open_store
 from gpulog.writer.store import Options
 from gpulog.writer.trials import PendingTrials
@@ -28,7 +29,9 @@ class _Channel:
 
 
 class OpenFile:
-    def __init__(self, request: messages.Open, memory: int, driver: int) -> None:
+    def __init__(
+        self, request: messages.Open, memory: int, driver: int, tell: Callable[[News], None]
+    ) -> None:
         try:
             mapping = mmap.mmap(memory, 0)
         except OSError as error:
@@ -41,6 +44,8 @@ class OpenFile:
             self._store = open_store(request.path, self._file, request.dt, request.rewind, options)
             undo.pop_all()
         self._trials = PendingTrials(memory, len(mapping))
+        self._tell, self._told_bytes, self._earlier_bytes = tell, 0, 0
+        self._lookout, self._checks_values = Lookout(), request.checks_values
         self._channels: dict[int, _Channel] = {}
         self._numbers: dict[str, int] = {}
         self._staged: dict[str, Node] = {}
@@ -62,6 +67,8 @@ class OpenFile:
         match request:
             case None if time.monotonic() < self.due:
                 self._write_what_has_come()
+                if self._lookout.bad_rows:  # another array's tail may hold an earlier one
+                    self._commit()
             case None | messages.Commit():
                 self._commit()
             case messages.Stage(number, nodes):
@@ -83,7 +90,9 @@ class OpenFile:
                 if is_orphaned:
                     self._store.announce_closing()
                 self._commit(is_last=True)
+                self._store.catalog.is_orphaned = is_orphaned
                 self._store.close()
+                self._send_news()
                 self._file.close()
         return Done()
 
@@ -100,6 +109,7 @@ class OpenFile:
         release = functools.partial(self._buffer.release_band, number)
         while (slot := self._buffer.take_band(number, rows)) >= 0:
             band = self._band(channel, slot, channel.node.spec.height)
+            self._lookout.look(band)
             self._store.chunks.write_band(channel.node, band, release)
 
     def _write_what_has_come(self) -> None:
@@ -119,10 +129,22 @@ class OpenFile:
                 node.rows, node.steps, node.tail = *counts, np.empty(0)
                 if extra := rows % node.spec.height:
                     node.tail = self._band(channel, self._buffer.next_slot(number), extra)
+                    self._lookout.look(node.tail)
         self._store.commit()
         if trials := self._trials.take_whole(self._store.catalog, is_last):
             self._store.add_trials(trials)
             self._store.commit()
+        self._send_news()
+
+    def _send_news(self) -> None:
+        tails = sum(channel.node.tail.nbytes for channel in self._channels.values())
+        news = News(max(0, self._store.chunks.written_bytes + tails - self._earlier_bytes))
+        if self._lookout.bad_rows:
+            news.not_finite = self._lookout.conclude(self._store.catalog, self._file)
+            self._checks_values = False
+        if news != News(self._told_bytes):
+            self._told_bytes = news.written_bytes
+            self._tell(news)
 
     def _prepare_journal(self, nodes: Iterable[Node] = ()) -> None:
         """A new one needs the tails as they are now, which only a commit finds."""
@@ -155,6 +177,10 @@ class OpenFile:
             if name in self._numbers:  # by a call that Ctrl-C cut short
                 self._buffer.detach(self._numbers[name])
                 del self._channels[self._numbers[name]]
+            else:
+                self._earlier_bytes += node.tail.nbytes
+            if self._checks_values:
+                self._lookout.follow(node)
             channel = _Channel(node, layout_of(node.spec))
             self._channels[number], self._numbers[name] = channel, number
             self._buffer.attach(number, channel.layout)

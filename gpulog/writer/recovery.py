@@ -110,5 +110,10 @@ def recover_file(path: Path, output: Path | None, show: bool = False) -> Path:
 
 
 def recover(path: str | os.PathLike[str], output: str | os.PathLike[str] | None = None) -> Path:
-    """Makes plain HDF5 of a crashed recording, in its place or at `output`; returns the path."""
+    """Makes plain HDF5 of the crashed recording at `path`, and returns where that lies.
+
+    It does so in place, or at `output`. `gpulog.open` reads a crashed recording without it.
+
+        h5py.File(gpulog.recover("run.h5"))
+    """
     return recover_file(Path(path).resolve(), None if output is None else Path(output).resolve())

@@ -179,7 +179,7 @@ void Appender::take(Rows rows, int64_t total, std::optional<int64_t> first_step,
         }
         const int64_t passed = taken == kept ? total - done : taken ? skipped + (taken - 1) * clock.every + 1 : 0;
         count(passed), done += passed;
-        if (!passed) pause();
+        if (!passed) channel.buffer.wait(pause);
         else if (done < total) Pause::hear_signals(), pause = Pause();
     }
     finish_step();
@@ -200,7 +200,7 @@ void Appender::take_events(std::vector<Event> events, int64_t more) {
         if (!column_at.empty()) place = column_at[place];
     }
     if (!std::is_sorted(events.begin(), events.end())) std::sort(events.begin(), events.end());
-    for (Pause pause; require_usable(), !is_ready(false);) pause();
+    for (Pause pause; require_usable(), !is_ready(false);) channel.buffer.wait(pause);
     spikes.begin_step(steps + 1);
     for (const auto& [step, column] : events)
         if (column >= 0 && clock.keeps(steps + step)) spikes.repeat(steps + step, column, 1);
@@ -212,7 +212,7 @@ void Appender::take_events(std::vector<Event> events, int64_t more) {
 void Appender::finish_step() {
     if (!spikes.is_waiting()) return;
     const std::lock_guard guard(turn);
-    for (Pause pause; spikes.is_waiting(); pause())
+    for (Pause pause; spikes.is_waiting(); channel.buffer.wait(pause))
         if (require_usable(), spikes.put()) return;
 }
 

@@ -40,6 +40,10 @@ class Appender {
     void take_events(std::vector<Event> events, int64_t more);
     void finish_step();
     void release();
+    // For the end of a user's call. Python runs if the writer has found a value that is not finite.
+    void report_news() const {
+        if (channel.buffer.has_news.load(std::memory_order_relaxed)) nb::find(this).attr("connection").attr("report_news")();
+    }
 
     // A probe takes a step of several arrays with these. None of them waits.
     void require_open() const;

@@ -37,6 +37,7 @@ RowForm describe(const Appender& self, Type type, Axis members, Axis columns, co
 
 void append(nb::pointer_and_handle<Appender> self, nb::handle row, nb::handle stream) {
     if (!self.p->append_if_known(row, stream)) self.h.attr("check_and_append")(row, stream);
+    self.p->report_news();
 }
 
 void take(Appender& self, const RowForm& form, uintptr_t first, int64_t count, int64_t stride, nb::handle owner, nb::handle stream, int64_t steps, std::optional<int64_t> first_step) {
@@ -49,7 +50,7 @@ void take_events(Appender& self, nb::handle positions, nb::handle steps, int64_t
     require(steps.is_none() || own_steps.size() == places.size(), "the events do not match their steps");
     std::vector<Appender::Event> events(places.size());
     for (size_t i = 0; i < events.size(); ++i) events[i] = {steps.is_none() ? 1 : own_steps[i], places[i]};
-    self.take_events(std::move(events), more);
+    self.take_events(std::move(events), more), self.report_news();
 }
 
 std::tuple<int64_t, int64_t, int64_t> kept(const Appender& self, int64_t steps) {
@@ -70,6 +71,8 @@ void bind_appender(nb::module_& module) {
         .def_ro("name", &Appender::name)
         .def_prop_ro("operation", [](const Appender& self) { return self.packing.operation; })
         .def_ro("steps", &Appender::steps)
+        .def_prop_ro("logged_bytes", [](const Appender& self) { return self.channel.logged_bytes(); })
+        .def("report_news", &Appender::report_news)
         .def("append", append, "row"_a.none(), "stream"_a = nb::none(), "Logs the next step.")
         .def("append_if_known", [](Appender& self, nb::handle row) { return self.append_if_known(row, nb::none()); })
         .def("describe", describe, "type"_a, "members"_a, "columns"_a, "axes"_a, "kernel"_a.none())

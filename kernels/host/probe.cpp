@@ -125,7 +125,7 @@ void Probe::sample(nb::handle given) {
     const nb::object name = name_of(given);
     Stream stream = device ? last_stream.find(name) : Stream{};
     const auto is_kept_on_host = [](const Input& input) { return !input.form.is_on_device && input.appender->clock.keeps(input.appender->steps + 1); };
-    for (Pause pause;; pause()) {
+    for (Pause pause;; first().channel.buffer.wait(pause)) {
         if (!are_ready(false)) continue;
         for (const Input& input : inputs)
             if (is_kept_on_host(input)) input.appender->check_spikes(input.form, input.row);
@@ -139,6 +139,7 @@ void Probe::sample(nb::handle given) {
     }
     for (const Input& input : inputs) input.appender->finish_step();
     if (device) device->let_go();
+    first().report_news();
 }
 
 namespace {
@@ -151,6 +152,7 @@ struct Replaying {
     void exit(nb::args raised) {
         if (probe->is_replaying()) probe->end_replay(raised[0].is_none());
         else if (raised[0].is_none()) probe->require_open();  // `close` has ended it
+        if (raised[0].is_none()) probe->first().report_news();
     }
 };
 

@@ -25,6 +25,7 @@ class Probe {
     // Unless the graph `was_launched` for sure, this waits for the GPU to tell.
     void end_replay(bool was_launched);
     bool is_replaying() const { return replay != nullptr; }
+    Appender& first() const { return *inputs[0].appender; }
     void require_open() const { inputs[0].appender->require_open(); }
 
     bool may_be_capturing = false;  // until a replay shows that the capture has ended

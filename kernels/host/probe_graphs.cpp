@@ -56,7 +56,7 @@ void Probe::begin_replay(nb::handle given) {
     std::unique_ptr<Replay> opening(new Replay{nb::find(this), name_of(given), Turns(inputs)});
     require_room(captured_samples, "the capture of " + std::to_string(captured_samples) + " samples");
     opening->stream = last_stream.find(opening->stream_name);
-    for (Pause pause; !(are_ready(true) && open_gate(*opening));) pause();
+    for (Pause pause; !(are_ready(true) && open_gate(*opening));) first().channel.buffer.wait(pause);
     for (const Input& input : inputs) input.appender->is_replaying = true;
     replay = std::move(opening), may_be_capturing = false;
 }

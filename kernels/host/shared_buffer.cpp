@@ -3,8 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <utility>
+
 Channel::Channel(SharedBuffer& buffer, const BandLayout& layout, int64_t number, int64_t rows, int64_t first_slot)
-    : buffer(buffer), layout(layout), number(number), counters(buffer.header().channels[number]), rows(rows), oldest_band(rows / layout.height) {
+    : buffer(buffer), layout(layout), number(number), counters(buffer.header().channels[number]), earlier_rows(rows), rows(rows), oldest_band(rows / layout.height) {
     counters.rows = rows, counters.written_bands = oldest_band;
     enter(first_slot);
 }
@@ -24,8 +26,11 @@ int64_t Channel::pop_oldest() {
 int64_t Channel::take_slot() {
     const std::lock_guard guard(buffer.mutex);
     if (const int64_t offset = buffer.next_slot(*this); offset != Arena::NO_ROOM) enter(offset);
+    buffer.starved_channels += !free_rows - std::exchange(is_starved, !free_rows);
     return free_rows;
 }
+
+int64_t Channel::logged_bytes() const { return ((buffer.is_released() ? rows : counters.rows.load()) - earlier_rows) * layout.row_bytes; }
 
 void Channel::publish(int64_t added) {
     counters.rows.store(rows += added, std::memory_order_release);
@@ -45,6 +50,17 @@ SharedBuffer::SharedBuffer(nb::handle mapping, int64_t budget, int doorbell)
     : budget(budget), memory(std::in_place, mapping, PyBUF_WRITABLE), doorbell(doorbell) {
     grow(budget);
 }
+
+void SharedBuffer::wait(Pause& pause) {
+    const auto now = std::chrono::steady_clock::now;
+    const auto began = now();
+    double& waited = starved_channels ? waited_for_writer : waited_for_gpu;
+    pause();
+    const auto counted = std::exchange(waited_until, now());  // so threads that wait together count once
+    waited += std::chrono::duration<double>(waited_until - std::max(began, counted)).count();
+}
+
+void SharedBuffer::note_use() { peak_bytes = std::clamp(owned + borrowed, peak_bytes.load(), budget); }
 
 void SharedBuffer::grow(int64_t size) {
     size = std::min(size, memory->size() - end);
@@ -68,7 +84,7 @@ int64_t SharedBuffer::next_slot(Channel& channel) {
         offset = channel.pop_oldest();
     } else if ((offset = arena.take(size, channel.layout.alignment())) != Arena::NO_ROOM) {
         borrowers.insert(&channel), borrowed += size;
-        populate(offset, size);
+        note_use(), populate(offset, size);
     }
     header().hurry = offset == Arena::NO_ROOM || 2 * borrowed > end - int64_t(sizeof(SharedHeader)) - owned;
     return offset;
@@ -93,7 +109,7 @@ Channel* SharedBuffer::open_channel(const BandLayout& layout, int64_t rows, int6
     grow(2 * (size - layout.height * layout.row_bytes) + layout.alignment());
     const int64_t offset = arena.take(size, layout.alignment());
     if (offset == Arena::NO_ROOM) return nullptr;
-    owned += size;
+    owned += size, note_use();
     counters[number].steps = steps, counters[number].kept_steps = kept_steps;  // before the writer looks
     return &channels.emplace_back(*this, layout, number, rows, offset);
 }
@@ -118,6 +134,15 @@ void bind_layout(nb::module_& module) {
             const View band(to, PyBUF_WRITABLE), rows(from);
             self.scatter(band.data(), first, rows.data(), rows_within(self, band, first, rows));
         })
+        .def("is_finite", [](const BandLayout& self, nb::handle memory, int64_t first, int64_t end, size_t itemsize) {
+            const View band(memory);
+            require(band.size() >= self.bytes() && 0 <= first && first <= end && end <= self.height, "these rows are outside the band");
+            nb::gil_scoped_release released;
+            const char* const start = band.data() + first * self.chunk_row_bytes;
+            for (int64_t chunk = 0; chunk < self.chunks; ++chunk)
+                if (!vector_kernels().is_finite(start + chunk * self.chunk_pitch(), (end - first) * self.chunk_row_bytes, itemsize)) return false;
+            return true;
+        })
         .def("gather", [=](const BandLayout& self, nb::handle from, int64_t first, nb::handle to) {
             const View band(from), rows(to, PyBUF_WRITABLE);
             self.gather(band.data(), first, rows.data(), rows_within(self, band, first, rows));
@@ -139,6 +164,11 @@ void bind_shared_buffer(nb::module_& module) {
             self.is_open = false;
         })
         .def("set_hurry", [](SharedBuffer& self, bool hurry) { if (!self.is_released()) self.header().hurry = hurry; })
+        .def("announce_news", [](SharedBuffer& self) { self.has_news = true; })
+        .def("take_news", [](SharedBuffer& self) { return self.has_news.exchange(false); })
+        .def_ro("waited_for_writer", &SharedBuffer::waited_for_writer)
+        .def_ro("waited_for_gpu", &SharedBuffer::waited_for_gpu)
+        .def_prop_ro("peak_bytes", [](SharedBuffer& self) { return self.peak_bytes.load(); })
         .def("open_channel", &SharedBuffer::open_channel, nb::rv_policy::reference_internal)
         .def("release", &SharedBuffer::release);
     nb::class_<Channel>(module, "Channel").def_ro("number", &Channel::number);

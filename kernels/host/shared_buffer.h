@@ -1,4 +1,4 @@
-// The driver's end of the shared memory. Nothing here waits, and only `release` needs the GIL.
+// The driver's end of the shared memory. Only `wait` waits, and only that and `release` need the GIL.
 #pragma once
 #include <deque>
 #include <mutex>
@@ -6,7 +6,7 @@
 #include <set>
 
 #include "band_layout.h"
-#include "python.h"
+#include "waiting.h"
 
 class SharedBuffer;
 
@@ -22,6 +22,7 @@ class Channel {
     void publish(int64_t added);
     // Stores and publishes as many as there is room for, and returns that number.
     int64_t put(const char* given, int64_t count);
+    int64_t logged_bytes() const;
 
     SharedBuffer& buffer;
     const BandLayout layout;
@@ -36,7 +37,9 @@ class Channel {
     int64_t pop_oldest();
 
     char* current;
+    const int64_t earlier_rows;
     int64_t rows, free_rows;
+    bool is_starved = false;
     int64_t oldest_band;        // these two are under the buffer's mutex
     std::deque<int64_t> slots;  // their offsets
 };
@@ -52,19 +55,28 @@ class SharedBuffer {
     char* slots_start() const { return reinterpret_cast<char*>(&header() + 1); }
     int64_t slots_size() const { return memory->size() - sizeof(SharedHeader); }
 
+    // One pause of a driver that has a row to log. It counts against the writer, or else against the GPU.
+    void wait(Pause& pause);
+
     const int64_t budget;
+    double waited_for_writer = 0, waited_for_gpu = 0;  // seconds
+    std::atomic<int64_t> peak_bytes{0};
     std::atomic<bool> is_open{true};  // to new calls
     std::atomic<bool> has_failed{false};
+    std::atomic<bool> has_news{false};  // that the next step is to report
 
    private:
     friend Channel;
     void grow(int64_t size);
     void reclaim();
+    void note_use();
     int64_t next_slot(Channel& channel);
     void populate(int64_t offset, int64_t size);
 
     std::optional<View> memory;
     const int doorbell;
+    std::atomic<int64_t> starved_channels{0};
+    std::chrono::steady_clock::time_point waited_until;
     std::mutex mutex;
     Arena arena;
     int64_t end = sizeof(SharedHeader), touched = end, owned = 0, borrowed = 0;

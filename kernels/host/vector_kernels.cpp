@@ -71,6 +71,16 @@ uint32_t fletcher32(const uint8_t* data, size_t size) {
     return finish(high) << 16 | finish(low);
 }
 
+// Adding 1 to an exponent carries into the sign only if it is all ones. Each word holds 1, 2 or 4 floats.
+bool is_finite(const char* floats, size_t size, size_t itemsize) {
+    const uint64_t signs = itemsize == 8 ? 1ull << 63 : itemsize == 4 ? 0x8000000080000000 : 0x8000800080008000;
+    const uint64_t ones = signs >> (itemsize == 8 ? 11 : itemsize == 4 ? 8 : 5), exponents = signs - ones;
+    uint64_t carries = 0, word;
+    for (size_t at = 0; at < size / 8; ++at) memcpy(&word, floats + 8 * at, 8), carries |= (word & exponents) + ones;
+    word = 0, memcpy(&word, floats + size / 8 * 8, size % 8);
+    return !((carries | ((word & exponents) + ones)) & signs);
+}
+
 void shuffle(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize) {
     if (itemsize == 8) return shuffle_fixed<8>(from, to, count);
     if (itemsize == 4) return shuffle_fixed<4>(from, to, count);
@@ -113,4 +123,4 @@ const ModelKernel MODELS[] = {FOR_EACH_MODEL(BOTH_PRECISIONS){}};
 
 #define QUOTED(name) #name
 #define NAME_OF(name) QUOTED(name)
-extern const VectorKernels INSTRUCTION_SET = {NAME_OF(INSTRUCTION_SET), fletcher32, shuffle, unshuffle, stream, MODELS};
+extern const VectorKernels INSTRUCTION_SET = {NAME_OF(INSTRUCTION_SET), fletcher32, is_finite, shuffle, unshuffle, stream, MODELS};

@@ -12,6 +12,7 @@ struct ModelKernel {
 struct VectorKernels {
     const char* name;
     uint32_t (*fletcher32)(const uint8_t* data, size_t size);
+    bool (*is_finite)(const char* floats, size_t size, size_t itemsize);
     void (*shuffle)(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize);
     void (*unshuffle)(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize);
     // Past the cache, for bytes that this processor will not read again.

@@ -102,6 +102,26 @@ def test_a_file_is_continued(path):
         equal(recording["a/v"], states.v_.T)
 
 
+def test_a_monitor_is_paused_only_between_trials(path):
+    with logger(path) as log:
+        monitor = Monitor(neurons := population(), log, "a", "v")
+        network = brian2.Network(neurons, monitor)
+
+        def run(active):
+            monitor.active = active
+            network.run(ms)
+
+        run(True)
+        run(False)
+        with log.trial():
+            for active in (True, True, False):
+                run(active)
+            with pytest.raises(brian2.BrianObjectException) as caught:
+                run(True)
+        assert "has missed 0.001 s" in str(caught.value.__cause__)
+        assert log["a/v"].steps == 30
+
+
 def test_mistakes(path):
     neurons = population()
     with logger(path) as log:

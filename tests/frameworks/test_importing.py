@@ -2,7 +2,7 @@
 
 import pytest
 from support import python
-from test_surface import signature
+from test_surface import signature, undocumented
 
 import gpulog
 
@@ -15,6 +15,9 @@ def test_the_public_names():
         "scan": "log, step, carry, xs=None, *, length=None, chunk=None",
         "Monitor": "group, log, name, variables, **array_options",
     }
+    functions = gpulog.torch.append, gpulog.torch.watch, gpulog.jax.scan
+    assert [lack for function in functions for lack in undocumented(function)] == []
+    assert not [lack for lack in undocumented(gpulog.brian2.Monitor) if "Monitor:" in lack]
 
 
 def test_logging_imports_no_framework(path):

@@ -82,6 +82,8 @@ def test_mistakes_log_nothing(path):
                 scan(log, function, start(), xs, **options)
         with pytest.raises(ValueError, match="they give none"):
             scan(log, step, start())
+        with pytest.raises(TypeError, match="for a count, give length="):
+            scan(log, step, start(), 100)
         with pytest.raises(TypeError, match="inside jit"):
             jax.jit(lambda carry: scan(log, step, carry, xs))(start())
         equal(scan(log, step, start(), length=0)["V"], 0)

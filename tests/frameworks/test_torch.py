@@ -218,6 +218,21 @@ def test_mistakes_in_watch(path):
                 model(given)
 
 
+def test_one_selection_is_not_taken_for_channels_and_for_neurons(path):
+    model, maps = torch.nn.Identity(), torch.ones(2, 3, 4, 4)
+    with logger(path) as log:
+        handle = watch(model, log, "h", ("spikes", "V"), select=[1])
+        with handle, pytest.raises(ValueError, match="in two calls"):
+            model((maps, maps))
+        watch(model, log, "h", (None, "V"), select=[1])
+        watch(model, log, "h", ("spikes", None), select=range(16, 32))
+        model((maps, maps))
+        with pytest.raises(TypeError, match=r"tolist\(\)"), log.trial(digit=torch.tensor(7)):
+            pass
+    with gpulog.open(path) as recording:
+        assert (recording["h/V"].shape, len(recording["h/spikes"])) == ((1, 2, 1, 4, 4), 32)
+
+
 def test_a_copy_of_a_watched_model_is_not_recorded(path, tmp_path):
     model = Network()
     with logger(path) as log:

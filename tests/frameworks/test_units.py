@@ -32,6 +32,7 @@ def test_a_row_must_have_the_arrays_units(path, units):
                 array.append,
                 lambda row, array=array: array.append(list(row)),
                 lambda row, array=array: array.extend([row]),
+                lambda row, array=array: array.extend([list(row)]),
                 lambda row, number=number: log.probe({f"other{number}": row}),
             ):
                 with pytest.raises(

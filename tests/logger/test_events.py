@@ -73,7 +73,7 @@ def test_more_events_than_the_buffer_holds(path):
         (lambda s: s.append_indices([1.0]), "indices must be integers, not float64"),
         (lambda s: s.append_indices([True, False, True]), "must be integers, not bool"),
         (lambda s: s.append_indices([[0, 1]]), "must be a vector"),
-        (lambda s: s.append_indices(1), "must be a vector"),
+        (lambda s: s.append_indices(np.where([[0, 1]])), "not 2 vectors"),
         (lambda s: s.extend_events([0.2, 0.3], [0, 7], 1), "index 7 is out of range"),
         (lambda s: s.extend_events([0.2, 0.1], [0, 1], 1), "at 0.1 s is not after the last step"),
         (lambda s: s.extend_events([0.2, 1.1], [0, 1], 1), "at 1.1 s .* after until = 1 s"),
@@ -105,3 +105,14 @@ def test_a_batch_and_a_closed_logger_take_no_events(path):
             batched.extend_events([DT], [0], until=DT)
     with pytest.raises(ValueError, match="is closed"):
         plain.append_indices([0])
+
+
+def test_indices_as_numpy_and_torch_find_them(path):
+    masks = np.array([[0, 0, 0], [0, 1, 0], [1, 0, 1]])
+    with logger(path) as log:
+        spikes = log.create_spikes("s", 3)
+        for find in (np.where, np.argwhere, lambda mask: np.argwhere(mask).squeeze()):
+            for mask in masks:
+                spikes.append_indices(find(mask))
+    with gpulog.open(path) as recording:
+        np.testing.assert_array_equal(counts_of(recording["s"]), np.tile(masks, (3, 1)))

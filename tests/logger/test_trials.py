@@ -199,3 +199,11 @@ def test_bad_trials_are_refused_and_not_listed(path):
         for trial, cause in [(2, "no trial 2: choose from 0 to 1"), (-1, "whole"), ("0", "whole")]:
             with pytest.raises(ValueError, match=cause):
                 recording["V"].sel(trial=trial)
+
+
+def test_an_empty_trial_of_a_continued_file_is_at_its_end(path):
+    with logger(path) as log:
+        log.create_array("V", 1).extend(np.ones((7, 1)))
+    with logger(path, mode="a") as log, log.trial():
+        pass
+    assert labels_of(path, "start") == labels_of(path, "stop") == [7 * DT]

@@ -68,3 +68,23 @@ def test_the_command(path, tmp_path):
     assert image.imread(picture).std() > 0.05
     assert "no trial 3" in cli_here("plot", path, "--trial", 3, status=2).stderr
     assert "no batch member 5" in cli_here("plot", path, "--batch", 5, status=2).stderr
+
+
+def test_several_lpus_share_one_time_axis(path, tmp_path):
+    with logger(study.write(path), mode="a") as log:
+        log.create_array("b,$c$/V", 2, ids=[9, 5], units="mV", t0=0.01).extend(V[:, 0, :2])
+    axes = plotted(path, group=["b,$c$", "/a"], ids=[9])
+    labels = [panel.get_ylabel() for panel in axes]
+    assert labels[:4] == ["b,\\$c\\$\nV (mV)", "a\nstimulus", "a\nV", "a\nspikes\nneuron"]
+    assert len({panel.get_xlim() for panel in axes[:5]}) == 1
+    assert axes[0].get_xlim() == pytest.approx((0, 0.016), abs=3e-4)
+    np.testing.assert_array_equal(axes[0].lines[0].get_ydata(), V[:, 0, 0])
+    np.testing.assert_array_equal(axes[2].lines[0].get_ydata(), V[:, 0, 1])
+    for group, cause in [([], "names no LPU"), (["a", "d"], "unknown LPU 'd'")]:
+        with pytest.raises(ValueError, match=cause):
+            plotted(path, group=group)
+    heights = []
+    for lpus in (["--lpu", "a, a"], ["--lpu", "a", "--lpu", "b,$c$"]):
+        cli_here("plot", path, *lpus, "-o", tmp_path / "a.png")
+        heights.append(len(image.imread(tmp_path / "a.png")))
+    assert heights[1] - heights[0] == pytest.approx(1.7 * 150, abs=1)

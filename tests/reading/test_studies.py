@@ -81,6 +81,8 @@ def test_no_window_of_batches_crosses_a_trial(recording):
     rows = np.array([0, 14, 22, 36, 44, 52])[:, None] + np.arange(8)
     equal(found["a/V"], V[rows])
     equal(found["a/spikes"], COUNTS[rows])
+    with pytest.raises(ValueError, match=r"no window of 25 rows fits .* has 24 rows"):
+        recording.batches(["a/V"], 25, 1)
 
 
 @pytest.mark.parametrize("virtual", [False, True])
@@ -117,3 +119,24 @@ def test_a_merge_refuses_other_labels_and_other_batches(path, tmp_path):
         log.create_array("a/V", 1, batch=2)
     with pytest.raises(ValueError, match="batch is 3 and 2"):
         gpulog.merge([path, tmp_path / "c.h5"], tmp_path / "joined.h5")
+
+
+def test_a_merge_refuses_trials_that_overlap(path, tmp_path):
+    other = study.write(tmp_path / "b.h5", lpu="b", trials=[(30, 40, {})])
+    with pytest.raises(ValueError, match=r"overlap, from 0\.003 to 0\.004 s and from 0\.0036 to"):
+        gpulog.merge([study.write(path), other], tmp_path / "joined.h5")
+
+
+def test_arrays_that_take_turns_keep_their_own_trials(path, tmp_path):
+    with logger(path) as log:
+        a, b = log.create_array("x/a", 1), log.create_array("x/b", 1)
+        for number, (array, steps) in enumerate([(a, 3), (a, 1), (b, 4)]):
+            with log.trial(number=number):
+                array.extend(np.ones((steps, 1)))
+    with logger(tmp_path / "other.h5") as log:
+        log.create_array("y/c", 1)
+    with gpulog.open(gpulog.merge([path, tmp_path / "other.h5"], tmp_path / "j.h5")) as recording:
+        assert [trial["number"] for trial in recording.trials] == [0, 1, 2]
+        dataset = recording.to_xarray("x")
+        assert dataset.trial.values.tolist() == [0, 0, 0, 1]
+        assert dataset.trial_b.values.tolist() == [2, 2, 2, 2]

@@ -1,0 +1,47 @@
+"""From a recording with trials to a tuning curve and a peri-stimulus time histogram (PSTH)."""
+
+import numpy as np
+from matplotlib import pyplot
+
+import gpulog
+
+DT, BIN = 1e-4, 0.025
+ONSET, OFFSET, END = 0.25, 0.75, 3.0  # of the odour and of the trial, in seconds
+DOSES = [0, 10, 30, 100, 300, 1000]  # in uM
+
+random = np.random.default_rng(0)
+receptors = gpulog.OlfactoryReceptor(50, DT, bias=random.uniform(9, 11, 50))
+receptors.run(10_000, 0.0)  # so that they no longer fire in step
+with gpulog.Logger("tuning.h5", DT, mode="w") as log:
+    receptors.record(log, "antenna", "spikes")
+    for dose in random.permutation(DOSES * 3):
+        with log.trial(dose=dose):
+            receptors.run(round(ONSET / DT), 0.0)
+            receptors.run(round((OFFSET - ONSET) / DT), float(dose))
+            receptors.run(round((END - OFFSET) / DT), 0.0)
+
+with gpulog.open("tuning.h5") as recording:
+    spikes = recording["antenna/spikes"]
+    doses = np.array([trial["dose"] for trial in recording.trials])
+    # By trial, bin and neuron. A silent neuron has its column too.
+    hertz = np.stack([spikes.sel(trial=k).bin(BIN) for k in range(len(doses))]) / BIN
+
+figure, (tuning, psth) = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+edges, responses = np.arange(hertz.shape[1] + 1) * BIN - ONSET, []
+for dose, colour in zip(DOSES, pyplot.cm.viridis(np.linspace(0, 0.9, len(DOSES))), strict=True):
+    own = hertz[doses == dose].mean(axis=0)
+    responses.append(own[round(ONSET / BIN) : round(OFFSET / BIN)].mean(axis=0))
+    psth.stairs(own.mean(axis=1), edges, baseline=None, color=colour, label=f"{dose} uM")
+    print(f"{dose:5} uM: {responses[-1].mean():.1f} Hz")
+
+tuning.plot(DOSES, responses, color="0.85", linewidth=0.6)
+tuning.plot(DOSES, np.mean(responses, axis=1), "ko-", label="mean of the neurons")
+tuning.set_xscale("symlog", linthresh=10)
+tuning.set(title="Tuning curve", xlabel="dose (uM)", ylabel="rate during the odour (Hz)")
+psth.axvspan(0, OFFSET - ONSET, color="0.93", zorder=0)
+psth.set(title="PSTH", xlabel="time from the odour's onset (s)", ylabel="mean rate (Hz)")
+psth.set_xlim(-ONSET, 1.5)
+tuning.legend(frameon=False)
+psth.legend(frameon=False, fontsize="small")
+figure.savefig("tuning.png", dpi=120)
+print("wrote tuning.h5 and tuning.png")

@@ -1,0 +1,56 @@
+"""Finds the first value that is not finite, and says where it is."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpulog.format.spec import Spec
+
+Finding = dict[str, Any]  # as `gpulog info --check --json` prints it
+
+
+def holds_floats(dtype: np.dtype) -> bool:
+    fields = (dtype.base[name] for name in dtype.base.names or ())
+    return dtype.base.kind in "fc" or any(map(holds_floats, fields))
+
+
+def not_finite(values: np.ndarray) -> np.ndarray:
+    """With the shape of `values`, also if those are records."""
+    if values.dtype.names:
+        fields = (
+            not_finite(values[name]).reshape(*values.shape, -1) for name in values.dtype.names
+        )
+        return np.logical_or.reduce([field.any(axis=-1) for field in fields])
+    return ~np.isfinite(values) if values.dtype.kind in "fc" else np.zeros(values.shape, bool)
+
+
+def first_not_finite(
+    spec: Spec, block: np.ndarray, corner: Sequence[int], ids: Callable[[], np.ndarray]
+) -> Finding | None:
+    """`corner` is where the block begins in its array. Axes that it leaves out begin at 0."""
+    if not block.size or not (bad := not_finite(block)).any():
+        return None
+    place = np.unravel_index(bad.argmax(), bad.shape)
+    row, *within = np.add(place, [*corner, *[0] * (block.ndim - len(corner))]).tolist()
+    member, clock = {"member": within.pop(0)} if spec.batch else {}, spec.clock
+    return {
+        "array": spec.name,
+        "row": row,
+        "time": float(f"{clock.time_of(clock.step_of(row)):.15g}") if clock else None,
+        "id": ids()[within[0]].item() if within else None,
+        **member,
+        "value": str(block[place]),
+    }
+
+
+def time_of(found: Finding) -> float:
+    """For sorting. What has no time comes last."""
+    return np.inf if found["time"] is None else found["time"]
+
+
+def sentence_for(found: Finding, how: str = "first") -> str:
+    neuron = "" if found["id"] is None else f"neuron {found['id']}, "
+    neuron += f"batch member {found['member']}, " if "member" in found else ""
+    time = "" if found["time"] is None else f"t = {found['time']:.12g} s, "
+    return f"{found['array']} is {how} {found['value']} at {neuron}{time}row {found['row']}"

@@ -1,0 +1,85 @@
+"""A summary's facts and its table of arrays, for a terminal or a notebook."""
+
+import collections
+import html
+from typing import Any
+
+from gpulog.sizes import size_text
+
+COLUMNS = ["array", "shape", "type", "units", "duration", "size", ""]
+_STATES = {"live": "being written", "crashed": "not closed: gpulog recover makes it plain HDF5"}
+_MOST_ROWS = 100
+
+
+def heading(report: dict[str, Any]) -> list[str]:
+    version, dt = report["format_version"], report["dt"]
+    facts = [f"gpulog format {version}" if version else "HDF5", size_text(report["bytes"])]
+    facts += [f"dt = {dt:g} s" if dt else "no dt", _STATES.get(report["state"], "closed")]
+    lines = [f"{report['path']}: {', '.join(facts)}"]
+    if lpus := [lpu for lpu in report["lpus"] if lpu]:
+        lines.append(f"LPUs: {', '.join(lpus)}")
+    if report["attrs"]:
+        shown = (f"{k} = {v}" if len(str(v)) < 40 else k for k, v in report["attrs"].items())
+        lines.append(f"attributes: {', '.join(shown)}")
+    if trials := report["trials"]:
+        labels = [key for trial in trials for key in trial if key not in ("start", "stop")]
+        named = f", labelled with {', '.join(dict.fromkeys(labels))}" if labels else ""
+        lines.append(f"trials: {len(trials)}{named}")
+    return lines
+
+
+def _notes(about: dict[str, Any]) -> str:
+    notes = [about["compression"], about["tolerance"] and f"within {about['tolerance']:g}"]
+    notes.append(about.get("every", 1) > 1 and f"every {about['every']} steps")
+    notes.append(about["batch"] and f"a batch of {about['batch']}")
+    if "events" in about:
+        rate = "" if about["rate"] is None else f", {about['rate']:.1f} Hz a neuron"
+        notes.append(f"{about['events']} spikes{rate}")
+    return ", ".join(filter(None, notes))
+
+
+def array_rows(arrays: dict[str, dict[str, Any]]) -> list[list[str]]:
+    """A group of many fixed arrays, such as a model's parameters, takes one line."""
+    fixed = collections.defaultdict(list)
+    for name, about in arrays.items():
+        if about["kind"] == "fixed":
+            fixed[name.rpartition("/")[0]].append(name)
+    folded = {name: group for group, names in fixed.items() if len(names) > 8 for name in names}
+    rows = []
+    for name, about in arrays.items():
+        if name not in folded:
+            kind = about["dtype"] if about["kind"] in ("array", "fixed") else about["kind"]
+            duration = f"{about['duration']:.9g} s" if "duration" in about else ""
+            shape = " x ".join(map(str, about["shape"]))
+            rows.append(
+                [
+                    name,
+                    shape,
+                    kind,
+                    about["units"],
+                    duration,
+                    size_text(about["bytes"]),
+                    _notes(about),
+                ]
+            )
+    for group in dict.fromkeys(folded.values()):
+        size = size_text(sum(arrays[name]["bytes"] for name in fixed[group]))
+        rows.append([f"{group}/", "", "", "", "", size, f"{len(fixed[group])} fixed arrays"])
+    return rows
+
+
+def as_html(report: dict[str, Any]) -> str:
+    def row_of(tag: str, cells: list[str]) -> str:
+        own = (f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in cells)
+        return f"<tr>{''.join(own)}</tr>"
+
+    rows = array_rows(report["arrays"])
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS:] = [[f"and {len(rows) - _MOST_ROWS} more"]]
+    return (
+        # Notebooks would take a name between two $ for mathematics.
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p>{'<br>'.join(map(html.escape, heading(report)))}</p>"
+        f"<table><thead>{row_of('th', COLUMNS)}</thead>"
+        f"<tbody>{''.join(row_of('td', row) for row in rows)}</tbody></table></div>"
+    )

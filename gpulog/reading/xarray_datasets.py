@@ -1,0 +1,105 @@
+"""Lays arrays out as xarray's variables, and names their dimensions."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import xarray
+from xarray.core.indexing import LazilyIndexedArray
+
+from gpulog.format.trials import label_columns
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.views import ArrayView
+from gpulog.reading.xarray_arrays import LazyCounts, LazyValues, Opened
+
+_COUNTS_IN_A_TASK = 1 << 23
+
+
+class DatasetBuilder:
+    """`taken` are users' names, which no dimension may have.
+
+    In a tree a dimension means the same as in the `parent`, so those are known from the start.
+    """
+
+    def __init__(
+        self, opened: Opened, taken: Collection[str], parent: "DatasetBuilder | None" = None
+    ) -> None:
+        self._opened, self._taken = opened, taken
+        # By name: what each stands for, and its labels or else its length.
+        self._dimensions: dict[str, tuple[str, Any]] = dict(parent._dimensions) if parent else {}  # noqa: SLF001
+        self._coords: dict[str, Any] = {}
+        self._variables: dict[str, xarray.Variable] = {}
+
+    def dataset(self, attrs: dict[str, Any]) -> xarray.Dataset:
+        return xarray.Dataset(self._variables, self._coords, attrs)
+
+    def _dimension(self, base: str, owner: str, labels: np.ndarray | int) -> str:
+        """The first array's labels get the plain name, and other labels that of their array."""
+        same = (
+            name
+            for name, known in self._dimensions.items()
+            if known[0] == base and np.array_equal(known[1], labels)
+        )
+        if (name := next(same, None)) is None:
+            name = base
+            while name in self._dimensions or name in self._taken:
+                name += f"_{owner}"
+            self._dimensions[name] = base, labels
+        if isinstance(labels, np.ndarray):
+            self._coords[name] = (name, labels, {"units": "s"} if base == "time" else {})
+        return name
+
+    def _time(self, leaf: str, item: ArrayView | SpikeView, rows: int) -> str:
+        clock = item.clock
+        time = self._dimension("time", leaf, clock.times(range(rows)))
+        if trials := item.reader.trials():
+            numbers = np.full(rows, -1)
+            for number, trial in enumerate(trials):
+                numbers[slice(*map(clock.rows_after, trial.steps.get(item.name, (0, 0))))] = number
+            name = time.replace("time", "trial", 1)
+            if not np.array_equal(self._coords.get(name, (time, numbers))[1], numbers):
+                name = f"trial_{leaf}"
+            if name not in self._taken:
+                self._coords[name] = (time, numbers)
+        return time
+
+    def _neurons(self, leaf: str, item: ArrayView | SpikeView, has_ids: bool) -> list[str]:
+        batch = [self._dimension("batch", leaf, np.arange(item.batch))] if item.batch else []
+        return batch + ([self._dimension("neuron", leaf, item.ids)] if has_ids else [])
+
+    def _add(self, leaf: str, dims: list[str], lazy: Any, attrs: Any, chunk: Any = ()) -> None:
+        for axis in range(len(dims), lazy.ndim):
+            dims.append(self._dimension(f"{leaf}_axis_{axis}", leaf, lazy.shape[axis]))
+        variable = self._variables[leaf] = xarray.Variable(dims, LazilyIndexedArray(lazy), attrs)
+        variable.encoding["preferred_chunks"] = dict(zip(dims, chunk, strict=False))
+
+    def add_series(self, leaf: str, array: ArrayView, field: str | None = None) -> None:
+        """A trace, or one field of a table."""
+        if array.spec.clock:
+            dims = [self._time(leaf, array, len(array))]
+        else:
+            dims = [self._dimension("row", leaf, np.arange(len(array)))]
+        dims += self._neurons(leaf, array, bool(array.member_shape))
+        attrs = {} if field else array.attrs | ({"units": array.units} if array.units else {})
+        height, *sizes = array.stored.source.chunk
+        # One task for each stored chunk would be too small to pay for itself.
+        self._add(leaf, dims, LazyValues(self._opened, array, field), attrs, (32 * height, *sizes))
+
+    def add_spikes(self, leaf: str, spikes: SpikeView) -> None:
+        lazy = LazyCounts(self._opened, spikes)
+        dims = [self._time(leaf, spikes, lazy.shape[0]), *self._neurons(leaf, spikes, True)]
+        self._add(
+            leaf,
+            dims,
+            lazy,
+            spikes.attrs,
+            [max(1, _COUNTS_IN_A_TASK // max(1, spikes.neuron_count))],
+        )
+
+    def add_fixed(self, leaf: str, array: ArrayView) -> None:
+        self._add(leaf, [], LazyValues(self._opened, array), array.attrs)
+
+    def add_trials(self, trials: list[dict[str, Any]]) -> None:
+        along = self._dimension("trial", "number", np.arange(len(trials)))
+        for key, values in label_columns(trials).items():
+            self._variables[key.replace("/", "\N{DIVISION SLASH}")] = xarray.Variable(along, values)

@@ -1,0 +1,132 @@
+"""Neo, Elephant, pynapple and Torch's DataLoader on a recording."""
+
+import neo
+import numpy as np
+import pytest
+import quantities as pq
+import study
+import torch
+from elephant import conversion, statistics
+from study import COUNTS, IDS, LISTED, ODOUR, TRIALS, V
+from support import DT, logger, ramp
+
+import gpulog
+
+equal, close = np.testing.assert_array_equal, np.testing.assert_allclose
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@pytest.fixture
+def recording(path):
+    with gpulog.open(study.write(path)) as opened:
+        yield opened
+
+
+@pytest.fixture(params=[[30, 4, 11], ["c", "a", "10"]], ids=["numbers", "text"])
+def edges(path, request):
+    """Two trials, with a spike in every step, spikes on the edges of 10 ms, and a silent neuron."""
+    counts = np.zeros((600, 3), int)
+    counts[:, 0], counts[99::100, 1], counts[300, 1] = 1, 2, 1
+    with logger(path) as log:
+        spikes = log.create_spikes("x/spikes", 3, ids=request.param, t0=1234.5)
+        array = log.create_array("x/V", 3, ids=request.param, t0=1234.5, every=4, units="mV")
+        for number, rows in enumerate(np.split(counts, 2)):
+            with log.trial(end=number):
+                spikes.extend(rows)
+                array.extend(rows * 1.0)
+    with gpulog.open(path) as opened:
+        yield opened, counts, request.param
+
+
+def test_elephant_agrees_on_the_edges_of_bins(edges):
+    recording, counts, ids = edges
+    for number, segment in enumerate(recording.to_neo().segments):
+        ours, trains = recording["x/spikes"].sel(trial=number), list(segment.spiketrains)
+        equal(ours.bin(10 * pq.ms), np.split(counts, 2)[number].reshape(3, 100, 3).sum(axis=1))
+        assert [train.annotations["id"] for train in trains] == ids
+        for train, times in zip(trains, ours.trains().values(), strict=True):
+            equal(train.magnitude, times)
+        rates = [statistics.mean_firing_rate(t).rescale("Hz").item() for t in trains[:2]]
+        close(rates, ours.bin(0.03)[0, :2] / 0.03)
+        for width in (DT, 0.01):
+            binned = conversion.BinnedSpikeTrain(trains, bin_size=width * pq.s)
+            equal(binned.to_array().T, ours.bin(width))
+        equal(statistics.time_histogram(trains, 10 * pq.ms).magnitude[:, 0], ours.bin(0.01).sum(1))
+        (signal,), array = segment.analogsignals, recording["x/V"].sel(trial=number)
+        close(signal.rescale("V").magnitude, array[:] / 1000)
+        close(signal.times.rescale("s").magnitude, array.times, rtol=1e-14)
+        assert (signal.name, signal.array_annotations["id"].tolist()) == ("V", ids)
+
+
+def test_pynapple_agrees_on_the_edges_of_bins(edges):
+    recording, counts, ids = edges
+    data = recording.to_pynapple()
+    group, trials = data["spikes"], data["trials"]
+    order = [ids.index(label) for label in group.get_info("id")]
+    assert sorted(order) == [0, 1, 2] and trials.get_info("end_").tolist() == [0, 1]
+    for width in (DT, 0.01):
+        equal(group.count(width).values, recording["x/spikes"].bin(width)[:, order])
+        equal(group.count(width, trials).values, recording["x/spikes"].bin(width)[:, order])
+    close(group.rates, counts.mean(axis=0)[order] / DT)
+    for number in (0, 1):
+        equal(data["V"].restrict(trials[number]).values, recording["x/V"].sel(trial=number))
+    close(data["V"].times(), recording["x/V"].times, rtol=1e-12)
+    assert (list(data["V"].columns), set(data["V"].get_info("units"))) == (ids, {"mV"})
+
+
+def test_a_batch_in_neo(recording):
+    block = recording.to_neo("a")
+    assert [segment.annotations for segment in block.segments] == LISTED
+    for segment, (first, last, _) in zip(block.segments, TRIALS, strict=True):
+        assert len(segment.spiketrains) == 12
+        for member in range(3):
+            (signal,) = segment.filter(member=member, objects=neo.AnalogSignal)
+            equal(signal.magnitude, V[first:last, member])
+        for train in segment.spiketrains:
+            own = COUNTS[
+                first:last, train.annotations["member"], IDS.index(train.annotations["id"])
+            ]
+            close(train.magnitude, np.repeat(range(first + 1, last + 1), own) * DT)
+
+
+def test_a_batch_in_pynapple(recording):
+    data = recording.to_pynapple()
+    equal(data["I"].values, ODOUR)
+    equal(data["V"].values, V.reshape(60, 12))
+    expected = [COUNTS[first:last].sum(axis=0).ravel() for first, last, _ in TRIALS]
+    equal(data["spikes"].count(ep=data["trials"]).values, expected)
+    for item in (data["V"], data["spikes"]):
+        equal(item.get_info("id"), IDS * 3)
+        equal(item.get_info("member"), np.repeat(range(3), 4))
+    assert data["trials"].get_info("odour").tolist() == ["cineole", "=1+1", "cineole"]
+
+
+def test_several_lpus_odd_units_and_empty_things(path):
+    with logger(path) as log:
+        for number, units in enumerate(["uA/cm2", "1/(uM s)", "a.u."]):
+            log.create_array(f"a/{number}", (2, 3), units=units).extend(ramp(4, 2, 3))
+        log.create_array("b/scalar", (), bool).extend([True])
+        log.create_array("b/empty", 2)
+        log.create_spikes("b/spikes", 2)
+    with gpulog.open(path) as recording:
+        with pytest.warns(UserWarning, match=r"units 'a\.u\.' of a/2"):
+            (segment,) = recording.to_neo().segments
+        data = recording.to_pynapple()
+    assert list(data) == ["a/0", "a/1", "a/2", "b/scalar", "b/empty", "b/spikes"]
+    assert [signal.name for signal in segment.analogsignals] == list(data)[:4]
+    units = [signal.units for signal in segment.analogsignals[:3]]
+    assert units == [pq.uA / pq.cm**2, 1 / pq.uM / pq.s, pq.dimensionless]
+    equal(segment.analogsignals[0].array_annotations["id"], [0, 0, 0, 1, 1, 1])
+    assert len(segment.spiketrains) == len(data["b/spikes"]) == 2
+    with logger(path, mode="a") as log, log.trial():
+        pass
+    with gpulog.open(path) as recording, pytest.warns(UserWarning, match="1 trial.* empty"):
+        assert len(recording.to_pynapple("a")["trials"]) == 0
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:os.fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_data_loader_with_workers(recording, method):
+    workers = {"num_workers": 2 if method == "fork" else 1, "multiprocessing_context": method}
+    loader = torch.utils.data.DataLoader(recording["a/V"], batch_size=8, **workers)
+    equal(torch.cat(list(loader)), V)
