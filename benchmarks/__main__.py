@@ -3,6 +3,7 @@ import importlib
 import json
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 from benchmarks.harness import Bench
@@ -30,6 +31,7 @@ parser.add_argument("--chart", type=Path, help="draw the speed-ups into this fil
 parser.add_argument("--json", type=Path, help="write the figures into this file")
 parser.add_argument("--require-targets", action="store_true", help="fail if one is missed")
 options = parser.parse_args()
+warnings.filterwarnings("ignore", ".* the run waited ")  # as those that run flat out are meant to
 names = [name for name in CPU + GPU if name.startswith(tuple(options.names or CPU))]
 if not names:
     parser.error(f"no benchmark starts with {options.names}")

@@ -50,6 +50,12 @@ class Cache:
         return block.nbytes + 512
 
 
+def as_bytes(values: np.ndarray) -> np.ndarray:
+    """NumPy copies records field by field, and this view of them several times faster."""
+    is_plain = values.dtype.names and not values.dtype.hasobject
+    return values.view(f"V{values.itemsize}") if is_plain else values
+
+
 def _by_block(places: Places, size: int) -> Iterator[tuple[int, slice, Any]]:
     """For each block that is touched: its number, its part of the result, and its places."""
     done = 0
@@ -122,7 +128,7 @@ class BlockSource(ArraySource):
             )
             for axis, wanted in enumerate(within):
                 block = block[(slice(None),) * axis + (wanted,)]
-            result[target] = block
+            as_bytes(result)[target] = as_bytes(block.astype(self.dtype, copy=False))
         return result
 
 

@@ -132,7 +132,7 @@ class FileReader:
 class UnownedReader(FileReader):
     """For where nobody could call `close`."""
 
-    _snapshot = None  # if the opening fails
+    _snapshot: Snapshot | None = None  # if the opening fails
 
     def __del__(self) -> None:
         self.close()

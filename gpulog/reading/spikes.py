@@ -1,12 +1,13 @@
 """Lazy spike events."""
 
+import bisect
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpulog.format.clock import FOREVER
-from gpulog.format.sources import count_up_to
+from gpulog.format.sources import as_bytes, count_up_to
 from gpulog.reading.reader import FileReader
 from gpulog.reading.views import View, concatenated
 
@@ -114,10 +115,10 @@ class SpikeView(View):
         for first in range(rows.start // size * size, rows.stop if rows else 0, size):
             end = min(rows.stop, first + size)
             events = self.reader.take(self.name, [range(max(first, rows.start), end)], keep)
-            events = np.concatenate([held, events]) if len(held) else events
+            events = np.concatenate([as_bytes(held), as_bytes(events)]).view(events.dtype)
             whole = len(events)
             if end < rows.stop:
-                whole = int(np.searchsorted(events["step"], events["step"][-1]))
+                whole = bisect.bisect_left(events["step"], events["step"][-1])
             events, held = events[:whole], events[whole:]
             if self._member is not None:
                 events = events[events["member"] == self._member]
