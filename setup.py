@@ -2,22 +2,21 @@
 
 import os
 import platform
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
+from pathlib import Path
 
 import nanobind
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
-# Contraction is off so that an expression rounds the same wherever it is inlined.
-FLAGS = ["-std=c++17", "-g0", "-fvisibility=hidden", "-pthread", "-DNDEBUG"]
-FLAGS += ["-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"]
-FLAGS += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]  # of GCC's own intrinsics
+SETTINGS = tomllib.loads(Path("kernels/models/flags.toml").read_text())
+FLAGS = [*SETTINGS["common"], "-pthread"]
 VECTOR_KERNELS = "kernels/host/vector_kernels.cpp"
-INSTRUCTION_SETS = {"base": []}
-if platform.machine() == "x86_64":
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
-    INSTRUCTION_SETS["avx512"] = [*INSTRUCTION_SETS["avx2"], "-mavx512dq", "-mavx512vl"]
+INSTRUCTION_SETS = SETTINGS["instruction_sets"]
+if platform.machine() != "x86_64":
+    INSTRUCTION_SETS = {"base": INSTRUCTION_SETS["base"]}
 NANOBIND = os.path.dirname(nanobind.include_dir())
 HEADERS = [f"{NANOBIND}/include", f"{NANOBIND}/ext/robin_map/include"]
 
@@ -31,7 +30,7 @@ class BuildSideBySide(build_ext):
 
         jobs = [(f"{NANOBIND}/src/nb_combined.cpp", "", "-O2", "-DNB_COMPACT_ASSERTIONS")]
         for name, flags in INSTRUCTION_SETS.items():
-            jobs.append((VECTOR_KERNELS, name, "-O3", f"-DINSTRUCTION_SET={name}", *flags))
+            jobs.append((VECTOR_KERNELS, name, f"-DINSTRUCTION_SET={name}", *flags))
         jobs += [(source, "", "-O2") for source in extension.sources if source != VECTOR_KERNELS]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda job: compile_one(*job), jobs))
@@ -45,6 +44,9 @@ setup(
     cmdclass={"build_ext": BuildSideBySide},
     packages=[*find_packages(include=["gpulog*"]), "gpulog.kernels"],
     package_dir={"gpulog": "gpulog", "gpulog.kernels": "kernels"},
-    package_data={"gpulog": ["py.typed", "*.pyi"], "gpulog.kernels": ["*/*.h", "*/*.cu"]},
+    package_data={
+        "gpulog": ["py.typed", "*.pyi"],
+        "gpulog.kernels": ["*/*.h", "*/*.cu", "*/*.toml"],
+    },
     ext_modules=[Extension("gpulog.native", sorted(glob("kernels/host/*.cpp")))],
 )

@@ -6,18 +6,17 @@ from matplotlib import pyplot
 import gpulog
 
 DT, BIN = 1e-4, 0.025
-ONSET, OFFSET, END = 0.25, 0.75, 3.0  # of the odour and of the trial, in seconds
+ONSET, OFFSET, END = 0.25, 0.75, 1.75  # of the odour and of the trial, in seconds
 DOSES = [0, 10, 30, 100, 300, 1000]  # in uM
 
-random = np.random.default_rng(0)
-receptors = gpulog.OlfactoryReceptor(50, DT, bias=random.uniform(9, 11, 50))
-receptors.run(10_000, 0.0)  # so that they no longer fire in step
+receptors = gpulog.OlfactoryReceptor(50, DT, noise=2)
 with gpulog.Logger("tuning.h5", DT, mode="w") as log:
     receptors.record(log, "antenna", "spikes")
-    for dose in random.permutation(DOSES * 3):
+    for dose in DOSES * 3:
+        receptors.reset()
         with log.trial(dose=dose):
             receptors.run(round(ONSET / DT), 0.0)
-            receptors.run(round((OFFSET - ONSET) / DT), float(dose))
+            receptors.run(round((OFFSET - ONSET) / DT), dose)
             receptors.run(round((END - OFFSET) / DT), 0.0)
 
 with gpulog.open("tuning.h5") as recording:

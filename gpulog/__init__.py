@@ -7,8 +7,7 @@ if TYPE_CHECKING:
     from gpulog.errors import WriteError
     from gpulog.logger.logger import Logger
     from gpulog.merging.merge import merge
-    from gpulog.neurons.hodgkin_huxley import HodgkinHuxley
-    from gpulog.neurons.olfactory_receptor import OlfactoryReceptor
+    from gpulog.models import HodgkinHuxley, OlfactoryReceptor, load_model
     from gpulog.plotting import plot
     from gpulog.reading.recording import open
     from gpulog.writer.recovery import recover
@@ -20,6 +19,7 @@ __all__ = [
     "Logger",
     "OlfactoryReceptor",
     "WriteError",
+    "load_model",
     "merge",
     "open",
     "plot",
@@ -28,10 +28,11 @@ __all__ = [
 
 # Imported at first use, so that a driver which only logs never loads HDF5 or matplotlib.
 _HOMES = {
-    "HodgkinHuxley": "neurons.hodgkin_huxley",
+    "HodgkinHuxley": "models",
     "Logger": "logger.logger",
-    "OlfactoryReceptor": "neurons.olfactory_receptor",
+    "OlfactoryReceptor": "models",
     "WriteError": "errors",
+    "load_model": "models",
     "merge": "merging.merge",
     "open": "reading.recording",
     "plot": "plotting",

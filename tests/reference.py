@@ -149,3 +149,20 @@ def receptor(odour):
         drive += [_currents(y[4:], p)["I_drive"] for y in part.y.T.tolist()]
         spikes += list(part.t_events[0])
     return functools.partial(np.interp, xp=times, fp=drive), np.array(spikes)
+
+
+@functools.cache
+def izhikevich_spikes(a, c, d, current, seconds, b=0.2):
+    def slopes(_, y):
+        return [0.04 * y[0] ** 2 + 5 * y[0] + 140 - y[1] + current, a * (b * y[0] - y[1])]
+
+    def peak(_, y):
+        return y[0] - 30
+
+    peak.terminal, state, times = True, [-65, -65 * b], [0]
+    while (
+        part := solve_ivp(slopes, (times[-1], 1e3 * seconds), state, events=peak, **_ACCURATE)
+    ).status:
+        times.append(part.t[-1])
+        state = [c, part.y[1, -1] + d]
+    return np.array(times[1:]) / 1e3

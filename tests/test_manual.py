@@ -13,7 +13,7 @@ from matplotlib import image
 from support import ROOT, cli, counts_of, example, needs_mpi, python, ranks, read, read_stock
 
 import gpulog
-from gpulog.experiment.models import MODELS
+from gpulog.models import BUILT_IN
 
 EXAMPLES = ROOT / "examples"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -127,7 +127,7 @@ def test_a_pages_links_lead_somewhere(page):
 
 def test_the_manual_has_every_parameters_default():
     text = (ROOT / "docs/models.md").read_text()
-    for model in MODELS.values():
+    for model in BUILT_IN.values():
         for field in model.parameters:
             listed = f"| `{field.name}` | {field.default:g} {field.unit}" in text
             assert listed or field.name in ("bias", "binding_rate"), field.name
@@ -155,3 +155,5 @@ def test_a_wheel_from_the_git_url_runs_outside_the_checkout(pytestconfig, tmp_pa
         options = ["--device", device, "--duration", 0.1, "--debug", "--overwrite"]
         cli("run", "odour_pulses.yaml", *options, env=installed)
         assert read_stock("receptors_V.h5", "array").max() > 90
+    loading = "import gpulog, sys; gpulog.load_model(sys.argv[1])(1, 1e-4, device='cpu').run(1, 0)"
+    assert python(loading, EXAMPLES / "izhikevich.h", env=installed).stderr == ""

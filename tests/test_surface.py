@@ -13,6 +13,7 @@ from gpulog import cli, neurokernel
 POPULATION = {
     "record": "log, name, variables, **array_options",
     "run": "steps, stimulus, *, progress=False, stream=None",
+    "reset": "",
     "save": "log, name",
     "restore": "recording, name",
     "time": None,
@@ -93,9 +94,10 @@ def test_the_top_level():
     assert {name: signature(item) for name, item in found.items()} == {
         "Logger": "path, dt, *, mode='x', rewind=None, compression=None, "
         "buffer_bytes=268435456, flush_interval=1.0, sync=False, on_nonfinite='ignore'",
-        "HodgkinHuxley": "size, dt, *, device='auto', dtype='float64', ids=None, **values",
+        "HodgkinHuxley": "size, dt, *, device='auto', dtype='float64', ids=None, seed=0, **values",
         "OlfactoryReceptor": "size, dt, *, device='auto', dtype='float64', ids=None, seed=0, "
         "**values",
+        "load_model": "path",
         "merge": "paths, output, *, virtual=False",
         "open": "path, *, dt=None",
         "plot": "recording, group=None, *, ids=None, start=None, stop=None, axes=None, "

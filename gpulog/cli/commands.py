@@ -74,8 +74,11 @@ def run(
     dt: Annotated[
         Time, _option("--dt", "S", "The step; 1e-4 unless the experiment has one.")
     ] = None,
-    duration: Annotated[Time, _option("--duration", "S", "By default the stimulus file's.")] = None,
-    seed: Annotated[int | None, _option("--seed", "N", "For the random parameters.")] = None,
+    duration: Annotated[
+        Time,
+        _option("--duration", "S", "Of the run, or of each trial; by default the stimulus file's."),
+    ] = None,
+    seed: Annotated[int | None, _option("--seed", "N", "For noise and random parameters.")] = None,
     every: Annotated[int | None, _option("--every", "N", "Keep every N-th step of traces.")] = None,
     device: Annotated[str | None, _option("--device", "D", "auto, cpu, cuda or cuda:N.")] = None,
     lpu: Annotated[

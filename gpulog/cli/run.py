@@ -20,9 +20,10 @@ def _print_summary(outcome: Outcome, ranks: int) -> None:
     )
     where = ", ".join(outcome.devices) + (f" in {ranks} ranks" if ranks > 1 else "")
     resumed = f", from {outcome.first_step * experiment.dt:.9g} s" if outcome.first_step else ""
+    trials = f"; {experiment.sweep.count} trials in all" if experiment.sweep.axes else ""
     say(
-        f"simulated {steps * experiment.dt:.9g} s ({steps} steps{resumed}) of {neurons} neurons "
-        f"on {where}, in {outcome.seconds:.1f} s"
+        f"simulated {steps * experiment.dt:.9g} s ({steps} steps{resumed}{trials}) "
+        f"of {neurons} neurons on {where}, in {outcome.seconds:.1f} s"
     )
     with FileReader(outcome.files[0]) as reader:
         arrays = summarise(reader)["arrays"]

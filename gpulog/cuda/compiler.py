@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
-import hashlib
 import importlib.util
 import os
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 from gpulog import native
+from gpulog.cache import cached
 from gpulog.cuda import driver, nvrtc
 from gpulog.cuda.context import Context
 from gpulog.cuda.driver import CudaError, query
@@ -38,10 +37,6 @@ def nvcc_version(nvcc: str) -> str:
     return subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
 
 
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "gpulog"
-
-
 def has_pycuda_and_nvcc() -> bool:
     with contextlib.suppress(CudaError):
         return bool(importlib.util.find_spec("pycuda") and find_nvcc())
@@ -64,45 +59,37 @@ def _with_nvcc(source: str, folder: Path, architecture: str) -> bytes:
         raise CudaError(f"a kernel did not compile: {error}") from None
 
 
-def _cubin(file: str, definitions: dict[str, object], architecture: str) -> bytes:
+def _cubin(file: str, prelude: str, architecture: str) -> bytes:
     """PyCUDA's own cache is not written atomically, which ranks that start together would hit."""
     uses_nvcc = file not in _FREE_OF_NVCC or has_pycuda_and_nvcc()
     version = nvcc_version(find_nvcc()) if uses_nvcc else nvrtc.describe()
-    source = "".join(f"#define {name} {value}\n" for name, value in definitions.items())
-    source += (KERNELS / file).read_text()
-    folder = (KERNELS / file).parent
+    source, folder = prelude + (KERNELS / file).read_text(), (KERNELS / file).parent
     headers = [header.read_text() for header in sorted(folder.glob("*.h"))]
-    key = repr((source, headers, OPTIONS, architecture, version))
-    cached = _cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.cubin"
-    with contextlib.suppress(OSError):
-        return cached.read_bytes()
-    if uses_nvcc:
-        cubin = _with_nvcc(source, folder, architecture)
-    else:
-        cubin = nvrtc.compile(source, [*OPTIONS, f"-I{folder}", f"-arch={architecture}"])
-    with contextlib.suppress(OSError):  # a read-only home only costs time
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=cached.parent, delete=False) as draft:
-            draft.write(cubin)
-        os.replace(draft.name, cached)
-    return cubin
+
+    def build() -> bytes:
+        if uses_nvcc:
+            return _with_nvcc(source, folder, architecture)
+        return nvrtc.compile(source, [*OPTIONS, f"-I{folder}", f"-arch={architecture}"])
+
+    return cached((source, headers, OPTIONS, architecture, version), ".cubin", build)
 
 
 @functools.cache
-def _module(
-    context: int, device: int, file: str, definitions: tuple[tuple[str, object], ...]
-) -> int:
-    return query("cuModuleLoadData", _cubin(file, dict(definitions), driver.architecture(device)))
+def _module(context: int, device: int, file: str, prelude: str) -> int:
+    return query("cuModuleLoadData", _cubin(file, prelude, driver.architecture(device)))
 
 
 class Kernel:
-    """A kernel whose one parameter is a structure."""
+    """A kernel whose one parameter is a structure. `header` is source that goes before `file`."""
 
-    def __init__(self, context: Context, file: str, name: str, **definitions: object) -> None:
+    def __init__(
+        self, context: Context, file: str, name: str, header: str = "", **definitions: object
+    ) -> None:
+        prelude = "".join(f"#define {key} {value}\n" for key, value in definitions.items()) + header
         with context:
             # A context's id, unlike its handle, is never used again for another.
             unique = driver.unique_id("cuCtxGetId", context.handle)
-            module = _module(unique, context.device, file, tuple(definitions.items()))
+            module = _module(unique, context.device, file, prelude)
             self.handle = query("cuModuleGetFunction", module, name.encode())
 
     def launch(self, job: bytes, threads: int, stream: int) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 
 from gpulog.experiment.inputs.gexf_file import read_gexf
 from gpulog.experiment.inputs.values import numbers
-from gpulog.experiment.models import MODELS, model_named
+from gpulog.experiment.models import model_named
+from gpulog.models import BUILT_IN
 from gpulog.neurons.model import Model
 
 _SPELLINGS = {"type": "model", "input": "extern", "X_1": "n", "X_2": "m", "X_3": "h"}
@@ -46,19 +47,19 @@ def _refuse_neurodriver(neurons: dict[str, dict[str, str]]) -> None:
             )
 
 
-def _only_model(neurons: dict[str, dict[str, str]]) -> str:
+def _only_model(neurons: dict[str, dict[str, str]], models: dict[str, Model]) -> Model:
     found = set()
     for name, count in collections.Counter(n.get("model", "") for n in neurons.values()).items():
         try:
-            found.add(model_named(name).name)
+            found.add(model_named(name, models).name)
         except ValueError:
             model = f"the model {name}" if name else "no model"
             raise ValueError(
-                f"{count} nodes have {model}; gpulog runs {' and '.join(MODELS)}"
+                f"{count} nodes have {model}; gpulog runs {' and '.join(models)}"
             ) from None
     if len(found) != 1:
         raise ValueError("it mixes models, and an LPU has one" if found else "it has no neurons")
-    return found.pop()
+    return models[found.pop()]
 
 
 def _in_order(names: list[str]) -> list[tuple[Any, str]]:
@@ -86,12 +87,12 @@ def _values(neurons: dict[str, dict[str, str]], model: Model) -> dict[str, list[
                 raise ValueError(f"unknown parameter {key!r}; did you mean {by_lower[close[0]]!r}?")
             ignored.append(key)
             continue
-        default = model.settable[key].default
+        field = model.settable[key]
         for name, node in neurons.items():
-            if key not in node and math.isnan(default):
+            if key not in node and (field.spread or math.isnan(field.default)):
                 raise ValueError(f"node {name} has no {key}, though other nodes have one")
             values.setdefault(key, []).append(
-                numbers(f"node {name}: {key}", node.get(key, default))
+                numbers(f"node {name}: {key}", node.get(key, field.default))
             )
     if ignored:
         warnings.warn(
@@ -106,13 +107,14 @@ def _is_extern(name: str, node: dict[str, str]) -> bool:
     return _TRUTH[given]
 
 
-def read_circuit(path: Path) -> dict[str, Any]:
+def read_circuit(path: Path, named: Model | None = None) -> dict[str, Any]:
+    """Its nodes may also have the model that the experiment has `named`."""
     nodes, edges = read_gexf(path)
     tidy = {name: _tidy(attributes) for name, attributes in nodes.items()}
     neurons = {k: v for k, v in tidy.items() if not v.get("model", "").lower().startswith("port")}
     try:
         _refuse_neurodriver(neurons)
-        model = _only_model(neurons)
+        model = _only_model(neurons, BUILT_IN | ({named.name: named} if named else {}))
         inner = [(source, target) for source, target in edges if {source, target} <= neurons.keys()]
         if inner:
             raise ValueError(
@@ -126,7 +128,7 @@ def read_circuit(path: Path) -> dict[str, Any]:
             "model": model,
             "ids": [label for label, _ in order],
             "extern": extern if 0 < len(extern) < len(order) else None,
-            "parameters": _values(neurons, MODELS[model]),
+            "parameters": _values(neurons, model),
         }
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None

@@ -8,8 +8,9 @@ import numpy as np
 
 from gpulog.errors import unknown, whole_number
 from gpulog.experiment.inputs.values import find_file, mapping, numbers, seconds, whole
-from gpulog.experiment.models import model_named
-from gpulog.experiment.stimuli import Signal, parse_stimulus
+from gpulog.experiment.models import parse_model, resolved_model
+from gpulog.experiment.stimuli import SweptStimulus, parse_stimulus
+from gpulog.experiment.sweep import Labels, Sweep, filled
 from gpulog.format.spec import Spec
 from gpulog.ids import distinct_ids, locate
 from gpulog.logger.names import clean_name
@@ -27,6 +28,18 @@ _KEYS = ("model", "size", "circuit", "ids", "extern", "dtype", "parameters", "st
 
 
 @dataclass
+class Setting:
+    """What the experiment fixes for all of its LPUs."""
+
+    folder: Path
+    dt: float
+    compression: str | None
+    sweep: Sweep
+    every: int | None
+    is_recorded: bool  # it comes from a recording
+
+
+@dataclass
 class Recorded:
     options: dict[str, Any]
     spec: Spec
@@ -39,10 +52,16 @@ class Lpu:
     model: Model
     ids: np.ndarray
     dtype: np.dtype
-    values: dict[str, np.ndarray]
-    stimulus: Signal
+    constants: dict[str, np.ndarray]  # parameters and starting states
+    swept: dict[str, Any]  # those that have a `$name`, as they were written
+    stimulus: SweptStimulus
     record: dict[str, Recorded]
     resolved: dict[str, Any]
+
+    def swept_values(self, labels: Labels) -> dict[str, np.ndarray]:
+        fields, size = self.model.settable, len(self.ids)
+        given = filled(self.swept, labels).items()
+        return {key: fields[key].checked(numbers(key, v), size, self.dtype) for key, v in given}
 
 
 def _with_circuit(given: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -51,9 +70,10 @@ def _with_circuit(given: dict[str, Any], folder: Path) -> dict[str, Any]:
     for key in ("size", "ids", "extern"):
         if key in given:
             raise ValueError(f"{key} and circuit exclude each other")
-    circuit = mapping("circuit", read_circuit(find_file(folder, given.pop("circuit"))))
-    if model_named(given.get("model", circuit["model"])).name != circuit["model"]:
-        raise ValueError(f"the circuit's model is {circuit['model']}, not {given['model']}")
+    named = given.get("model")
+    circuit = mapping("circuit", read_circuit(find_file(folder, given.pop("circuit")), named))
+    if named and named.name != circuit["model"].name:
+        raise ValueError(f"the circuit's model is {circuit['model'].name}, not {named.name}")
     parameters = circuit["parameters"] | mapping("parameters", given.get("parameters", {}))
     return circuit | given | {"parameters": parameters}
 
@@ -91,40 +111,51 @@ def _record_options(given: Any, default: tuple[str, ...]) -> dict[str, Any]:
     return options
 
 
-def parse_lpu(
-    name: str, given: Any, folder: Path, dt: float, compression: str | None, every: int | None
-) -> Lpu:
+def parse_neurons(given: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
+    """The ids of all, and of the extern ones if it says."""
+    size = whole_number("size", whole(given["size"]), 1) if "size" in given else None
+    ids = distinct_ids("ids", given["ids"], size) if "ids" in given else np.arange(size or 0)
+    whole_number("the number of ids", len(ids), 1)
+    extern = distinct_ids("extern", given["extern"]) if "extern" in given else None
+    if extern is not None:
+        locate("extern: the LPU", ids, extern)
+    return ids, extern
+
+
+def parse_lpu(name: str, given: Any, setting: Setting) -> Lpu:
+    folder, dt, sweep = setting.folder, setting.dt, setting.sweep
     if "/" in name or clean_name(name) != name:
         raise ValueError("an LPU's name cannot hold a slash")
     given = mapping("its settings", given, _KEYS)
+    if "model" in given:
+        given["model"] = parse_model(given["model"], folder, setting.is_recorded)
     if "circuit" in given:
         given = _with_circuit(given, folder)
     if "model" not in given or not given.keys() & {"size", "ids"}:
         raise ValueError("it needs a model and a size, or a circuit")
-    model = model_named(given["model"])
-    size = whole_number("size", whole(given["size"]), 1) if "size" in given else None
-    ids = distinct_ids("ids", given["ids"], size) if "ids" in given else np.arange(size or 0)
-    size = whole_number("the number of ids", len(ids), 1)
-    extern = distinct_ids("extern", given["extern"]) if "extern" in given else None
-    if extern is not None:
-        locate("extern: the LPU", ids, extern)
-    dtype, table = check_precision(given.get("dtype", "float64")), model
-    fields = {
-        k: settable_field(table, k) for k in mapping("parameters", given.get("parameters", {}))
-    }
-    parameters = {key: numbers(key, given["parameters"][key]) for key in fields}
-    values = {key: field.checked(parameters[key], size) for key, field in fields.items()}
-    stimulus = parse_stimulus(given.get("stimulus", 0), folder, dt, ids, extern)
-    record, written = {}, _record_options(given.get("record"), table.recorded)
+    model, (ids, extern) = given["model"], parse_neurons(given)
+    size, dtype = len(ids), check_precision(given.get("dtype", "float64"))
+    parameters, constants, swept = mapping("parameters", given.get("parameters", {})), {}, {}
+    for key, value in parameters.items():
+        field = settable_field(model, key)
+        if sweep.names_in(value):
+            swept[key] = value
+        else:
+            parameters[key] = numbers(key, value)
+            constants[key] = field.checked(parameters[key], size)
+    stimulus = SweptStimulus(
+        given.get("stimulus", 0), sweep, lambda own: parse_stimulus(own, folder, dt, ids, extern)
+    )
+    record, written = {}, _record_options(given.get("record"), model.recorded)
     for variable, own in written.items():
-        if variable not in table.outputs:
-            raise ValueError(f"record: {unknown('variable', variable, table.outputs)}")
-        if every is not None and variable != "spikes":
-            own["every"] = every
+        if variable not in model.outputs:
+            raise ValueError(f"record: {unknown('variable', variable, model.outputs)}")
+        if setting.every is not None and variable != "spikes":
+            own["every"] = setting.every
         options = own | ({"select": _selected(own["select"], ids)} if "select" in own else {})
-        planned = plan_array(variable, size, dtype, compression, ids=ids, dt=dt, **options)
+        planned = plan_array(variable, size, dtype, setting.compression, ids=ids, dt=dt, **options)
         record[variable] = Recorded(options, *planned)
     resolved = {key: given[key] for key in ("ids", "extern") if key in given}
-    resolved |= {"model": model.name, "size": size, "dtype": dtype.name, "record": written}
-    resolved |= {"parameters": parameters, "stimulus": stimulus.resolved}
-    return Lpu(name, model, ids, dtype, values, stimulus, record, resolved)
+    resolved |= {"model": resolved_model(model), "size": size, "dtype": dtype.name}
+    resolved |= {"record": written, "parameters": parameters, "stimulus": stimulus.resolved}
+    return Lpu(name, model, ids, dtype, constants, swept, stimulus, record, resolved)

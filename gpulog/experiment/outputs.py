@@ -62,7 +62,9 @@ class Outputs:
         if traces + debug <= free:
             return
         needed = size_text(traces + debug)
-        text = f"the output needs {needed}, and the disk of {folder} has {size_text(free)} free"
+        trials = f" of {count} trials" if (count := self.experiment.sweep.count) > 1 else ""
+        text = f"the output{trials} needs {needed}, "
+        text += f"and the disk of {folder} has {size_text(free)} free"
         if self.experiment.compression and traces / 100 + debug <= free:
             warnings.warn(f"before compression {text}", stacklevel=1)
         else:

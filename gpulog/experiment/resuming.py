@@ -14,9 +14,24 @@ def checkpoint_name(step: int, lpu: str) -> str:
     return f"{_CHECKPOINTS}/{step}/{lpu}"
 
 
+def _what_must_stay(experiment: dict[str, Any]) -> dict[str, Any]:
+    """A header may move, and a run without trials may be made longer."""
+
+    def of_lpu(settings: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(settings["model"], dict):
+            return settings
+        return settings | {"model": {"header's hash": settings["model"]["sha256"]}}
+
+    kept = experiment | {"lpus": {k: of_lpu(own) for k, own in experiment["lpus"].items()}}
+    duration = kept.pop("duration")
+    if "trials" in kept:
+        kept |= {"trials in the order": list(kept["trials"]), "trials that last": duration}
+    return kept
+
+
 def _difference(stored: Any, asked: Any, where: str = "") -> str | None:
     if isinstance(stored, dict) and isinstance(asked, dict):
-        keys = (key for key in {**stored, **asked} if (where, key) != ("", "duration"))
+        keys = {**stored, **asked}
         found = (_difference(stored.get(key), asked.get(key), f"{where}{key} ") for key in keys)
         return next(filter(None, found), None)
     return None if stored == asked else f"{where}{stored!r:.60}, not {asked!r:.60}"
@@ -42,11 +57,16 @@ def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] 
             if list(recording):
                 raise ValueError(f"{path} cannot be resumed: it was not made by gpulog run")
             return set()
-        asked = json.loads(json.dumps(attrs))
-        for key in ("ranks", "debug", "experiment"):
-            label = "" if key == "experiment" else f"{key} "
-            if found := _difference(recording.attrs.get(key), asked[key], label):
-                raise ValueError(f"{path} cannot be resumed: it was run with {found}")
+        stored, asked = (
+            {"ranks": run.get("ranks"), "debug": run.get("debug")}
+            for run in (recording.attrs, attrs)
+        )
+        found = _difference(stored, asked) or _difference(
+            _what_must_stay(recording.attrs["experiment"]),
+            _what_must_stay(json.loads(json.dumps(attrs["experiment"]))),
+        )
+        if found:
+            raise ValueError(f"{path} cannot be resumed: it was run with {found}")
         if not lpus:
             return None
         steps = map(int, recording[_CHECKPOINTS]) if _CHECKPOINTS in recording else []

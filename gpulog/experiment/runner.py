@@ -24,6 +24,7 @@ from gpulog.progress import Progress
 from gpulog.reading.recording import Recording
 
 _CHECKPOINT_EVERY = 600  # seconds of real time, unless an interval is given
+_TRIAL_BYTES, _ENTRY_BYTES = 60, 30  # of a stored trial, and of each of its labels and arrays
 
 
 @dataclass
@@ -69,6 +70,7 @@ class Run:
                 self._done = self._resume_step()
                 ranks.together(self._restore)
             self._require_room()
+            ranks.together(self._experiment.check_trials)
         for doubt in doubts:
             warnings.showwarning(doubt.message, doubt.category, doubt.filename, doubt.lineno)
         first = self._done
@@ -153,7 +155,11 @@ class Run:
     def _require_room(self) -> None:
         left = self._experiment.steps - self._done
         traces = sum(share.sizes(self._done)[1] for share in self._shares)
-        debug = sum(3 * 8 * left * len(share.neurons) for share, _ in self._debug_paths())
+        if (sweep := self._experiment.sweep).axes:
+            entries = len(sweep.axes) + sum(len(share.lpu.record) for share in self._shares)
+            traces += left // self._experiment.trial_steps * (_TRIAL_BYTES + entries * _ENTRY_BYTES)
+        widths = (len(s.neurons) * (2 + len(s.debug_currents)) for s, _ in self._debug_paths())
+        debug = 8 * left * sum(widths)
         needs = self._ranks.together(
             lambda: (traces, debug, [] if self._done else self._own_paths())
         )
@@ -203,15 +209,13 @@ class Run:
         due, stopped_by = time.monotonic() + _CHECKPOINT_EVERY, 0
 
         def advance() -> tuple[int, bool]:
-            for share in self._shares:
-                share.advance(self._done, steps)
+            self._advance(steps)
             return max(signals, default=0), self._interval == FOREVER and time.monotonic() > due
 
         with Progress("Simulating", total, ranks.rank == 0, self._done) as progress:
             while self._done < total and not stopped_by:
-                steps = min(
-                    length, total - self._done, self._interval - self._done % self._interval
-                )
+                periods = self._experiment.trial_steps, self._interval
+                steps = min(length, *(period - self._done % period for period in periods))
                 news = ranks.together(advance)
                 stopped_by = max(number for number, _ in news)
                 self._done += steps
@@ -223,6 +227,17 @@ class Run:
                     ranks.together(self._save)
                     due = time.monotonic() + _CHECKPOINT_EVERY
         return stopped_by if self._done < total else 0
+
+    def _advance(self, steps: int) -> None:
+        """They lie within one trial."""
+        sweep, length = self._experiment.sweep, self._experiment.trial_steps
+        trial, into = divmod(self._done, length)
+        for share in self._shares:
+            if trial and not into:
+                share.begin_trial(sweep.labels(trial))
+            share.advance(self._done, steps)
+        for log in self._logs if sweep.axes and into + steps == length else ():
+            recorder_of(log).trials.add(sweep.labels(trial), length)
 
     def _share_findings(self) -> str:
         """Warns once of a value that is not finite, or returns where it is if it ends the run."""

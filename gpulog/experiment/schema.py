@@ -1,7 +1,9 @@
 """An experiment, from YAML, from a circuit, or from the recording of an earlier run."""
 
+import contextlib
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,14 +13,15 @@ import h5py
 from gpulog.errors import positive_number, unknown, whole_number
 from gpulog.experiment.inputs.values import mapping, seconds, whole
 from gpulog.experiment.inputs.yaml_file import read_yaml
-from gpulog.experiment.lpu import Lpu, parse_lpu
-from gpulog.format.clock import FOREVER, grid_step
+from gpulog.experiment.lpu import Lpu, Setting, parse_lpu
+from gpulog.experiment.sweep import Labels, Sweep, parse_sweep
+from gpulog.format.clock import grid_step
 from gpulog.format.spec import CODECS
 from gpulog.neurons.engines import check_device
 from gpulog.neurons.simulation import check_dt
 from gpulog.reading.recording import Recording
 
-_KEYS = ("dt", "duration", "seed", "device", "compression", "lpus")
+_KEYS = ("dt", "duration", "seed", "device", "compression", "trials", "lpus")
 
 
 @dataclass
@@ -37,7 +40,8 @@ class Overrides:
 @dataclass
 class Experiment:
     dt: float
-    steps: int
+    trial_steps: int
+    sweep: Sweep
     seed: int
     device: str
     compression: str | None
@@ -45,15 +49,63 @@ class Experiment:
     inputs: list[Path]  # the files that it reads, which no output may replace
 
     @property
+    def steps(self) -> int:
+        return self.trial_steps * self.sweep.count
+
+    @property
     def resolved(self) -> dict[str, Any]:
         """An experiment file's content, with nothing left to defaults or to a circuit file."""
         return {
             "dt": self.dt,
-            "duration": float(f"{self.steps * self.dt:.15g}"),
+            "duration": float(f"{self.trial_steps * self.dt:.15g}"),
             "seed": self.seed,
             "compression": self.compression,
+            **({"trials": self.sweep.resolved} if self.sweep.axes else {}),
             "lpus": {lpu.name: lpu.resolved for lpu in self.lpus},
         }
+
+    def check_trials(self) -> None:
+        """Takes as long as the sweep is large, so it comes after the check of the disk."""
+        for lpu in self.lpus:
+            for labels in self.sweep.combinations(self.sweep.names_in(lpu.swept)):
+                with _blaming(lpu.name, labels):
+                    lpu.swept_values(labels)
+            idle: dict[str, None] = {}
+            for labels in self.sweep.combinations(lpu.stimulus.names):
+                with _blaming(lpu.name, labels):
+                    if (signal := lpu.stimulus.of_trial(labels)) is not lpu.stimulus.first:
+                        signal.require(self.trial_steps, self.dt, lpu.dtype)
+                spans = signal.spans.items()
+                idle |= {k: None for k, (a, b) in spans if a >= self.trial_steps or b <= 0}
+            self._warn_of_idle_times(lpu, list(idle))
+
+    def _warn_of_idle_times(self, lpu: Lpu, idle: list[str]) -> None:
+        """Seconds that were meant as milliseconds look like this. A longer run may use them."""
+        for variable, recorded in lpu.record.items():
+            if self.sweep.count > 1 and recorded.options.keys() & {"start", "stop"}:
+                warnings.warn(
+                    f"LPU {lpu.name}: start and stop of {variable} count from the beginning of "
+                    "the run, not of each trial",
+                    stacklevel=1,
+                )
+            elif (clock := recorded.spec.clock) and clock.start >= self.steps:
+                idle.append(f"the recording of {variable}")
+        if idle:
+            others = f", and so do {len(idle) - 1} more" if len(idle) > 1 else ""
+            warnings.warn(
+                f"LPU {lpu.name}: {'each trial' if self.sweep.axes else 'the run'} ends at "
+                f"{self.trial_steps * self.dt:.9g} s, and {idle[0]} lies outside it{others}",
+                stacklevel=1,
+            )
+
+
+@contextlib.contextmanager
+def _blaming(lpu: str, labels: Labels) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        trial = "".join(f", {name} = {value}" for name, value in labels.items())
+        raise ValueError(f"LPU {lpu}{trial}: {error}") from None
 
 
 def stem_of(path: Path) -> str:
@@ -86,29 +138,13 @@ def _length(duration: Any, dt: float, lpus: list[Lpu]) -> int:
         steps = grid_step(
             "duration", positive_number("duration", seconds("duration", duration)), dt
         )
-    elif ends := [lpu.stimulus.steps for lpu in lpus if lpu.stimulus.steps is not None]:
+    elif ends := [end for lpu in lpus if (end := lpu.stimulus.first.steps) is not None]:
         steps = max(ends)
     else:
         raise ValueError("the run has no end: give a duration, or a stimulus file")
     if steps < 1:
         raise ValueError(f"the run is shorter than one step of {dt:g} s")
     return steps
-
-
-def _warn_of_idle_times(lpu: Lpu, steps: int, dt: float) -> None:
-    """Seconds that were meant as milliseconds look like this. A longer run may still use them."""
-    spans = dict(lpu.stimulus.spans)
-    for variable, recorded in lpu.record.items():
-        if (clock := recorded.spec.clock) and clock.start:
-            spans[f"the recording of {variable}"] = clock.start, FOREVER
-    idle = [what for what, (first, last) in spans.items() if first >= steps or last <= 0]
-    if idle:
-        others = f", and so do {len(idle) - 1} more" if len(idle) > 1 else ""
-        warnings.warn(
-            f"LPU {lpu.name}: the run ends at {steps * dt:.9g} s, "
-            f"and {idle[0]} lies outside it{others}",
-            stacklevel=1,
-        )
 
 
 def load_experiment(path: Path, overrides: Overrides) -> Experiment:
@@ -127,19 +163,24 @@ def load_experiment(path: Path, overrides: Overrides) -> Experiment:
     if compression is not None and compression not in CODECS:
         raise ValueError(unknown("compression", compression, CODECS))
     every = None if overrides.every is None else whole_number("--every", overrides.every, 1)
-    lpus, inputs = [], [] if h5py.is_hdf5(path) else [path]
+    sweep = parse_sweep(given.get("trials"))
+    setting = Setting(path.parent, dt, compression, sweep, every, is_recorded=h5py.is_hdf5(path))
+    lpus, inputs = [], [] if setting.is_recorded else [path]
     for name, settings in _lpu_settings(given.get("lpus"), overrides.lpu).items():
         if isinstance(settings, dict):
             if overrides.input is not None:
                 settings = settings | {"stimulus": {"file": overrides.input.absolute()}}
             inputs += [path.parent / str(settings["circuit"])] if "circuit" in settings else []
-        try:
-            lpus.append(parse_lpu(name, settings, path.parent, dt, compression, every))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"LPU {name}: {error}") from None
+        with _blaming(name, {}):
+            lpus.append(lpu := parse_lpu(name, settings, setting))
+        inputs += [Path(lpu.stimulus.resolved["file"])] if lpu.stimulus.first.table else []
+        inputs += [lpu.model.header.path] if lpu.model.header else []
+    used = set().union(*(lpu.stimulus.names | sweep.names_in(lpu.swept) for lpu in lpus))
+    for name in (name for name in sweep.names if name not in used):
+        warnings.warn(
+            f"trials: no stimulus or parameter has ${name}, so it is only a label", stacklevel=1
+        )
     steps = _length(given.get("duration"), dt, lpus)
     for lpu in lpus:
-        lpu.stimulus.require(steps, dt, lpu.dtype)
-        _warn_of_idle_times(lpu, steps, dt)
-        inputs += [Path(lpu.stimulus.resolved["file"])] if lpu.stimulus.table else []
-    return Experiment(dt, steps, seed, device, compression, lpus, inputs)
+        lpu.stimulus.first.require(steps, dt, lpu.dtype)
+    return Experiment(dt, steps, sweep, seed, device, compression, lpus, inputs)

@@ -8,10 +8,11 @@ import numpy as np
 from gpulog.experiment.lpu import Lpu, Recorded
 from gpulog.experiment.schema import Experiment
 from gpulog.experiment.stimuli import Window
+from gpulog.experiment.sweep import Labels
 from gpulog.format.clock import Clock
 from gpulog.format.spec import STIMULI
 from gpulog.logger.recorder import Recorder
-from gpulog.neurons.olfactory_receptor import binding_rates
+from gpulog.neurons.seeding import Seeding
 from gpulog.neurons.simulation import Simulation
 
 
@@ -34,13 +35,20 @@ class LpuShare:
     neurons: range
 
     def __post_init__(self) -> None:
-        lpu, own = self.lpu, slice(self.neurons.start, self.neurons.stop)
-        values: dict[str, Any] = {k: v[own] if v.ndim else v for k, v in lpu.values.items()}
-        if "binding_rate" in lpu.model.settable and "binding_rate" not in values:
-            values["binding_rate"] = binding_rates(self.experiment.seed, self.neurons, lpu.name)
-        size, dt, device = len(self.neurons), self.experiment.dt, self.experiment.device
-        self.cells = Simulation(lpu.model, size, dt, device, lpu.dtype, lpu.ids[own], values)
-        self._stimulus_log: Any = None
+        experiment, lpu, neurons = self.experiment, self.lpu, self.neurons
+        values = self._own(lpu.constants | lpu.swept_values(experiment.sweep.labels(0)))
+        ids = lpu.ids[neurons.start : neurons.stop]
+        seeding = Seeding(experiment.seed, lpu.name, neurons.start)
+        layout = len(neurons), experiment.dt, experiment.device, lpu.dtype, ids
+        self.cells = Simulation(lpu.model, *layout, values, seeding, lpu.swept)
+        self._signal = lpu.stimulus.of_run(experiment.trial_steps)
+        self._keeps_stimulus = (
+            not neurons.start and self._signal.width <= 16 and "I" not in lpu.record
+        )
+
+    def _own(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        own = slice(self.neurons.start, self.neurons.stop)
+        return {name: value[own] if value.ndim else value for name, value in values.items()}
 
     def options_for(self, recorded: Recorded) -> dict[str, Any] | None:
         """None if nothing of this variable is kept here."""
@@ -61,7 +69,10 @@ class LpuShare:
 
     def sizes(self, done: int) -> tuple[int, int]:
         """Bytes of its traces: in a row of each, and in the steps that are left."""
-        row = total = 0
+        row, total = (
+            0,
+            8 * self._signal.width * (self.experiment.steps - done) * self._keeps_stimulus,
+        )
         for variable, recorded in self.lpu.record.items():
             options = self.options_for(recorded)
             if options is None or variable == "spikes":
@@ -79,22 +90,30 @@ class LpuShare:
         for variable, recorded in lpu.record.items():
             if (options := self.options_for(recorded)) is not None:
                 self.cells.record(log, lpu.name, variable, options)
-        if self.neurons.start == 0 and lpu.stimulus.width <= 16 and "I" not in lpu.record:
-            width, columns = lpu.stimulus.width, lpu.stimulus.column_of
+        if self._keeps_stimulus:
+            width, columns = self._signal.width, self._signal.column_of
             fed = None if columns is None else lpu.ids[np.argsort(columns)[-width:]]
             self._stimulus_log = log.create_array(
-                f"{STIMULI}/{lpu.name}", width, "float64", units=lpu.model.input_unit, ids=fed
+                f"{STIMULI}/{lpu.name}", width, "float64", units=lpu.model.input.unit, ids=fed
             )
+
+    @property
+    def debug_currents(self) -> list[str]:
+        """The model's own currents that go into its debug file, beside the input."""
+        return [name for name in self.lpu.model.recorded if name.startswith("I_")]
 
     def record_debug(self, currents: Recorder, voltages: Recorder) -> None:
         options = {"store_as": "float64"}
         self.cells.tap(currents, "array", "I", options)
-        self.cells.tap(voltages, "array", "V", options)
-        if "I_drive" in self.lpu.model.outputs:
-            self.cells.tap(currents, "I_drive", "I_drive", options)
-            self.cells.write_binding_rate(currents)
+        self.cells.tap(voltages, "array", self.lpu.model.voltage, options)
+        for name in self.debug_currents:
+            self.cells.tap(currents, name, name, options)
+        self.cells.write_random_parameters(currents)
+
+    def begin_trial(self, labels: Labels) -> None:
+        self.cells.reset(self._own(self.lpu.swept_values(labels)))
 
     def advance(self, done: int, steps: int) -> None:
-        self.cells.run(steps, Window(self.lpu.stimulus, done, steps, self.neurons))
-        if self._stimulus_log is not None:
-            self._stimulus_log.extend(self.lpu.stimulus.read(done, done + steps, slice(None)))
+        self.cells.run(steps, Window(self._signal, done, steps, self.neurons))
+        if self._keeps_stimulus:
+            self._stimulus_log.extend(self._signal.read(done, done + steps, slice(None)))

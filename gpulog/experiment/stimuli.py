@@ -1,12 +1,13 @@
 """The `stimulus` of an experiment's LPU."""
 
+import functools
 import hashlib
 import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from gpulog.experiment.inputs.stimulus_file import read_stimulus_file
 from gpulog.experiment.inputs.table import Table
 from gpulog.experiment.inputs.values import NUMBER, find_file, mapping, numbers, seconds
 from gpulog.experiment.inputs.wiring import Neurons, wire
+from gpulog.experiment.sweep import Labels, Sweep, filled
 from gpulog.format.clock import FOREVER, grid_step
 
-_KINDS = ("constant", "pulses", "steps", "file")
+_KINDS = ("constant", "pulses", "steps", "ramp", "file")
 Reader = Callable[[int, int, Any], np.ndarray]
 
 
@@ -77,61 +79,78 @@ class Window:
         return self.signal.rows(self.first + rows.start, self.first + rows.stop, self.neurons)
 
 
-def _levels(resolved: dict[str, Any], spans: list[tuple[int, int, Any]]) -> Signal:
-    """Levels add up, each in its steps first < n <= last."""
-    widths = {len(level) for _, _, level in spans if isinstance(level, list)} - {1}
+class _Span(NamedTuple):
+    """A level in the steps first < n <= last. A ramp goes from it to `end_level`."""
+
+    first: int
+    last: int
+    level: Any
+    end_level: Any = None
+
+
+def _levels(resolved: dict[str, Any], spans: list[_Span]) -> Signal:
+    """Where spans overlap, they add up."""
+    given = [level for span in spans for level in span[2:] if level is not None]
+    widths = {len(level) for level in given if isinstance(level, list)} - {1}
     if len(widths) > 1:
         raise ValueError(f"the stimulus has lists of different lengths: {sorted(widths)}")
     width = widths.pop() if widths else 1
-    levels = [(first, last, np.broadcast_to(level, width)) for first, last, level in spans]
+    levels = [np.broadcast_to(span.level, width) for span in spans]
 
     def read(first: int, end: int, columns: Any) -> np.ndarray:
-        rows = np.zeros((end - first, len(levels[0][2][columns])))
-        for start, stop, level in levels:
-            if start < end and stop > first:
-                rows[max(0, start - first) : stop - first] += level[columns]
+        rows = np.zeros((end - first, len(levels[0][columns])))
+        for span, level in zip(spans, levels, strict=True):
+            start, stop = max(first, span.first), min(end, span.last)
+            if start < stop:
+                rows[start - first : stop - first] += level[columns]
+            if start < stop and span.end_level is not None:
+                # Its value in the middle of a step is its mean over that step.
+                along = (np.arange(start, stop) + 0.5 - span.first) / (span.last - span.first)
+                rise = (np.array(span.end_level) - level)[columns]
+                rows[start - first : stop - first] += along[:, None] * rise
         return rows
 
-    bound = sum(float(np.abs(level).max(initial=0)) for _, _, level in levels)
+    bound = sum(float(np.abs(level).max(initial=0)) for level in given)
     return Signal(resolved, read, width, bound=bound)
 
 
-def _items(kind: str, given: Any, times: tuple[str, ...], level: str) -> list[dict[str, Any]]:
-    items = []
+def _items(
+    what: str, given: Any, times: tuple[str, ...], levels: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    items, keys = [], (*times, *levels)
     for item in given if isinstance(given, list) else [given]:
-        keys = (*times, level)
         if isinstance(item, list) and len(item) == len(keys):
             item = dict(zip(keys, item, strict=True))
-        item = mapping(f"each of the {kind}", item, keys)
+        item = mapping(what, item, keys)
         for key in keys:
             if key not in item:
-                raise ValueError(f"each of the {kind} needs {', '.join(keys)}; one has no {key}")
-        items.append(
-            {key: seconds(key, item[key]) for key in times} | {level: numbers(level, item[level])}
-        )
+                raise ValueError(f"{what} needs {', '.join(keys)}; one has no {key}")
+        items.append({k: (seconds if k in times else numbers)(k, item[k]) for k in keys})
     return items
 
 
-def _pulses(given: Any, baseline: Any, dt: float) -> Signal:
-    pulses = _items("pulses", given, ("start", "stop"), "amplitude")
-    spans, named = [(0, FOREVER, baseline)], {}
-    for pulse in pulses:
-        first, last = (grid_step(f"a pulse's {key}", pulse[key], dt) for key in ("start", "stop"))
+def _on_baseline(kind: str, given: Any, baseline: Any, dt: float) -> Signal:
+    """Pulses or ramps."""
+    one, levels = ("pulse", ("amplitude",)) if kind == "pulses" else ("ramp", ("from", "to"))
+    items = _items(f"each of the {one}s", given, ("start", "stop"), levels)
+    spans, named = [_Span(0, FOREVER, baseline)], {}
+    for item in items:
+        first, last = (grid_step(f"a {one}'s {key}", item[key], dt) for key in ("start", "stop"))
         if last <= first:
-            raise ValueError(f"a pulse must stop after it starts, not at {pulse['stop']:g} s")
-        spans.append((first, last, pulse["amplitude"]))
-        named[f"the pulse from {pulse['start']:.9g} to {pulse['stop']:.9g} s"] = first, last
-    return replace(_levels({"pulses": pulses, "baseline": baseline}, spans), spans=named)
+            raise ValueError(f"a {one} must stop after it starts, not at {item['stop']:g} s")
+        spans.append(_Span(first, last, *(item[key] for key in levels)))
+        named[f"the {one} from {item['start']:.9g} to {item['stop']:.9g} s"] = first, last
+    return replace(_levels({kind: items, "baseline": baseline}, spans), spans=named)
 
 
 def _steps(given: Any, baseline: Any, dt: float) -> Signal:
-    changes = _items("steps", given, ("at",), "value")
+    changes = _items("each of the steps", given, ("at",), ("value",))
     edges = [grid_step("a step's time", change["at"], dt) for change in changes]
     if edges != sorted(set(edges)):
         raise ValueError("the times of the steps must increase")
     levels = [baseline, *(change["value"] for change in changes)]
-    spans = list(zip([0, *edges], [*edges, FOREVER], levels, strict=True))
-    named = {f"the step at {first * dt:.9g} s": (first, last) for first, last, _ in spans[1:]}
+    spans = list(map(_Span, [0, *edges], [*edges, FOREVER], levels))
+    named = {f"the step at {first * dt:.9g} s": (first, last) for first, last, *_ in spans[1:]}
     return replace(_levels({"steps": changes, "baseline": baseline}, spans), spans=named)
 
 
@@ -165,15 +184,45 @@ def parse_stimulus(
     if len(kinds) != 1:
         raise ValueError(f"stimulus needs exactly one of {', '.join(_KINDS)}")
     (kind,), neurons = kinds, Neurons(ids, extern)
-    if "baseline" in given and kind not in ("pulses", "steps"):
-        raise ValueError("stimulus: baseline goes with pulses or steps")
+    if "baseline" in given and kind in ("constant", "file"):
+        raise ValueError("stimulus: baseline goes with pulses or steps, or with a ramp")
     if kind == "file":
         signal = _file(find_file(folder, given["file"]), given.get("fingerprint"), neurons, dt)
     elif kind == "constant":
         level = numbers("stimulus", given["constant"])
-        signal = _levels({"constant": level}, [(0, FOREVER, level)])
+        signal = _levels({"constant": level}, [_Span(0, FOREVER, level)])
     else:
         baseline = numbers("baseline", given.get("baseline", 0))
-        signal = (_pulses if kind == "pulses" else _steps)(given[kind], baseline, dt)
+        build = _steps if kind == "steps" else functools.partial(_on_baseline, kind)
+        signal = build(given[kind], baseline, dt)
     signal.column_of = wire(neurons, signal.width, signal.table)
     return signal
+
+
+class SweptStimulus:
+    """A stimulus whose numbers may be `$names`, and which starts anew in each trial."""
+
+    def __init__(self, given: Any, sweep: Sweep, parse: Callable[[Any], Signal]) -> None:
+        self._given, self._sweep, self._parse = given, sweep, parse
+        self.names = sweep.names_in(given)
+        self.first = parse(filled(given, sweep.labels(0)))
+        self.resolved = given if self.names else self.first.resolved
+
+    def of_trial(self, labels: Labels) -> Signal:
+        return self._parse(filled(self._given, labels)) if self.names else self.first
+
+    def of_run(self, trial_steps: int) -> Signal:
+        """All the trials, end to end."""
+
+        @functools.lru_cache(maxsize=1)
+        def signal(trial: int) -> Signal:
+            return self.of_trial(self._sweep.labels(trial))
+
+        def read(first: int, end: int, columns: Any) -> np.ndarray:
+            parts = []
+            for trial in range(first // trial_steps, -(-end // trial_steps)):
+                since, until = first - trial * trial_steps, end - trial * trial_steps
+                parts.append(signal(trial).read(max(0, since), min(trial_steps, until), columns))
+            return np.concatenate(parts)
+
+        return self.first if self._sweep.count == 1 else replace(self.first, read=read)

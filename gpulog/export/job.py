@@ -123,7 +123,7 @@ class ExportJob:
 
 def _left_out(job: ExportJob) -> list[str]:
     """All but a population's parameters, which every run has and no format takes."""
-    parameter = re.compile(r"(.*/)?(binding_rate|parameters/[^/]*)")
+    parameter = re.compile(r"(.*/)?(binding_rate|model_source|parameters/[^/]*)")
     return [
         name
         for name in job.reader.listed()

@@ -43,6 +43,12 @@ class Trials:
         self._connection.check("trial")
         self._end(labels, before)
 
+    def add(self, labels: dict[str, Any], steps: int) -> None:
+        """The last `steps` of every array were a trial, which an earlier process may have begun."""
+        self._connection.check("trial")
+        if self._arrays:
+            self._end(labels, {name: array.steps - steps for name, array in self._arrays.items()})
+
     def _end(self, labels: dict[str, Any], before: dict[str, int]) -> None:
         arrays = dict(self._arrays)
         steps = {

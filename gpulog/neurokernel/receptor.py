@@ -15,11 +15,11 @@ from gpulog.cuda.gpuarrays import as_gpuarray
 from gpulog.format.marker import has_writer
 from gpulog.logger.connection import Connection
 from gpulog.logger.logger import Logger, Probe, recorder_of
+from gpulog.models import RECEPTOR
 from gpulog.neurokernel.synapses import Synapses, device_pointer
 from gpulog.neurons.debug_files import debug_paths, open_pair
 from gpulog.neurons.engines import CpuEngine, CudaEngine, Engine
 from gpulog.neurons.job import Buffer, KernelJob, require_aligned
-from gpulog.neurons.olfactory_receptor import RECEPTOR
 from gpulog.neurons.simulation import check_dt
 
 _FLOAT = np.dtype(np.float64)
@@ -148,9 +148,8 @@ class Olfactory_receptor:
     def _allocate(self, n_dict: Mapping[str, Any], rates: np.ndarray) -> None:
         size, fields = self.num_neurons, {field.name: field for field in RECEPTOR.variables}
         start = {"I": np.zeros(size), "I_drive": np.zeros((size, 1)), "binding_rate": rates}
-        start["state"] = np.tile(
-            [float(fields[name].default) for name in _STATE_COLUMNS], (size, 1)
-        )
+        first = {name: fields[name].default for name in _STATE_COLUMNS} | {"inhcng": 1.0}
+        start["state"] = np.tile(list(first.values()), (size, 1))
         for key, name in _STARTING.items():
             try:
                 start[key] = np.broadcast_to(fields[name].checked(n_dict[key], size), size)

@@ -16,7 +16,8 @@ from gpulog.cuda.arrays import DeviceArray, c_strides, storage_of, stream_handle
 from gpulog.cuda.compiler import Kernel
 from gpulog.cuda.context import Context, LastUse, Memory
 from gpulog.cuda.driver import CudaError, NoGpuError, call
-from gpulog.neurons.job import Buffer, KernelJob
+from gpulog.neurons.cpu_library import kernels_address
+from gpulog.neurons.job import Buffer, KernelJob, Variant
 from gpulog.neurons.model import Model
 from gpulog.threads import kernel_threads
 
@@ -47,10 +48,10 @@ class CpuEngine:
         target[...] = source
 
     def prepare(self, job: KernelJob) -> None:
-        self._kernel = f"{job.model.name}_{job.dtype}"
+        self._kernel = kernels_address(job.model.name, job.model.header), job.dtype == np.float64
 
     def launch(self, job: KernelJob, packed: bytes, steps: int) -> None:
-        native.advance(self._kernel, packed, job.size, steps, self._threads)
+        native.advance(*self._kernel, packed, job.size, steps, self._threads)
 
     def reading(self, source: Any, launches: float = 0) -> AbstractContextManager[None]:
         return _NOTHING
@@ -98,13 +99,20 @@ class CudaEngine:
     def copy(self, target: Any, source: Any) -> None:
         call("cuMemcpyDtoDAsync_v2", target.pointer, source.pointer, source.nbytes, self._stream)
 
-    def compile(self, model: Model, dtype: np.dtype, varying: int) -> Kernel:
-        real = "double" if dtype == np.float64 else "float"
-        definitions = {"MODEL": model.name, "REAL": real, "VARYING": f"{varying}ull"}
-        return Kernel(self.context, "models/neurons.cu", "advance_neurons", **definitions)
+    def compile(self, model: Model, dtype: np.dtype, variant: Variant) -> Kernel:
+        return Kernel(
+            self.context,
+            "models/neurons.cu",
+            "advance_neurons",
+            model.header.source if model.header else '#include "models.h"\n',
+            NEURON=model.name,
+            REAL="double" if dtype == np.float64 else "float",
+            VARYING=f"{variant.varying}ull",
+            MAY_BE_NOISY=int(variant.is_noisy),
+        )
 
     def prepare(self, job: KernelJob) -> None:
-        self._kernel = self.compile(job.model, job.dtype, job.varying)
+        self._kernel = self.compile(job.model, job.dtype, job.variant)
 
     def launch(self, job: KernelJob, packed: bytes, steps: int) -> None:
         self._kernel.launch(packed, job.size, self._stream)
@@ -130,18 +138,18 @@ def check_device(device: Any) -> str:
     return device
 
 
-def choose_engine(device: str, model: Model, dtype: np.dtype, varying: int) -> Engine:
+def choose_engine(device: str, model: Model, dtype: np.dtype, variant: Variant) -> Engine:
     """A GPU counts as usable once this model's kernel has compiled and loaded on it."""
     if check_device(device) == "cpu":
         return CpuEngine()
     try:
         engine = CudaEngine(Context(int(device[5:]) if ":" in device else None))
-        engine.compile(model, dtype, varying)
+        engine.compile(model, dtype, variant)
         return engine
     except (CudaError, ImportError) as error:
         if device != "auto":
             raise CudaError(f"device {device!r} cannot be used: {error}") from error
         if not isinstance(error, NoGpuError):
             message = f"running on the CPU, because the GPU cannot be used: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
     return CpuEngine()

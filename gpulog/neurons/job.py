@@ -1,8 +1,9 @@
 """Packs the Job structure of kernels/models/advance.h."""
 
 import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +26,19 @@ def _stride(buffer: Buffer, axis: int) -> int:
     return 0 if buffer.shape[axis] == 1 else buffer.strides[axis] // buffer.dtype.itemsize
 
 
-def varying_mask(model: Model, per_neuron: Collection[str]) -> int:
-    """A bit for each parameter that differs between neurons."""
-    return sum((field.name in per_neuron) << bit for bit, field in enumerate(model.parameters[:64]))
+class Variant(NamedTuple):
+    """What a GPU's kernel is compiled for, so that it keeps no more in registers than it must."""
+
+    varying: int  # a bit for each parameter that differs between neurons
+    is_noisy: bool
+
+
+def variant_of(model: Model, values: Mapping[str, Buffer | float]) -> Variant:
+    own = [values.get(field.name, 0.0) for field in model.parameters]
+    varies = [bool(getattr(value, "shape", ())) for value in own]
+    noises = (i for i, field in enumerate(model.parameters) if field.is_noise)
+    varying = sum(differs << bit for bit, differs in enumerate(varies[:64]))
+    return Variant(varying, any(varies[i] or own[i] != 0 for i in noises))
 
 
 def pack_outputs(model: Model, outputs: Mapping[str, tuple[Buffer, range]]) -> bytes:
@@ -47,30 +58,34 @@ class KernelJob:
     size: int
     dt: float
     fields: Mapping[str, Buffer | float]
+    noise_key: int = 0
+    first_neuron: int = 0
 
     def __post_init__(self) -> None:
         field_format = "2qd" if self.dtype == np.float64 else "2qf4x"
         self._field, self._head = (
             struct.Struct(f"<{field_format}"),
-            struct.Struct(f"<2qd{field_format}q"),
+            struct.Struct(f"<2qdq24s{field_format}q"),
         )
         self._no_outputs = pack_outputs(self.model, {})
         parameters = [field.name for field in self.model.parameters]
         values = (self.fields.get(name, 0.0) for name in (*parameters, *self.model.outputs))
         self._packed_fields = b"".join(map(self._pack_field, values))
-        per_neuron = [name for name, value in self.fields.items() if not isinstance(value, float)]
-        self.varying = varying_mask(self.model, per_neuron)
+        self.variant = variant_of(self.model, self.fields)
+        self._noise = struct.pack("<Q2q", self.noise_key, self.first_neuron, self.variant.is_noisy)
 
     def _pack_field(self, value: Buffer | float) -> bytes:
         if isinstance(value, float):
             return self._field.pack(0, 0, value)
         return self._field.pack(address_of(value), _stride(value, -1), 0)
 
-    def pack(self, steps: int, stimulus: Buffer | float, outputs: bytes | None = None) -> bytes:
-        """A stimulus array has the axes (steps or 1, size or 1)."""
+    def pack(
+        self, steps: int, stimulus: Buffer | float, outputs: bytes | None = None, done: int = 0
+    ) -> bytes:
+        """A stimulus array has the axes (steps or 1, size or 1). The noise goes on after `done`."""
         if isinstance(stimulus, float):
             source = 0, 0, stimulus, 0
         else:
             source = address_of(stimulus), _stride(stimulus, -1), 0.0, _stride(stimulus, 0)
-        head = self._head.pack(self.size, steps, self.dt, *source)
+        head = self._head.pack(self.size, steps, self.dt, done, self._noise, *source)
         return head + (outputs or self._no_outputs) + self._packed_fields

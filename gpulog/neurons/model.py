@@ -1,4 +1,4 @@
-"""A model is a table of fields, in the order of the structures in its header in kernels/."""
+"""A model is a table of fields, in the order in which its header declares them."""
 
 import math
 from dataclasses import dataclass
@@ -8,18 +8,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpulog.cuda.exporters import as_host_array
+from gpulog.neurons.header import Header
 
-POSITIVE = 1e-30  # as a lower bound: above zero, also in float32
+_ABOVE_0 = 1e-30  # see `above` in kernels/models/model.h
 
 
 @dataclass(frozen=True)
 class Field:
     name: str
     unit: str
-    default: float = 0.0  # NaN: the kernel or the population chooses
+    default: float = 0.0  # NaN: the kernel chooses
+    spread: float = 0.0  # each neuron draws its own default, up to this much above
     low: float = -math.inf
     high: float = math.inf
     derived: bool = False  # follows from the states, and cannot be set
+    is_noise: bool = False
 
     def checked(self, given: Any, size: int, dtype: DTypeLike = np.float64) -> np.ndarray:
         """A float64 scalar, or one value for each neuron, that `dtype` can hold."""
@@ -47,17 +50,18 @@ class Field:
             return f"from {self.low:g} to {self.high:g}"
         if self.low == -math.inf:
             return "finite"
-        return "finite and above 0" if self.low == POSITIVE else f"finite and {self.low:g} or more"
+        return "finite and " + ("above 0" if self.low == _ABOVE_0 else f"{self.low:.9g} or more")
 
 
 @dataclass(frozen=True)
 class Model:
-    name: str  # of its structure in kernels/
-    input_unit: str
+    name: str
+    input: Field
     parameters: tuple[Field, ...]
     variables: tuple[Field, ...]
     recorded: tuple[str, ...]  # by an experiment that does not say
-    lowest_input: float = -math.inf
+    voltage: str  # the variable of its debug file: V, or else its first state
+    header: Header | None  # None if it is built in
 
     @property
     def settable(self) -> dict[str, Field]:
@@ -66,4 +70,4 @@ class Model:
     @property
     def outputs(self) -> dict[str, str]:
         """The unit of all that can be recorded, in the order of the kernel's outputs."""
-        return {f.name: f.unit for f in self.variables} | {"I": self.input_unit, "spikes": ""}
+        return {f.name: f.unit for f in self.variables} | {"I": self.input.unit, "spikes": ""}

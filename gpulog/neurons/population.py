@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpulog.errors import whole_number
 from gpulog.logger.logger import Logger, recorder_of
 from gpulog.logger.names import clean_name
 from gpulog.neurons.model import Model
+from gpulog.neurons.seeding import Seeding
 from gpulog.neurons.simulation import Simulation
 
 
@@ -25,9 +27,11 @@ class Population:
         device: str = "auto",
         dtype: DTypeLike = "float64",
         ids: Any = None,
+        seed: int = 0,
         **values: Any,
     ) -> None:
-        self._simulation = Simulation(self._model, size, dt, device, dtype, ids, values)
+        seeding = Seeding(whole_number("seed", seed, 0))
+        self._simulation = Simulation(self._model, size, dt, device, dtype, ids, values, seeding)
 
     def __repr__(self) -> str:
         return f"<gpulog {self._model.name}: {self._simulation.summary()}>"
@@ -69,6 +73,15 @@ class Population:
             cells.run(10_000, 20.0)
         """
         self._simulation.run(steps, stimulus, progress, stream)
+
+    def reset(self) -> None:
+        """Returns to the starting states. The parameters stay, and the time and the noise run on.
+
+        The starting states are those that the population was made with.
+
+            cells.reset()
+        """
+        self._simulation.reset({})
 
     def save(self, log: Logger, name: str) -> None:
         """Commits the rows of `log`, then stores the time, parameters and states at `name`.

@@ -3,7 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from gpulog.logger.logger import Logger
 from gpulog.logger.recorder import Recorder
 from gpulog.neurons import storing
 from gpulog.neurons.engines import choose_engine
-from gpulog.neurons.job import varying_mask
+from gpulog.neurons.job import variant_of
 from gpulog.neurons.model import Field, Model
+from gpulog.neurons.seeding import Seeding
 from gpulog.neurons.state import State
 from gpulog.neurons.stimulus import Stimulus
 from gpulog.neurons.taps import Taps
@@ -58,6 +59,8 @@ def settable_field(model: Model, name: str) -> Field:
 
 
 class Simulation:
+    """The parameters that are `swept` change from trial to trial, and so are not stored."""
+
     def __init__(
         self,
         model: Model,
@@ -67,19 +70,22 @@ class Simulation:
         dtype: DTypeLike,
         ids: Any,
         values: dict[str, Any],
+        seeding: Seeding,
+        swept: Collection[str] = (),
     ) -> None:
         self._model = model
+        self._constants = [field for field in model.parameters if field.name not in swept]
         size, dt, dtype = whole_number("size", size, 1), check_dt(dt), check_precision(dtype)
         self._ids = None if ids is None else distinct_ids("ids", ids, size)
         start = {name: np.array(0.0) for name in model.outputs}
         start |= {name: np.array(field.default) for name, field in model.settable.items()}
+        start |= seeding.random_values(model, size)
         start |= {k: settable_field(model, k).checked(v, size, dtype) for k, v in values.items()}
-        varying = varying_mask(model, [name for name, value in start.items() if value.ndim])
-        self.engine = choose_engine(device, model, dtype, varying)
-        self._state = State(model, size, dt, dtype, self.engine)
+        self._starting_states = {name: start[name] for name in model.outputs}
+        self.engine = choose_engine(device, model, dtype, variant_of(model, start))
+        self._state = State(model, size, dt, dtype, self.engine, seeding)
         with self.engine.on():
             self._state.assign(start)
-        self._steps = 0
         self._warned_of_input = False
         self._taps = Taps(self._state)
         steps_by_time = self.engine.neuron_steps / size / max(1, dt / 1e-4)
@@ -87,7 +93,7 @@ class Simulation:
 
     @property
     def time(self) -> float:
-        return self._steps * self._state.dt
+        return self._state.steps * self._state.dt
 
     def summary(self) -> str:
         state = self._state
@@ -109,6 +115,11 @@ class Simulation:
         with self.engine.on():
             self._state.assign({variable: checked})
 
+    def reset(self, values: Mapping[str, np.ndarray]) -> None:
+        """The starting states again, and these checked values."""
+        with self.engine.on():
+            self._state.assign({**self._starting_states, **values})
+
     def record(
         self, log: Recorder, lpu: str, variables: str | Iterable[str], array_options: dict[str, Any]
     ) -> None:
@@ -126,7 +137,7 @@ class Simulation:
         for variable in sorted(variables, key=lambda variable: variable == "spikes"):
             self.tap(log, f"{lpu}/{variable}", variable, array_options)
         with self.engine.on():
-            storing.write_parameters(log, lpu, self._state, self._ids)
+            storing.write_parameters(log, lpu, self._constants, self._state, self._ids)
 
     def _origin(self, log: Recorder, path: str) -> float:
         """The t0 of the array at `path`, which must be new or end at the population's time."""
@@ -157,9 +168,9 @@ class Simulation:
             array = log.create_array(path, state.size, state.dtype, **own, **options)
         self._taps.add(variable, array)
 
-    def write_binding_rate(self, log: Recorder) -> None:
+    def write_random_parameters(self, log: Recorder) -> None:
         with self.engine.on():
-            storing.write_binding_rate(log, "binding_rate", self._state, self._ids)
+            storing.write_random_parameters(log, "", self._constants, self._state, self._ids)
 
     def run(self, steps: int, stimulus: Any, progress: bool = False, stream: Any = None) -> None:
         steps = whole_number("steps", steps, 0)
@@ -175,36 +186,37 @@ class Simulation:
             noting_ctrl_c() as interrupted,  # so that the state and the logs stop at one step
         ):
             for count, block in source.blocks(height):
-                self._warn_of_input(source.lowest)
+                if source.stray is not None and not self._warned_of_input:
+                    self._warn_of_input(source.stray)
                 plan = self._taps.plan(count, stream)
                 with self.engine.reading(block, count / height):
                     self._state.advance(count, block, plan.outputs)
-                    self._steps += count
                     self._taps.log(plan, count, stream)
                 bar.advance(count)
                 if interrupted:
                     raise KeyboardInterrupt
                 self._taps.report_news()
 
-    def _warn_of_input(self, lowest: float) -> None:
-        model = self._model
-        if lowest < model.lowest_input and not self._warned_of_input:
-            self._warned_of_input = True
-            warnings.warn(
-                f"the stimulus of {model.name} is {lowest:g} {model.input_unit}; below "
-                f"{model.lowest_input:g} it has no meaning, and the states leave their ranges",
-                RuntimeWarning,
-                stacklevel=4,
-            )
+    def _warn_of_input(self, value: float) -> None:
+        self._warned_of_input, meaningful = True, self._model.input
+        side = (
+            f"below {meaningful.low:g}" if value < meaningful.low else f"above {meaningful.high:g}"
+        )
+        warnings.warn(
+            f"the stimulus of {self._model.name} is {value:g} {meaningful.unit}; {side} "
+            "it has no meaning, and the states leave their ranges",
+            RuntimeWarning,
+            stacklevel=4,
+        )
 
     def save(self, log: Recorder, name: str) -> None:
         with self.engine.on():
-            storing.write_checkpoint(log, name, self._state, self._steps, self._ids)
+            storing.write_checkpoint(log, name, self._state, self._ids)
 
     def restore(self, recording: Any, name: str) -> None:
-        values, steps = storing.read_checkpoint(recording, name, self._state, self._ids)
-        if steps != self._steps and self._taps.drop_closed():
+        values, steps, key = storing.read_checkpoint(recording, name, self._state, self._ids)
+        if steps != self._state.steps and self._taps.drop_closed():
             raise ValueError("restore would move the clock of an open log: call it before record")
         with self.engine.on():
+            self._state.steps, self._state.noise_key = steps, key
             self._state.assign(values)
-        self._steps = steps

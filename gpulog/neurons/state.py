@@ -7,6 +7,7 @@ import numpy as np
 from gpulog.neurons.engines import Engine
 from gpulog.neurons.job import Buffer, KernelJob
 from gpulog.neurons.model import Model
+from gpulog.neurons.seeding import Seeding
 
 SPIKE_COUNT = np.dtype(np.int32)
 
@@ -14,14 +15,18 @@ SPIKE_COUNT = np.dtype(np.int32)
 class State:
     """Every method must be called inside `engine.on`."""
 
-    def __init__(self, model: Model, size: int, dt: float, dtype: np.dtype, engine: Engine) -> None:
+    def __init__(
+        self, model: Model, size: int, dt: float, dtype: np.dtype, engine: Engine, seeding: Seeding
+    ) -> None:
         self.model, self.size, self.dt, self.dtype, self.engine = model, size, dt, dtype, engine
+        self.steps, self.noise_key = 0, seeding.noise_key()
+        self._first_neuron = seeding.first_neuron
         self.fields: dict[str, Buffer | float] = {}
         self._parameters = {field.name for field in model.parameters}
         self._stimuli: dict[int, Buffer] = {}  # by their width
 
     def assign(self, values: Mapping[str, np.ndarray]) -> None:
-        """Then settles any gate that is NaN, and brings the currents up to date."""
+        """Then settles any state that is NaN, and brings the derived variables up to date."""
         for name, value in values.items():
             if name in self._parameters and value.ndim == 0:
                 self.fields[name] = float(value.astype(self.dtype))
@@ -30,7 +35,8 @@ class State:
                 dtype = SPIKE_COUNT if name == "spikes" else self.dtype
                 self.fields[name] = self.engine.empty((self.size,), dtype)
             self.engine.upload(self.fields[name], value)
-        self._job = KernelJob(self.model, self.dtype, self.size, self.dt, self.fields)
+        noise = self.noise_key, self._first_neuron
+        self._job = KernelJob(self.model, self.dtype, self.size, self.dt, self.fields, *noise)
         self.engine.prepare(self._job)
         self.advance(0, 0.0)
 
@@ -52,4 +58,5 @@ class State:
         return rows
 
     def advance(self, steps: int, stimulus: Buffer | float, outputs: bytes | None = None) -> None:
-        self.engine.launch(self._job, self._job.pack(steps, stimulus, outputs), steps)
+        self.engine.launch(self._job, self._job.pack(steps, stimulus, outputs, self.steps), steps)
+        self.steps += steps

@@ -40,12 +40,13 @@ class Stimulus:
 
     def __init__(self, given: Any, steps: int, state: State, stream: Any) -> None:
         self._steps, self._state, size, dtype = steps, state, state.size, state.dtype
-        self.lowest = math.inf  # of the host's values so far; looking on a GPU would mean waiting
+        # A value outside the model's range. Only the host's are seen, since a GPU's mean waiting.
+        self.stray: float | None = None
         self.on_device: DeviceArray | None = None
         self._varies, self.bytes_per_step = False, 0
         if type(given) in (float, int) and abs(given) < 1e38:  # spares a short run all of NumPy
             self._values: Any = float(given)
-            self.lowest = self._values
+            self._note_stray(self._values)
             return
         values: Any = given if _is_lazy(given) else as_array(given, stream)
         shape = tuple(values.shape)
@@ -100,6 +101,13 @@ class Stimulus:
 
     def _checked(self, given: Any, first_row: int | None) -> np.ndarray:
         values = _finite(given, self._state.dtype, first_row)
-        if self._state.model.lowest_input > -math.inf:
-            self.lowest = min(self.lowest, values.min())
+        if self._state.model.input.low > -math.inf:
+            self._note_stray(values.min())
+        if self._state.model.input.high < math.inf:
+            self._note_stray(values.max())
         return values
+
+    def _note_stray(self, value: float) -> None:
+        meaningful = self._state.model.input
+        if not meaningful.low <= value <= meaningful.high:
+            self.stray = value

@@ -1,5 +1,6 @@
 """The stimulus that `gpulog run` did not store, rebuilt from the experiment, which it did."""
 
+import functools
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,15 +28,22 @@ def _experiments(reader: FileReader, lpu: str) -> list[dict[str, Any]]:
 
 
 def _rebuild(experiment: dict[str, Any], name: str, steps: int) -> Trace:
-    from gpulog.experiment.lpu import parse_lpu  # only a wide stimulus needs the runner
+    """Leaves the model alone, since a plot must never compile anything."""
+    # Only a wide stimulus needs these, which are slow to import.
+    from gpulog.experiment.lpu import parse_neurons
+    from gpulog.experiment.stimuli import SweptStimulus, parse_stimulus
+    from gpulog.experiment.sweep import parse_sweep
+    from gpulog.models import BUILT_IN
 
     settings, dt = experiment["lpus"][name], experiment["dt"]
-    if (file := settings["stimulus"].get("file")) and not Path(file).is_file():
+    given, sweep = settings["stimulus"], parse_sweep(experiment.get("trials"))
+    if isinstance(given, dict) and (file := given.get("file")) and not Path(file).is_file():
         raise ValueError(f"its file {file} is gone")
+    (ids, extern), trial_steps = parse_neurons(settings), round(experiment["duration"] / dt)
+    parse = functools.partial(parse_stimulus, folder=Path(), dt=dt, ids=ids, extern=extern)
     with warnings.catch_warnings(action="ignore"):  # the run has given them
-        lpu = parse_lpu(name, settings, Path(), dt, experiment["compression"], None)
-    signal = lpu.stimulus
-    ids = lpu.ids[:1] if signal.column_of is None else lpu.ids
+        signal = SweptStimulus(given, sweep, parse).of_run(trial_steps)
+    ids = ids[:1] if signal.column_of is None else ids
 
     def read(rows: range, columns: np.ndarray | None) -> Iterator[np.ndarray]:
         chosen, neurons = signal, range(len(ids if columns is None else columns))
@@ -45,8 +53,9 @@ def _rebuild(experiment: dict[str, Any], name: str, steps: int) -> Trace:
         for first in rows[::height]:
             yield chosen.rows(first, min(first + height, rows.stop), neurons)
 
-    rows = range(min(steps, round(experiment["duration"] / dt)))
-    units, is_common = lpu.model.input_unit, signal.column_of is None
+    rows = range(min(steps, trial_steps * sweep.count))
+    model = BUILT_IN.get(str(settings["model"]))
+    units, is_common = model.input.unit if model else "", signal.column_of is None
     return Trace("stimulus", units, ids, ids.shape, Clock(dt), rows, read, is_common)
 
 

@@ -40,11 +40,26 @@ struct FlushSubnormals {
 #endif
 };
 
+uintptr_t built_in_model(const std::string& name) {
+    for (const CompiledModel* model = chosen->models; model->name; ++model)
+        if (name == model->name) return uintptr_t(model);
+    throw nb::import_error(("the CPU kernels lack " + name + ": install gpulog again").c_str());
+}
+
+nb::list declarations_of(uintptr_t model) {
+    nb::list found;
+    const auto take = [](void* list, const Declaration& d) {
+        static_cast<nb::list*>(list)->append(
+            nb::make_tuple(d.kind, d.file, d.line, d.name, d.unit, d.least, d.most, d.low, d.high));
+    };
+    reinterpret_cast<const CompiledModel*>(model)->describe(take, &found);
+    return found;
+}
+
 // Threads take groups of neurons in turn, each through all the steps.
-void advance(const std::string& name, nb::bytes job, int64_t size, int64_t steps, int64_t threads) {
-    const ModelKernel* model = chosen->models;
-    while (model->name && name != model->name) ++model;
-    if (!model->name) throw nb::import_error(("the CPU kernels lack " + name + ": install gpulog again").c_str());
+void advance(uintptr_t address, bool is_float64, nb::bytes job, int64_t size, int64_t steps, int64_t threads) {
+    const CompiledModel* const compiled = reinterpret_cast<const CompiledModel*>(address);
+    const CompiledModel::Kernel* const model = is_float64 ? &compiled->float64 : &compiled->float32;
     const void* const packed = job.data();
     nb::gil_scoped_release released;
     constexpr int64_t WORTH_A_THREAD = 20000;  // neuron-steps
@@ -88,6 +103,9 @@ void bind_kernels(nb::module_& module) {
             if (name == build->name) return void(chosen = build);
         throw nb::value_error("this processor has no such instruction set");
     });
+    module.def("instruction_set", [] { return chosen->name; });
+    module.def("built_in_model", built_in_model);
+    module.def("declarations_of", declarations_of);
     module.def("advance", advance);
     module.def("fletcher32", [](nb::handle source) {
         const View data(source);

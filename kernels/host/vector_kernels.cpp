@@ -12,8 +12,8 @@
 
 namespace {
 
-#include "../models/advance.h"
 #include "../models/models.h"
+#include "../models/on_cpu.h"
 
 size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
@@ -107,17 +107,8 @@ void stream(char* to, const char* from, size_t size) {
     memcpy(to, from, size);
 }
 
-template <template <class> class Model, class T>
-void advance_range(const void* bytes, int64_t first, int64_t end) {
-    Job<Model, T> job;
-    memcpy(&job, bytes, sizeof job);
-    for (; first < end; first += Real<T>::LANES) advance<~uint64_t(0)>(job, first);
-}
-
-#define BOTH_PRECISIONS(Model)                                                \
-    {#Model "_float32", Real<float>::LANES, advance_range<Model, float>},     \
-    {#Model "_float64", Real<double>::LANES, advance_range<Model, double>},
-const ModelKernel MODELS[] = {FOR_EACH_MODEL(BOTH_PRECISIONS){}};
+#define LISTED(Model) COMPILED(Model),
+const CompiledModel MODELS[] = {FOR_EACH_MODEL(LISTED){}};
 
 }  // namespace
 

@@ -3,11 +3,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct ModelKernel {
-    const char* name;  // the model's and the precision's, as in "HodgkinHuxley_float64"
-    int lanes;         // neurons that advance together
-    void (*advance)(const void* job, int64_t first, int64_t end);
-};
+#include "../models/declaration.h"
 
 struct VectorKernels {
     const char* name;
@@ -17,7 +13,7 @@ struct VectorKernels {
     void (*unshuffle)(const uint8_t* from, uint8_t* to, size_t count, size_t itemsize);
     // Past the cache, for bytes that this processor will not read again.
     void (*stream)(char* to, const char* from, size_t size);
-    const ModelKernel* models;  // up to one without a name
+    const CompiledModel* models;  // up to one without a name
 };
 
 const VectorKernels& vector_kernels();  // the best that this processor can run, unless one was chosen

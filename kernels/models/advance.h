@@ -1,14 +1,11 @@
 // Runs any model for many steps, with its state in registers. See gpulog/neurons/job.py.
-//
-// A model has structures `p` and `x` of reals, in the order of its table, and two functions:
-// prepare(dt, settle), and step(input), which returns the number of spikes.
 #pragma once
-#include "real.h"
+#include "model.h"
 
 #ifdef __CUDACC__
 #define EACH_FIELD UNROLL  // registers have no addresses to loop over
 #else
-#define EACH_FIELD _Pragma("GCC unroll 1")
+#define EACH_FIELD NO_UNROLL
 #endif
 
 template <class T>
@@ -27,22 +24,27 @@ struct Output {
 template <template <class> class Model, class T>
 struct Job {
     using Neuron = Model<Real<T>>;
-    static constexpr int PARAMETERS = sizeof(Neuron::p) / sizeof(Real<T>);
-    static constexpr int VARIABLES = sizeof(Neuron::x) / sizeof(Real<T>);
+    static constexpr int PARAMETERS = CountsOf<Neuron>::PARAMETERS, VARIABLES = CountsOf<Neuron>::VARIABLES;
 
-    int64_t size, steps;  // no steps: only settle the gates and find the currents
+    int64_t size, steps;  // no steps: only settle the states and find what is derived
     double dt;
+    int64_t steps_done;
+    NoiseSource noise;
     Field<T> input;
     int64_t input_step_stride;
     Output outputs[VARIABLES + 2];  // then the input and the spikes
-    Field<T> parameters[PARAMETERS], variables[VARIABLES], last_input;
+    Field<T> fields[PARAMETERS + VARIABLES + 1];  // the parameters, the variables and the last input
     Field<int32_t> last_spikes;
 };
 
-template <class T>
-struct Lanes {
-    static constexpr int COUNT = Real<T>::LANES;
-    T values[COUNT];
+// Where a neuron keeps each of a job's fields.
+template <class Task, class real>
+struct Places : Visitor {
+    real* of[Task::PARAMETERS + Task::VARIABLES + 1];
+    int next_parameter = 0, next_variable = Task::PARAMETERS;
+    INLINE void parameter(real& value, const Declaration&) { of[next_parameter++] = &value; }
+    INLINE void variable(real& value, const Declaration&) { of[next_variable++] = &value; }
+    template <class Part> INLINE void part(Part& part) { visit_all(part.model(), *this); }
 };
 
 // Lanes beyond `count` repeat the last neuron, and are never stored.
@@ -93,19 +95,16 @@ INLINE void advance(const Job<Model, T>& job, int64_t first) {
     using real = Real<T>;
     using Task = Job<Model, T>;
     const int count = real::LANES == 1 || job.size - first >= real::LANES ? real::LANES : int(job.size - first);
-    typename Task::Neuron neuron;
-    real* const parameters = reinterpret_cast<real*>(&neuron.p);
-    real* const variables = reinterpret_cast<real*>(&neuron.x);
-    EACH_FIELD for (int i = 0; i < Task::PARAMETERS; ++i) {
-        const Field<T>& field = job.parameters[i];
-        const bool varies = (i >= 64 || (VARIES >> i % 64 & 1)) && field.data;
-        parameters[i] = varies ? load(field.data + first * field.stride, field.stride, count) : real(field.shared);
+    Stepper<typename Task::Neuron, real> neuron;
+    Places<Task, real> places;
+    visit_all(neuron.model(), places);
+    real* const* const variables = places.of + Task::PARAMETERS;
+    EACH_FIELD for (int i = 0; i < Task::PARAMETERS + Task::VARIABLES; ++i) {
+        const Field<T>& field = job.fields[i];
+        const bool varies = (i >= 64 || i >= Task::PARAMETERS || (VARIES >> i % 64 & 1)) && field.data;
+        *places.of[i] = varies ? load(field.data + first * field.stride, field.stride, count) : real(field.shared);
     }
-    EACH_FIELD for (int i = 0; i < Task::VARIABLES; ++i) {
-        const Field<T>& field = job.variables[i];
-        variables[i] = field.data ? load(field.data + first * field.stride, field.stride, count) : real(0);
-    }
-    neuron.prepare(job.dt, job.steps == 0);
+    neuron.start({job.dt, job.steps_done, {job.noise.key, job.noise.first_neuron + first, job.noise.is_on}, job.steps == 0});
 
     real input = job.input.shared, spikes = 0;
     for (int step = 0; step < job.steps; ++step) {
@@ -115,13 +114,13 @@ INLINE void advance(const Job<Model, T>& job, int64_t first) {
         }
         spikes = neuron.step(input);
         EACH_FIELD for (int i = 0; i < Task::VARIABLES; ++i)
-            record<T>(variables[i], job.outputs[i], step, job.size, first, count);
+            record<T>(*variables[i], job.outputs[i], step, job.size, first, count);
         record<T>(input, job.outputs[Task::VARIABLES], step, job.size, first, count);
         record<uint8_t>(spikes, job.outputs[Task::VARIABLES + 1], step, job.size, first, count);
     }
 
-    EACH_FIELD for (int i = 0; i < Task::VARIABLES; ++i) keep(variables[i], job.variables[i], first, count);
+    EACH_FIELD for (int i = 0; i < Task::VARIABLES; ++i) keep(*variables[i], job.fields[Task::PARAMETERS + i], first, count);
     if (job.steps == 0) return;
-    keep(input, job.last_input, first, count);
+    keep(input, job.fields[Task::PARAMETERS + Task::VARIABLES], first, count);
     keep(spikes, job.last_spikes, first, count);
 }

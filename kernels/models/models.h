@@ -1,4 +1,4 @@
-// Every model. To add one, include its header and list it.
+// The models that are compiled into the native module.
 #pragma once
 #include "hodgkin_huxley.h"
 #include "olfactory_receptor.h"

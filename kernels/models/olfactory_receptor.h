@@ -3,60 +3,91 @@
 #pragma once
 #include "hodgkin_huxley.h"
 
-template <class real>
-struct OlfactoryReceptor {
-    using Soma = HodgkinHuxley<real>;
-    struct Parameters {
-        typename Soma::Parameters soma;
-        real binding_rate, cap, cc1lin, cc2, ck1lin, ck2, clmax, cnmax, cx1lin, cx2, ef, Fvol, gl, hmc1, hmc2, inf,
-            inhmax, k1, k2, kI, kinh, kinhcng, n1, n2, nI, ninh, ninhcng, pd, r1, r2, smax, vcl, vcng, vl;
-    } p;
-    struct Variables {
-        typename Soma::Variables soma;
-        real bLR, aG, cAMP, Ca, CaCaM, aCaMK, IX, V_cilium, inhcng, J, I_cng, I_cl, I_ncx, I_leak, I_drive;
-    } x;
+MODEL(OlfactoryReceptor) {
+    INPUT("uM", at_least(0));
+    PART(HodgkinHuxley, soma);
+    DEFAULT(soma.bias, 10);
+    PARAMETER(binding_rate, "", uniform(0, 1), at_least(0));
+    PARAMETER(cap, "nF", 0.004299, above(0));
+    PARAMETER(cc1lin, "1/s", 1.224, at_least(0));
+    PARAMETER(cc2, "1/s", 22.89, at_least(0));
+    PARAMETER(ck1lin, "1/s", 12.72, at_least(0));
+    PARAMETER(ck2, "1/s", 0.5564, at_least(0));
+    PARAMETER(clmax, "nS", 1.013, at_least(0));
+    PARAMETER(cnmax, "nS", 1.277, at_least(0));
+    PARAMETER(cx1lin, "1/s", 1.171, at_least(0));
+    PARAMETER(cx2, "1/s", 16.12, at_least(0));
+    PARAMETER(ef, "1/s", 2.162, at_least(0));
+    PARAMETER(Fvol, "pC/uM", 0.04071, at_least(0));
+    PARAMETER(gl, "nS", 4.575, at_least(0));
+    PARAMETER(hmc1, "uM", 1.23, above(0));
+    PARAMETER(hmc2, "uM", 2.604, above(0));
+    PARAMETER(inf, "uM/pC", 1.26, at_least(0));
+    PARAMETER(inhmax, "", 1.396, above(0));
+    PARAMETER(k1, "1/(uM s)", 0.02351, at_least(0));
+    PARAMETER(k2, "1/s", 9.915, at_least(0));
+    PARAMETER(kI, "uM", 0.7037, above(0));
+    PARAMETER(kinh, "uM", 0.3901, above(0));
+    PARAMETER(kinhcng, "uM", 0.8951, above(0));
+    PARAMETER(n1, "", 1.639, above(0));
+    PARAMETER(n2, "", 2.276, above(0));
+    PARAMETER(nI, "", 3.705, above(0));
+    PARAMETER(ninh, "", 1.372, above(0));
+    PARAMETER(ninhcng, "", 1.112, above(0));
+    PARAMETER(pd, "1/s", 10.88, at_least(0));
+    PARAMETER(r1, "1/s", 6.911, at_least(0));
+    PARAMETER(r2, "1/s", 4.055, at_least(0));
+    PARAMETER(smax, "uM/s", 91.09, at_least(0));
+    PARAMETER(vcl, "mV", -11.16);
+    PARAMETER(vcng, "mV", 0.002655);
+    PARAMETER(vl, "mV", -69.67);
+    STATE(bLR, "", 0, between(0, 1));
+    STATE(aG, "", 0, between(0, 1));
+    STATE(cAMP, "uM", 0, at_least(0));
+    STATE(Ca, "uM", 0, at_least(0));
+    STATE(CaCaM, "uM", 1e-05, at_least(0));
+    STATE(aCaMK, "uM", 0, at_least(0));
+    STATE(IX, "uM", 0, at_least(0));
+    STATE(V_cilium, "mV", 0);
+    DERIVED(inhcng, "");
+    DERIVED(J, "uM/s");
+    DERIVED(I_cng, "pA");
+    DERIVED(I_cl, "pA");
+    DERIVED(I_ncx, "pA");
+    DERIVED(I_leak, "pA");
+    DERIVED(I_drive, "pA");
+    RECORD(I_drive, V, spikes);
+    SUBSTEP(1e-4);
 
-    INLINE void prepare(double dt, bool settle) {
-        substeps = substeps_in(dt, 1e-4);
-        h = dt / substeps;
-        soma.p = p.soma, soma.x = x.soma;
-        soma.prepare(dt / substeps, settle);
-        x.soma = soma.x;
-        per_kinh = 1 / p.kinh, per_kI = 1 / p.kI, per_kinhcng = 1 / p.kinhcng, per_hmc2 = 1 / p.hmc2;
+    INLINE void prepare() {
+        h = substep;
+        per_kinh = 1 / kinh, per_kI = 1 / kI, per_kinhcng = 1 / kinhcng, per_hmc2 = 1 / hmc2;
         find_gains();
         find_currents();
     }
 
     // The costly gains are evaluated once in each substep, at its end. Each stage takes the mean
     // of the stage before it, and the two that can be stiff take the trapezoidal rule.
-    INLINE real step(const real& odour) {
-        real spikes = 0;
-        const real binding = p.k1 * p.binding_rate * odour, half = 0.5 * h;
-        for (int substep = 0; substep < substeps; ++substep) {
-            const struct { real bLR, aG, Ca, CaCaM, I_leak, I_drive; } old{x.bLR, x.aG, x.Ca, x.CaCaM, x.I_leak, x.I_drive};
-            const real turnover = binding + p.r1;
-            x.bLR = x.bLR + h * (binding - turnover * x.bLR) / mad(half, turnover, 1);
-            x.aG = linear(x.aG, p.k2 * mean(old.bLR, x.bLR), mad(p.k2, mean(old.bLR, x.bLR), p.r2));
-            x.cAMP = linear(x.cAMP, mean(old.aG, x.aG) * synthesis, p.pd);
-            x.Ca = mad(h, p.inf * x.I_cng - x.J - p.cc1lin * x.Ca + p.cc2 * x.CaCaM, x.Ca);
-            x.CaCaM = linear(x.CaCaM, p.cc1lin * mean(old.Ca, x.Ca), p.cc2);
-            x.aCaMK = linear(x.aCaMK, p.ck1lin * mean(old.CaCaM, x.CaCaM), p.ck2);
-            x.IX = linear(x.IX, p.cx1lin * mean(old.Ca, x.Ca), p.cx2);
-            find_gains();
-            find_currents();
-            const real charging = old.I_drive + old.I_leak + x.I_drive + x.I_leak;
-            x.V_cilium = x.V_cilium + half * charging / mad(half, g_cng + g_cl + p.gl, p.cap);
-            find_currents();
-            spikes = spikes + soma.step(mean(old.I_drive, x.I_drive));
-        }
-        x.soma = soma.x;
-        return spikes;
+    INLINE real advance(const real& odour) {
+        const struct { real bLR, aG, Ca, CaCaM, I_leak, I_drive; } old{bLR, aG, Ca, CaCaM, I_leak, I_drive};
+        const real binding = k1 * binding_rate * odour, turnover = binding + r1, half = 0.5 * h;
+        bLR += h * (binding - turnover * bLR) / mad(half, turnover, 1);
+        aG = linear(aG, k2 * mean(old.bLR, bLR), mad(k2, mean(old.bLR, bLR), r2));
+        cAMP = linear(cAMP, mean(old.aG, aG) * synthesis, pd);
+        Ca = mad(h, inf * I_cng - J - cc1lin * Ca + cc2 * CaCaM, Ca);
+        CaCaM = linear(CaCaM, cc1lin * mean(old.Ca, Ca), cc2);
+        aCaMK = linear(aCaMK, ck1lin * mean(old.CaCaM, CaCaM), ck2);
+        IX = linear(IX, cx1lin * mean(old.Ca, Ca), cx2);
+        find_gains();
+        find_currents();
+        const real charging = old.I_drive + old.I_leak + I_drive + I_leak;
+        V_cilium += half * charging / mad(half, g_cng + g_cl + gl, cap);
+        find_currents();
+        return soma.step(mean(old.I_drive, I_drive));
     }
 
   private:
-    Soma soma;
     real h, per_kinh, per_kI, per_kinhcng, per_hmc2, synthesis, g_cng, g_cl;
-    int substeps;
 
     INLINE static real mean(const real& a, const real& b) { return 0.5 * (a + b); }
 
@@ -71,18 +102,18 @@ struct OlfactoryReceptor {
     }
 
     INLINE void find_gains() {
-        synthesis = p.smax / (1 + power(x.aCaMK * per_kinh, p.ninh));
-        x.J = p.ef * x.Ca / (1 + power(x.IX * per_kI, p.nI));
-        x.inhcng = mad(p.inhmax - 1, hill(x.CaCaM * per_kinhcng, p.ninhcng), 1);
-        g_cl = p.clmax * hill(x.Ca * per_hmc2, p.n2);
-        g_cng = p.cnmax * hill(x.cAMP / (x.inhcng * p.hmc1), p.n1);
+        synthesis = smax / (1 + power(aCaMK * per_kinh, ninh));
+        J = ef * Ca / (1 + power(IX * per_kI, nI));
+        inhcng = mad(inhmax - 1, hill(CaCaM * per_kinhcng, ninhcng), 1);
+        g_cl = clmax * hill(Ca * per_hmc2, n2);
+        g_cng = cnmax * hill(cAMP / (inhcng * hmc1), n1);
     }
 
     INLINE void find_currents() {
-        x.I_cng = g_cng * (p.vcng - x.V_cilium);
-        x.I_cl = g_cl * (p.vcl - x.V_cilium);
-        x.I_ncx = p.Fvol * x.J;
-        x.I_leak = p.gl * (p.vl - x.V_cilium);
-        x.I_drive = x.I_cng + x.I_cl + x.I_ncx;
+        I_cng = g_cng * (vcng - V_cilium);
+        I_cl = g_cl * (vcl - V_cilium);
+        I_ncx = Fvol * J;
+        I_leak = gl * (vl - V_cilium);
+        I_drive = I_cng + I_cl + I_ncx;
     }
 };

@@ -7,10 +7,14 @@
 
 #ifdef __CUDACC__
 #define INLINE __device__ __forceinline__
+#define INLINE_ON_GPU INLINE
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL
 #else
 #define INLINE inline __attribute__((always_inline))
+#define INLINE_ON_GPU __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 64")
+#define NO_UNROLL _Pragma("GCC unroll 1")
 #endif
 
 template <class T> struct Format;
@@ -88,6 +92,17 @@ struct Real {
     friend INLINE Real operator-(const Real& a, const Real& b) { LANEWISE(a.v[k] - b.v[k]); }
     friend INLINE Real operator*(const Real& a, const Real& b) { LANEWISE(a.v[k] * b.v[k]); }
     friend INLINE Real operator/(const Real& a, const Real& b) { LANEWISE(a.v[k] / b.v[k]); }
+    friend INLINE Real operator-(const Real& a) { LANEWISE(-a.v[k]); }
+    INLINE Real& operator+=(const Real& b) { return *this = *this + b; }
+    INLINE Real& operator-=(const Real& b) { return *this = *this - b; }
+    INLINE Real& operator*=(const Real& b) { return *this = *this * b; }
+    INLINE Real& operator/=(const Real& b) { return *this = *this / b; }
+    // 1 where it holds, and else 0.
+    friend INLINE Real operator<(const Real& a, const Real& b) { return if_less(a, b, 1, 0); }
+    friend INLINE Real operator>(const Real& a, const Real& b) { return b < a; }
+    friend INLINE Real operator<=(const Real& a, const Real& b) { const Real one = 1, zero = 0; LANEWISE(a.v[k] <= b.v[k] ? one.v[k] : zero.v[k]); }
+    friend INLINE Real operator>=(const Real& a, const Real& b) { return b <= a; }
+    friend INLINE Real where(const Real& holds, const Real& yes, const Real& no) { return if_less(0, holds, yes, no); }
     // a b + c. Only this is ever fused, so the compiler cannot round two copies differently.
     friend INLINE Real mad(const Real& a, const Real& b, const Real& c) { LANEWISE(fused(a.v[k], b.v[k], c.v[k])); }
     // a < b ? yes : no
@@ -97,6 +112,23 @@ struct Real {
     friend INLINE Real if_nan(const Real& a, const Real& yes) { LANEWISE(a.v[k] != a.v[k] ? yes.v[k] : a.v[k]); }
     friend INLINE Real clamp(const Real& x, const Real& low, const Real& high) { LANEWISE(within(x.v[k], low.v[k], high.v[k])); }
 
+    friend INLINE Real min(const Real& a, const Real& b) { return if_less(b, a, b, a); }
+    friend INLINE Real max(const Real& a, const Real& b) { return if_less(a, b, b, a); }
+    friend INLINE Real abs(const Real& x) { return max(x, -x); }
+    friend INLINE Real sqrt(const Real& x) {
+        struct { T values[LANES]; } lanes = same_bits<decltype(lanes)>(x);
+        for (T& value : lanes.values) value = sizeof(T) == 8 ? ::sqrt(double(value)) : sqrtf(float(value));
+        return same_bits<Real>(lanes);
+    }
+
+    // exp stays within the normal numbers of its type.
+    friend INLINE Real exp(const Real& x) {
+        constexpr double MOST = Format<T>::BIAS - 2;
+        return exp2(clamp(x * M_LOG2E, -MOST, MOST));
+    }
+    friend INLINE Real log(const Real& x) {
+        return if_less(0, x, if_less(x, INFINITY, log2(x) * M_LN2, x), where(x >= 0, -INFINITY, NAN));
+    }
     // x^y for y >= 0, and 0 for x <= 0: within 1e-10 in float64 and 1e-5 in float32.
     friend INLINE Real power(const Real& x, const Real& y) {
         return if_less(1e-30, x, exp2(clamp(y * log2(x), -120, 120)), 0);
@@ -144,5 +176,9 @@ struct Real {
 
 #undef LANEWISE
 
-// How many equal substeps of at most `longest` make up dt.
-INLINE int substeps_in(double dt, double longest) { return int(fmax(1.0, ceil(dt / longest - 1e-9))); }
+// The values of a real, one for each neuron.
+template <class T>
+struct Lanes {
+    static constexpr int COUNT = Real<T>::LANES;
+    T values[COUNT];
+};

@@ -13,6 +13,7 @@ from support import ROOT, counts_of, python
 import gpulog
 from gpulog.cuda import compiler, nvrtc
 from gpulog.cuda import driver as calls
+from gpulog.neurons.header import MODEL_FOLDER, read_header
 
 KINDS = [
     "Gather<Bytes<16, 16>, Bytes<16, 16>>",
@@ -32,9 +33,12 @@ LOGGERS_KERNELS = [
 ]
 KERNELS = [
     *(
-        ("models/neurons.cu", {"MODEL": model, "REAL": real, "VARYING": 512})
-        for model in ("HodgkinHuxley", "OlfactoryReceptor")
-        for real in ("float", "double")
+        (
+            "models/neurons.cu",
+            {"NEURON": model, "REAL": real, "VARYING": 1024, "MAY_BE_NOISY": noisy},
+        )
+        for model in ("HodgkinHuxley", "OlfactoryReceptor", "Izhikevich")
+        for real, noisy in (("float", 0), ("double", 0), ("double", 1))
     ),
     *LOGGERS_KERNELS,
     ("device/synapses.cu", {}),
@@ -54,6 +58,8 @@ def test_the_real_nvcc_compiles_every_kernel_without_local_memory(
         f"{path.parent.name}/{path.name}" for path in (ROOT / "kernels").rglob("*.cu")
     }
     lines = [f"#define {name} {value}" for name, value in definitions.items()]
+    if "NEURON" in definitions:
+        lines += ['#include "models/models.h"', read_header(ROOT / "examples/izhikevich.h").source]
     (tmp_path / "k.cu").write_text("\n".join([*lines, f'#include "{file}"', ""]))
     command = [
         standin.real_nvcc(),
@@ -65,7 +71,7 @@ def test_the_real_nvcc_compiles_every_kernel_without_local_memory(
         "-v",
     ]
     done = subprocess.run(
-        [*command, "-Werror", "all-warnings", f"-I{ROOT}/kernels", "k.cu"],
+        [*command, "-Werror", "all-warnings", f"-I{ROOT}/kernels", f"-I{MODEL_FOLDER}", "k.cu"],
         cwd=tmp_path,
         capture_output=True,
         text=True,

@@ -16,13 +16,15 @@ SOMAS = "duration: 1 ms\nlpus:\n  a:\n    model: HodgkinHuxley\n    size: 2\n"
 
 def load(tmp_path, text, name="e.yaml", **overrides):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return load_experiment(tmp_path / name, Overrides(**overrides))
+    experiment = load_experiment(tmp_path / name, Overrides(**overrides))
+    experiment.check_trials()
+    return experiment
 
 
 def fed(experiment):
     lpu = experiment.lpus[0]
     return np.broadcast_to(
-        lpu.stimulus.rows(0, experiment.steps, range(len(lpu.ids))),
+        lpu.stimulus.first.rows(0, experiment.steps, range(len(lpu.ids))),
         (experiment.steps, len(lpu.ids)),
     )
 
@@ -259,7 +261,7 @@ def test_a_circuit_in_every_spelling(tmp_path, content):
     np.save(tmp_path / "s.npy", [[5, 6]])
     experiment = load(tmp_path, content, "nose.gexf.gz", input=tmp_path / "s.npy")
     (lpu,) = experiment.lpus
-    assert (lpu.name, lpu.ids.tolist(), lpu.values["V"].tolist()) == (
+    assert (lpu.name, lpu.ids.tolist(), lpu.constants["V"].tolist()) == (
         "nose",
         [2, 9, 10],
         [0, 0, -3.5],

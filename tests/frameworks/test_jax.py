@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.random import threefry_2x32
 from support import counts_of, example, logger, read
 
 import gpulog
@@ -98,3 +99,18 @@ def test_the_example(tmp_path):
     periods = np.ceil(np.log(1 - 15 / drive[200:]) / np.log(1 - 1e-4 / 0.02))
     np.testing.assert_allclose(counts[200:], 10_000 // periods, atol=1)
     assert not counts[:160].any()
+
+
+def test_the_neurons_noise_is_threefry_and_box_muller(path):
+    """JAX has the same generator. This also keeps the noise of a seed the same for ever."""
+    passive = {"gNa": 0, "gK": 0, "gL": 0, "noise": 0.025**-0.5}
+    cells = gpulog.HodgkinHuxley(300, 25e-6, device="cpu", seed=5, **passive)
+    with logger(path, 25e-6) as log:
+        cells.record(log, "a", "V")
+        cells.run(200, 0)
+    key = np.random.SeedSequence(5, spawn_key=[256]).generate_state(2)
+    pairs, neurons = np.indices((100, 300), np.uint32)
+    a, b = np.array(threefry_2x32(key, np.stack([neurons, pairs])))
+    points = np.sqrt(-2 * np.log((a // 2 + 0.5) / 2**31)) * np.exp(2j * np.pi * (b / 2**32))
+    expected = np.stack([points.real, points.imag], axis=1).reshape(200, 300)
+    np.testing.assert_allclose(np.diff(read(path, "a/V"), axis=0, prepend=0), expected, atol=2e-5)

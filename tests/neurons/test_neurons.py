@@ -1,16 +1,14 @@
 """The models against SciPy, and the Population interface."""
 
 import _thread
-import re
 
 import numpy as np
 import pytest
 import reference
-from support import DT, ROOT, SHARED, contents, counts_of, logger, needs_shared, read
+from support import DT, SHARED, contents, counts_of, logger, needs_shared, read
 
 import gpulog
 from gpulog import native
-from gpulog.experiment.models import MODELS
 
 equal = np.testing.assert_array_equal
 both_precisions = pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -329,23 +327,6 @@ def test_ctrl_c_leaves_the_state_and_the_log_at_one_step(backend, path):
         cells.run(10**6, Interrupting())
     assert len(read(path, "lpu/V")) == round(cells.time / DT) > 0
     equal(read(path, "lpu/V")[-1], cells["V"])
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_each_table_is_in_the_order_of_its_header(name):
-    def fields(model, structure):
-        header = re.sub(r"(?<!^)(?=[A-Z])", "_", model).lower()
-        body = re.search(
-            rf"struct {structure} {{(.*?)}}",
-            (ROOT / f"kernels/models/{header}.h").read_text(),
-            re.S,
-        )[1]
-        inherited = fields("HodgkinHuxley", structure) if "Soma::" in body else []
-        return inherited + re.findall(r"\w+", body.split("real ")[1])
-
-    table = MODELS[name]
-    assert [field.name for field in table.parameters] == fields(name, "Parameters")
-    assert [field.name for field in table.variables] == fields(name, "Variables")
 
 
 def test_a_checkpoint_is_refused_for_other_ids(path):

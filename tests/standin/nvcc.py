@@ -25,7 +25,7 @@ def main(arguments):
     pattern = r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\("
     options = [f"-DCOOPERATES={int('__syncthreads' in expanded or '__ballot_sync' in expanded)}"]
     text = f'#include "prelude.h"\n{source.read_text()}\n' + "".join(
-        f'extern "C" const Launcher standin_{name} = Launch<{name}>::layout();\n'
+        f'extern "C" const Launcher standin_{name} = StandinLaunch<{name}>::layout();\n'
         for name in re.findall(pattern, expanded)
     )
     flags = ["-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-gnu-unique", "-fPIC"]

@@ -19,8 +19,8 @@ from gpulog.experiment.inputs.cells import (
     split_cells,
 )
 from gpulog.experiment.inputs.header import find_header
-from gpulog.experiment.inputs.values import as_text
 from gpulog.experiment.inputs.wiring import Neurons
+from gpulog.text import as_text
 
 LONGEST_LINE = 64 << 20
 _SAMPLED_LINES = 1000

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import networkx
 
-from gpulog.experiment.inputs.values import as_text
+from gpulog.text import as_text
 
 MOST_BYTES, MOST_DEPTH = 512 << 20, 64
 _NAMESPACE = "http://www.gexf.net/1.2draft"

@@ -7,8 +7,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import CharsetMatch, from_bytes
-
 from gpulog.errors import finite_number, unknown
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
@@ -55,19 +53,6 @@ def mapping(what: str, given: Any, keys: Collection[str] | None = None) -> dict[
         if keys is not None and key not in keys:
             raise ValueError(f"{what}: {unknown('key', key, keys)}")
     return {key: value for key, value in given.items() if value is not None}
-
-
-def as_text(content: bytes, code_pages: Collection[str] = ("cp1252", "latin_1")) -> CharsetMatch:
-    """Text in Unicode or in one of the code pages: take its `str` or its `encoding`."""
-    # A few ids are too little to guess a language from, so UTF-8 wins wherever it is valid.
-    choices: dict[str, Any] = (
-        {"cp_isolation": ["utf_16", "utf_16_le", "utf_16_be", "utf_32"], "language_threshold": 2}
-        if b"\0" in content[:1024]
-        else {"cp_isolation": ["utf_8", *code_pages], "steps": 1, "chunk_size": 1}
-    )
-    if (text := from_bytes(content, threshold=10, **choices).best()) is None:
-        raise ValueError("it is not text in a known encoding")
-    return text
 
 
 def find_file(folder: Path, given: Any) -> Path:

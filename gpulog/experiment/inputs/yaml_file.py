@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from gpulog.experiment.inputs.values import as_text
+from gpulog.text import as_text
 
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 16 << 20, 5_000_000, 32
 _TAG = "tag:yaml.org,2002:"

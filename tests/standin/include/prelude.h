@@ -43,10 +43,10 @@ static size_t shuffling() {
 extern "C" void __ubsan_handle_type_mismatch_v1(void*, void*) { all_aligned = false; }
 
 template <auto KERNEL>
-struct Launch;
+struct StandinLaunch;
 
 template <class... Parameters, void (*KERNEL)(Parameters...)>
-struct Launch<KERNEL> {
+struct StandinLaunch<KERNEL> {
     static constexpr Launcher layout() {
         Launcher made{};
         const size_t sizes[] = {sizeof(Parameters)..., 0}, alignments[] = {alignof(Parameters)..., 1};
