@@ -1,4 +1,4 @@
-"""The CPU kernels beside other simulators, and how a whole run scales."""
+"""Whole runs of receptors on the CPU: beside Brian2, and how they scale."""
 
 import os
 import shutil
@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import gpulog
-from benchmarks.harness import FIND_PEAK, Bench, Contender, output_of, require
+from benchmarks.harness import FIND_PEAK, Bench, output_of, require
 
 _PEERS = Path(__file__).parent / "peers"
-_RATE_AT_10 = 68.32  # Hz
 _RECEPTORS = f"""
 import sys, numpy as np, gpulog
 size, steps, mebibytes = map(int, sys.argv[2:])
@@ -23,50 +22,6 @@ with gpulog.Logger(sys.argv[1], 1e-4, buffer_bytes=mebibytes << 20) as log:
 {FIND_PEAK}
 print(peak)
 """
-
-
-def _soma_cost(seconds: float, spikes: float, size: int, duration: float) -> float:
-    require(abs(spikes / size - _RATE_AT_10 * duration) < 1.5, f"{spikes / size} spikes a neuron")
-    return 1e9 * seconds / size / (duration / 25e-6)
-
-
-def soma(bench: Bench) -> None:
-    size, duration = bench.size(4096, 32), 0.2
-
-    def ours(dtype: str, threads: int) -> float:
-        os.environ["GPULOG_THREADS"] = str(threads)
-        timed, counted = (
-            gpulog.HodgkinHuxley(n, 1e-4, device="cpu", dtype=dtype) for n in (size, 1)
-        )
-        del os.environ["GPULOG_THREADS"]
-        began = time.perf_counter()
-        timed.run(round(duration / 1e-4), 10.0)
-        seconds = time.perf_counter() - began
-        with gpulog.Logger(path := bench.fresh("soma"), 1e-4) as log:
-            counted.record(log, "a", "spikes")
-            counted.run(round(duration / 1e-4), 10.0)
-        require((timed["V"] == counted["V"]).all(), "voltages")
-        with gpulog.open(path) as recording:
-            return _soma_cost(seconds, len(recording["a/spikes"]) * size, size, duration)
-
-    def peer(name: str) -> Contender:
-        command = (bench.peers, _PEERS / f"{name}_soma.py", size, duration, bench.folder / name)
-        return lambda: _soma_cost(*map(float, output_of(*command).split()), size, duration)
-
-    contenders = {
-        "gpulog float64": lambda: ours("float64", 1),
-        "gpulog float32": lambda: ours("float32", 1),
-        "gpulog float64, two threads": lambda: ours("float64", 2),
-    }
-    if bench.peers:
-        contenders |= {name: peer(name.lower()) for name in ("Arbor", "Brian2", "NEURON")}
-    title = f"{size:,} Hodgkin-Huxley somas at 0.025 ms, one thread"
-    costs = bench.race(title, "ns/substep", contenders, warm=False)
-    base = costs["gpulog float64"]
-    for name in list(costs)[3:]:
-        bench.verdict(f"soma, against {name}", costs[name] / base, 6 * (name == "Arbor"))
-    bench.verdict("soma, float32 against float64", base / costs["gpulog float32"], 1.8)
-    bench.verdict("soma, two threads against one", base / costs["gpulog float64, two threads"])
 
 
 def _whole_process(

@@ -37,13 +37,13 @@ struct Job {
     Field<int32_t> last_spikes;
 };
 
-// Where a neuron keeps each of a job's fields.
-template <class Task, class real>
-struct Places : Visitor {
-    real* of[Task::PARAMETERS + Task::VARIABLES + 1];
-    int next_parameter = 0, next_variable = Task::PARAMETERS;
-    INLINE void parameter(real& value, const Declaration&) { of[next_parameter++] = &value; }
-    INLINE void variable(real& value, const Declaration&) { of[next_variable++] = &value; }
+// Copies between a neuron's fields and an array of them. Loops then run over the array, and since
+// nothing takes the neuron's address, the compiler is free to keep it in registers.
+template <bool INTO_NEURON, class real>
+struct Copy : Visitor {
+    real *parameters, *variables;
+    INLINE void parameter(real& value, const Declaration&) { if (INTO_NEURON) value = *parameters++; }
+    INLINE void variable(real& value, const Declaration&) { INTO_NEURON ? value = *variables++ : *variables++ = value; }
     template <class Part> INLINE void part(Part& part) { visit_all(part.model(), *this); }
 };
 
@@ -96,14 +96,13 @@ INLINE void advance(const Job<Model, T>& job, int64_t first) {
     using Task = Job<Model, T>;
     const int count = real::LANES == 1 || job.size - first >= real::LANES ? real::LANES : int(job.size - first);
     Stepper<typename Task::Neuron, real> neuron;
-    Places<Task, real> places;
-    visit_all(neuron.model(), places);
-    real* const* const variables = places.of + Task::PARAMETERS;
+    real fields[Task::PARAMETERS + Task::VARIABLES], *const variables = fields + Task::PARAMETERS;
     EACH_FIELD for (int i = 0; i < Task::PARAMETERS + Task::VARIABLES; ++i) {
         const Field<T>& field = job.fields[i];
         const bool varies = (i >= 64 || i >= Task::PARAMETERS || (VARIES >> i % 64 & 1)) && field.data;
-        *places.of[i] = varies ? load(field.data + first * field.stride, field.stride, count) : real(field.shared);
+        fields[i] = varies ? load(field.data + first * field.stride, field.stride, count) : real(field.shared);
     }
+    Copy<true, real>{{}, fields, variables}.part(neuron);
     neuron.start({job.dt, job.steps_done, {job.noise.key, job.noise.first_neuron + first, job.noise.is_on}, job.steps == 0});
 
     real input = job.input.shared, spikes = 0;
@@ -113,13 +112,15 @@ INLINE void advance(const Job<Model, T>& job, int64_t first) {
             input = job.input.stride ? load(row + first * job.input.stride, job.input.stride, count) : real(*row);
         }
         spikes = neuron.step(input);
+        Copy<false, real>{{}, fields, variables}.part(neuron);
         EACH_FIELD for (int i = 0; i < Task::VARIABLES; ++i)
-            record<T>(*variables[i], job.outputs[i], step, job.size, first, count);
+            record<T>(variables[i], job.outputs[i], step, job.size, first, count);
         record<T>(input, job.outputs[Task::VARIABLES], step, job.size, first, count);
         record<uint8_t>(spikes, job.outputs[Task::VARIABLES + 1], step, job.size, first, count);
     }
 
-    EACH_FIELD for (int i = 0; i < Task::VARIABLES; ++i) keep(*variables[i], job.fields[Task::PARAMETERS + i], first, count);
+    Copy<false, real>{{}, fields, variables}.part(neuron);
+    EACH_FIELD for (int i = 0; i < Task::VARIABLES; ++i) keep(variables[i], job.fields[Task::PARAMETERS + i], first, count);
     if (job.steps == 0) return;
     keep(input, job.fields[Task::PARAMETERS + Task::VARIABLES], first, count);
     keep(spikes, job.last_spikes, first, count);

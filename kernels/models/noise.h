@@ -60,9 +60,14 @@ struct Noise {
     uint64_t key, substep;
     uint32_t neuron;
 
-    INLINE_ON_GPU void draw() {
+    INLINE void draw() {
         Lanes<typename real::Scalar> firsts, seconds;
-        const uint64_t pair = substep / 2;
+        fill(firsts, seconds, key, neuron, substep / 2);
+        first = same_bits<real>(firsts), second = same_bits<real>(seconds);
+    }
+
+    template <class Values>
+    INLINE_ON_GPU static void fill(Values& firsts, Values& seconds, uint64_t key, uint32_t neuron, uint64_t pair) {
         NO_UNROLL for (int lane = 0; lane < real::LANES; ++lane) {  // so that it is vectorised
             uint32_t a = neuron + lane, b = uint32_t(pair);
             float one, other;
@@ -70,6 +75,5 @@ struct Noise {
             box_muller(a, b, one, other);
             firsts.values[lane] = one, seconds.values[lane] = other;
         }
-        first = same_bits<real>(firsts), second = same_bits<real>(seconds);
     }
 };

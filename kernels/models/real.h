@@ -44,7 +44,7 @@ struct Native {
     typedef T Values __attribute__((vector_size(VECTOR_BYTES)));
     typedef typename Format<T>::Bits Bits __attribute__((vector_size(VECTOR_BYTES)));
 };
-constexpr int VECTORS = VECTOR_BYTES == 64 ? 2 : 4;  // independent work that hides the latency of each operation
+constexpr int VECTORS = 4;  // independent work that hides the latency of each operation
 #ifdef X86
 using Floats = Native<float>::Values;
 using Doubles = Native<double>::Values;

@@ -39,10 +39,9 @@ struct Stepper : Neuron {
         Neuron& own = model();
         real spikes = 0;
         own.begin_step();
-        for (int i = 0; i < own.substeps; ++i) {
-            if constexpr (HAS_NOISE) spikes += own.advance(input, MAY_BE_NOISY && is_noisy ? normals.next() : real(0));
-            else spikes += own.advance(input);
-        }
+        // The last stands apart, so that the loop need not keep what only the step's end reads.
+        for (int i = 1; i < own.substeps; ++i) spikes += next_substep(input);
+        spikes += next_substep(input);
         return spikes;
     }
 
@@ -50,6 +49,11 @@ struct Stepper : Neuron {
     static constexpr bool HAS_NOISE = CountsOf<Neuron>::NOISES;
     Noise<real> normals;
     bool is_noisy;
+
+    INLINE real next_substep(const real& input) {
+        if constexpr (HAS_NOISE) return model().advance(input, MAY_BE_NOISY && is_noisy ? normals.next() : real(0));
+        else return model().advance(input);
+    }
 
     // A substep of the whole is a step of its parts.
     struct StartParts : Visitor {
