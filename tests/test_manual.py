@@ -74,6 +74,8 @@ def test_the_mpi_driver():
         ),
         ("step.host_rows", 6),
         ("step.neurons", 3),
+        ("main_job", 2),
+        ("somas.peers", 2),
         ("adapters.trials", 2),
         ("analysis", 3),
         ("health", 3),

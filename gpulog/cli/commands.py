@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that all start quickly."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -278,6 +280,7 @@ def _status() -> int | None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or collecting the modules adds a fifth of a second to the exit
     warnings.showwarning = lambda message, *_, **__: warn(message)
     try:
         status = _status()

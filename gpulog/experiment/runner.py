@@ -18,6 +18,7 @@ from gpulog.experiment.share import LpuShare, neurons_by_lpu
 from gpulog.format.clock import FOREVER
 from gpulog.interrupts import noting
 from gpulog.logger.health import reaction_to
+from gpulog.logger.lifetime import shared_writer
 from gpulog.logger.logger import Logger, recorder_of
 from gpulog.neurons.debug_files import open_pair
 from gpulog.progress import Progress
@@ -96,6 +97,7 @@ class Run:
         if request.overwrite and request.resume:
             raise ValueError("--overwrite and --resume exclude each other")
         reaction_to("--on-nonfinite", request.on_nonfinite)
+        shared_writer()  # it starts while the experiment is read
         experiment = self._experiment = load_experiment(request.source, request.overrides)
         self._interval = FOREVER
         if request.checkpoint is not None:

@@ -9,28 +9,15 @@ import time
 from pathlib import Path
 
 import h5py
-import networkx
 import numpy as np
 import reference
 from matplotlib import image, pyplot
 
 import gpulog
+from benchmarks.main_job import DT, IDS, ODOURS, STEPS, write_inputs
 
-PORTS, IDS = 71, np.arange(71, 426)
-DT, STEPS = 1e-4, 250_000
-ODOURS = np.array([20.0, 50, 100, 200, 300, 150, 75, 10, 0, 40])  # uM, for equal times
 SAMPLED = [0, 177, 354]  # the columns that are looked at closely
 equal, close = np.testing.assert_array_equal, np.testing.assert_allclose
-
-
-def write_inputs(folder: Path) -> None:
-    circuit = networkx.MultiDiGraph()
-    circuit.add_nodes_from(range(PORTS), model="port_in_gpot", extern=False)
-    start = {"V": 0.0, "V_prev": 0.0, "X_1": 0.0, "X_2": 0.0, "X_3": 0.0}
-    circuit.add_nodes_from(IDS.tolist(), model="Olfactory_receptor", extern=True, **start)
-    networkx.write_gexf(circuit, folder / "antenna.gexf")
-    with h5py.File(folder / "odour_staircase.h5", "w") as file:
-        file["array"] = np.repeat(ODOURS, STEPS // len(ODOURS))[:, None]
 
 
 def timed(folder: Path, command: str) -> float:
