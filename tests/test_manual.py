@@ -91,8 +91,11 @@ def test_the_benchmarks_work_at_a_small_size(request, tmp_path, part, verdicts):
 
 
 def snippets(page):
-    """Those marked python, yaml or sh run. Fragments are marked py, text or console."""
-    return re.findall(r"^```(python|yaml|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
+    """Those marked python or sh run, and yaml and cpp are saved.
+
+    Fragments are marked py, text or console.
+    """
+    return re.findall(r"^```(python|yaml|cpp|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def with_its_mark(page):
@@ -106,7 +109,7 @@ def test_a_pages_snippets_run_in_order(request, page):
     for language, text in snippets(page):
         if language == "python":
             program.append(text)
-        elif language == "yaml":
+        elif language in ("yaml", "cpp"):
             program.append(f"pathlib.Path({text.split()[1]!r}).write_text({text!r})")
         else:
             for words in map(shlex.split, text.splitlines()):
