@@ -1,6 +1,6 @@
 """Files of format version 2 open for ever. Never rewrite those in format_2/.
 
-They hold the study of study.py. The crashed one is a copy made after a flush.
+closed.h5 holds the study of study.py, and crashed.h5 is a copy of it made after a flush.
 """
 
 import shutil
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import study
 from study import COUNTS, IDS, LISTED, V
-from support import ROOT, contents, counts_of, logger, read_stock
+from support import ROOT, cli_here, contents, counts_of, logger, read_stock
 
 import gpulog
 
@@ -40,3 +40,36 @@ def test_version_2_is_recovered_and_todays_writer_stores_the_same(stored, path):
     for made in (gpulog.recover(stored / "crashed.h5"), study.write(path)):
         assert contents(made) == contents(stored / "closed.h5")
         equal(*(read_stock(file, "_gpulog/trials") for file in (made, stored / "closed.h5")))
+
+
+SWEEP = """
+duration: 2 ms
+compression: zlib
+trials: {repeats: 2, top: [10, 20]}
+lpus:
+  soma:
+    model: HodgkinHuxley
+    size: 2
+    parameters: {noise: 1}
+    stimulus: {ramp: {start: 0, stop: 2 ms, from: 0, to: $top}}
+"""
+
+
+def test_a_noisy_sweep_that_was_stopped_within_a_trial_resumes(stored):
+    (stored / "sweep.yaml").write_text(SWEEP)
+    run = ["run", stored / "sweep.yaml", "--device", "cpu", "-o"]
+    assert "from 0.003 s" in cli_here(*run, stored / "sweep.h5", "--resume").stdout
+    cli_here(*run, stored / "whole.h5")
+    with gpulog.open(stored / "sweep.h5") as resumed, gpulog.open(stored / "whole.h5") as whole:
+        assert resumed.trials == whole.trials
+        # Processors round differently.
+        np.testing.assert_allclose(resumed["soma/V"], whole["soma/V"], rtol=1e-9)
+
+
+def test_a_loaded_models_header_and_checkpoint_are_still_understood(stored):
+    with gpulog.open(stored / "loaded.h5") as recording:
+        (stored / "model.h").write_text(str(recording["cortex/model_source"][()]))
+        cells = gpulog.load_model(stored / "model.h")(2, 1e-4, device="cpu")
+        cells.restore(recording, "saved")
+        cells.run(10, 10.0)
+        np.testing.assert_allclose(cells["V"], recording["cortex/V"][19], rtol=1e-9)
