@@ -7,6 +7,7 @@ from gpulog.neurons.declarations import declared_model
 from gpulog.neurons.header import Header, read_header
 from gpulog.neurons.model import Model
 from gpulog.neurons.population import Population
+from gpulog.neurons.self_check import mistake_in
 
 SOMA, RECEPTOR = map(declared_model, ("HodgkinHuxley", "OlfactoryReceptor"))
 BUILT_IN = {model.name: model for model in (SOMA, RECEPTOR)}
@@ -39,7 +40,11 @@ class OlfactoryReceptor(Population):
 
 
 def model_of(header: Header) -> Model:
-    return declared_model(header.model_line()[1], header)
+    line, name = header.model_line()
+    model = declared_model(name, header)
+    if problem := mistake_in(model):
+        raise header.mistake(line, problem)
+    return model
 
 
 def load_model(path: str | os.PathLike[str]) -> type[Population]:

@@ -19,6 +19,11 @@ extern "C" __attribute__((visibility("default"))) const CompiledModel gpulog_mod
 """
 _HINTS = {
     r"Real<.*'bool'": "each neuron decides for itself, so write where(condition, yes, no)",
+    r"Parameter<.*operator": "a parameter cannot change during a run, so make it a STATE",
+    r"operator(&&|\|\||!)'": "write a * b for and, max(a, b) for or, and 1 - a for not",
+    r"Real<.*'double'|no matching function for call to '\w+\(.*Real<": (
+        "docs/new-model.md lists the functions that take a real"
+    ),
     r"expected .*';'.* before": "it may be missing at the end of the line before",
     r"'advance'|::advance\(": (
         "a model needs INLINE real advance(const real& I), with const real& Z too if it has NOISE"

@@ -33,6 +33,17 @@ struct Start {
 };
 INLINE Start uniform(double least, double most) { return {least, most}; }
 
+// A change to a parameter would be lost after each stretch of steps, so none compiles.
+template <class real>
+struct Parameter : real {
+    void operator=(const Parameter&) = delete;
+    void operator=(const real&) = delete;
+    void operator+=(const real&) = delete;
+    void operator-=(const real&) = delete;
+    void operator*=(const real&) = delete;
+    void operator/=(const real&) = delete;
+};
+
 struct Site { const char *kind, *file; int line; };
 INLINE Declaration declaration(Site site, const char* name, const char* unit, Start start, Range range = {}) {
     return {site.kind, site.file, site.line, name, unit, start.least, start.most, range.low, range.high};
@@ -45,10 +56,10 @@ INLINE Declaration declaration(Site site, const char* name, const char* unit, St
 #define ABOUT(kind, ...) declaration({kind, __FILE__, __LINE__}, __VA_ARGS__)
 
 #define MODEL(name) template <class real> struct name : ModelBase<__COUNTER__>
-#define SUBSTEP(seconds) static constexpr double LONGEST_SUBSTEP = seconds
+#define SUBSTEP(seconds) static_assert((seconds) > 0, "SUBSTEP must be above 0"); static constexpr double LONGEST_SUBSTEP = seconds
 #define INPUT(...) DECLARE(note(input_declaration({"input", __FILE__, __LINE__}, __VA_ARGS__)), 0, 0) static_assert(true)
-#define PARAMETER(name, ...) DECLARE(parameter(name, ABOUT("parameter", #name, __VA_ARGS__)), 1, 0) real name
-#define NOISE(name, unit) DECLARE(parameter(name, ABOUT("noise", #name, unit, 0, at_least(0))), 1, 0, 1) real name
+#define PARAMETER(name, ...) DECLARE(parameter(name, ABOUT("parameter", #name, __VA_ARGS__)), 1, 0) Parameter<real> name
+#define NOISE(name, unit) DECLARE(parameter(name, ABOUT("noise", #name, unit, 0, at_least(0))), 1, 0, 1) Parameter<real> name
 #define STATE(name, ...) DECLARE(variable(name, ABOUT("state", #name, __VA_ARGS__)), 0, 1) real name
 #define DERIVED(name, unit) DECLARE(variable(name, ABOUT("derived", #name, unit, 0)), 0, 1) real name
 #define RECORD(...) DECLARE(note(ABOUT("record", #__VA_ARGS__, "", 0)), 0, 0) static_assert(true)

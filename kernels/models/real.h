@@ -71,12 +71,21 @@ INLINE To same_bits(From from) {
     UNROLL for (int k = 0; k < VECTORS; ++k) result.v[k] = expression; \
     return result
 
+// A function of C's library, for one value at a time.
+#define FROM_LIBM(function)                                                                 \
+    friend INLINE Real function(const Real& x) {                                            \
+        Scalars lanes = same_bits<Scalars>(x);                                              \
+        for (T& value : lanes.values) value = DOUBLE ? ::function(double(value)) : function##f(float(value)); \
+        return same_bits<Real>(lanes);                                                      \
+    }
+
 template <class T>
 struct Real {
     using Scalar = T;
     using Values = typename Native<T>::Values;
     using Bits = typename Native<T>::Bits;
     static constexpr int LANES = VECTORS * sizeof(Values) / sizeof(T);
+    struct Scalars { T values[LANES]; };
     Values v[VECTORS];
 
     Real() = default;
@@ -102,6 +111,8 @@ struct Real {
     friend INLINE Real operator>(const Real& a, const Real& b) { return b < a; }
     friend INLINE Real operator<=(const Real& a, const Real& b) { const Real one = 1, zero = 0; LANEWISE(a.v[k] <= b.v[k] ? one.v[k] : zero.v[k]); }
     friend INLINE Real operator>=(const Real& a, const Real& b) { return b <= a; }
+    friend INLINE Real operator==(const Real& a, const Real& b) { return (a <= b) * (b <= a); }
+    friend INLINE Real operator!=(const Real& a, const Real& b) { return 1 - (a == b); }
     friend INLINE Real where(const Real& holds, const Real& yes, const Real& no) { return if_less(0, holds, yes, no); }
     // a b + c. Only this is ever fused, so the compiler cannot round two copies differently.
     friend INLINE Real mad(const Real& a, const Real& b, const Real& c) { LANEWISE(fused(a.v[k], b.v[k], c.v[k])); }
@@ -115,10 +126,12 @@ struct Real {
     friend INLINE Real min(const Real& a, const Real& b) { return if_less(b, a, b, a); }
     friend INLINE Real max(const Real& a, const Real& b) { return if_less(a, b, b, a); }
     friend INLINE Real abs(const Real& x) { return max(x, -x); }
-    friend INLINE Real sqrt(const Real& x) {
-        struct { T values[LANES]; } lanes = same_bits<decltype(lanes)>(x);
-        for (T& value : lanes.values) value = sizeof(T) == 8 ? ::sqrt(double(value)) : sqrtf(float(value));
-        return same_bits<Real>(lanes);
+    FROM_LIBM(sqrt) FROM_LIBM(floor) FROM_LIBM(expm1)
+    FROM_LIBM(sin) FROM_LIBM(cos) FROM_LIBM(sinh) FROM_LIBM(cosh) FROM_LIBM(tanh)
+    friend INLINE Real pow(const Real& x, const Real& y) {
+        Scalars bases = same_bits<Scalars>(x), exponents = same_bits<Scalars>(y);
+        for (int i = 0; i < LANES; ++i) bases.values[i] = ::pow(double(bases.values[i]), double(exponents.values[i]));
+        return same_bits<Real>(bases);
     }
 
     // exp stays within the normal numbers of its type.
@@ -175,6 +188,7 @@ struct Real {
 };
 
 #undef LANEWISE
+#undef FROM_LIBM
 
 // The values of a real, one for each neuron.
 template <class T>

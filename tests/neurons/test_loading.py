@@ -116,6 +116,10 @@ FUNCTIONS = {
         [x < 1, x > 1], [3, 12], 10
     ),
     "where(I > 0, 1 / I, 7)": lambda x: np.where(x > 0, 1 / x, 7),
+    "(I == 1) + 2 * (I != 1)": lambda x: np.where(x == 1, 1, 2),
+    "pow(-2, floor(I))": lambda x: (-2) ** np.floor(x),
+    "pow(abs(I), -0.5)": lambda x: np.abs(x) ** -0.5,
+    **{f"{f}(I)": getattr(np, f) for f in ("floor", "expm1", "sin", "cos", "sinh", "cosh", "tanh")},
 }
 
 
@@ -140,6 +144,22 @@ def test_the_functions_match_numpy(backend, tmp_path, dtype, error):
         ("return 0;", "return 0", "line 10: expected ';'.* line before"),
         ("return 0;", "if (x > 1) x = 0; return 0;", r"line 9: .*write where\("),
         ("return 0;", "", "line 10: .*return"),
+        ("return 0;", "return (x > 0) && (I > 0);", r"line 9: .*a \* b for and"),
+        ("return 0;", "return atan(x);", "line 9: .*lists the functions"),
+        ("return 0;", "tau += 1; return 0;", "line 9: .*a parameter cannot change"),
+        ("return 0;", "tau = 1; return 0;", "line 9: .*a parameter cannot change"),
+        ("STATE(x", "SUBSTEP(0); STATE(x", "line 6: .*SUBSTEP must be above 0"),
+        ("uniform(-1, 0)", "NAN", "line 3: the state x starts as NAN"),
+        (
+            "STATE(x",
+            'DERIVED(y, ""); INLINE void prepare() { y = 2 * x; } STATE(x',
+            "line 3: y depends on how a run is split into calls: compute a DERIVED",
+        ),
+        (
+            "INLINE real advance(const real& I) {",
+            "real y; INLINE void prepare() { y = 0; } INLINE real advance(real I) { I = y += I;",
+            "line 3: x depends on how a run is split into calls: .* a STATE",
+        ),
         ("real advance", "real step", "line 3: .*needs INLINE real advance"),
         ("above(0));", 'above(0)); NOISE(noise, "");', "line 7: .*Z too if it has NOISE"),
         ('"s", ', "", "line 5: "),
