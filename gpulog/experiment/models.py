@@ -38,7 +38,10 @@ def parse_model(given: Any, folder: Path, is_recorded: bool) -> Model:
     if is_recorded and "sha256" not in given:
         raise ValueError(f"the recording names the header {path}, but not its hash")
     if not path.is_file():
-        record = "; the source in a recording is only a record, and is never compiled"
+        record = (
+            "; the source in a recording is only a record, and is never compiled, "
+            "so put the header back there, or name its new place in the experiment file"
+        )
         raise ValueError(f"the header {path} does not exist{record * is_recorded}")
     header = read_header(path)
     if given.get("sha256", header.sha256) != header.sha256:

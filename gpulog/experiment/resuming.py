@@ -20,7 +20,7 @@ def _what_must_stay(experiment: dict[str, Any]) -> dict[str, Any]:
     def of_lpu(settings: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(settings["model"], dict):
             return settings
-        return settings | {"model": {"header's hash": settings["model"]["sha256"]}}
+        return settings | {"model": {"header's hash": settings["model"]["sha256"][:16]}}
 
     kept = experiment | {"lpus": {k: of_lpu(own) for k, own in experiment["lpus"].items()}}
     duration = kept.pop("duration")

@@ -176,7 +176,7 @@ def load_experiment(path: Path, overrides: Overrides) -> Experiment:
         inputs += [Path(lpu.stimulus.resolved["file"])] if lpu.stimulus.first.table else []
         inputs += [lpu.model.header.path] if lpu.model.header else []
     used = set().union(*(lpu.stimulus.names | sweep.names_in(lpu.swept) for lpu in lpus))
-    for name in (name for name in sweep.names if name not in used):
+    for name in (name for name in sweep.names if name not in used and not overrides.lpu):
         warnings.warn(
             f"trials: no stimulus or parameter has ${name}, so it is only a label", stacklevel=1
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpulog.errors import unknown, whole_number
-from gpulog.experiment.inputs.values import NUMBER, numbers, seconds, whole
+from gpulog.experiment.inputs.values import NUMBER, Time, numbers, seconds, whole
 
 Labels = dict[str, float]
 _REFERENCE = re.compile(r"\s*\$(?:(\w+)|\{(\w+)\})\s*")
@@ -84,7 +84,7 @@ def filled(given: Any, labels: Labels) -> Any:
 
 def _value(what: str, given: Any) -> float:
     if isinstance(given, str) and re.fullmatch(rf"{NUMBER}\s*[^\W\d]+", given.strip()):
-        return seconds(f"{what}: a value with a unit", given)
+        return Time(seconds(f"{what}: a value with a unit", given))
     number = numbers(f"{what}: each value", str(given) if isinstance(given, list) else given)
     return given if isinstance(given, int) else number
 

@@ -72,7 +72,9 @@ class WatchedRun:
         """What `gpulog run` is going to simulate."""
         for file in self.files.values():
             if "ranks" in file.attrs and isinstance(plan := file.attrs.get("experiment"), dict):
-                return plan.get("duration")
+                axes = plan.get("trials", {}).values()  # lists of values, and the repeats
+                trials = math.prod(len(axis) if isinstance(axis, list) else axis for axis in axes)
+                return trials * plan.get("duration", 0) or None
         return None
 
     @property

@@ -12,6 +12,7 @@ from support import DT, ROOT, cli, cli_here, contents, example, logger, needs_mp
 
 import gpulog
 from gpulog.experiment import runner
+from gpulog.watching.run import WatchedRun
 
 equal = np.testing.assert_array_equal
 SWEEP = """
@@ -159,6 +160,9 @@ def test_only_the_very_header_is_compiled_and_never_a_recordings_source(monkeypa
         ("{dose: }", "stimulus: $dose", "trials: dose has no values"),
         ("{dose: [1, much]}", "stimulus: $dose", "each value must be a finite number, not 'much'"),
         ("{dose: [5 uM]}", "stimulus: $dose", "a value with a unit must be a time"),
+        ("{dose: [5 ms]}", "stimulus: $dose", "is no time, so its values in trials must have no"),
+        ("{g: [1 s]}", "parameters: {gK: $g}", "gK is no time"),
+        ("{g: [1]}", "parameters: {gK: $g, EK: -$g}", "a $name must stand alone"),
         ("{repeats: 0}", "", "repeats must be a whole number of 1 or more"),
         ("{repeat: 3}", "", "write repeats: 5"),
         ("{start: [1]}", "", "start cannot be a name"),
@@ -184,6 +188,19 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(trials, settings, mes
 )
 def test_a_doubtful_sweep_is_warned_of(trials, settings, message):
     assert message in run(f"trials: {trials}\n{SOMAS}    {settings}")
+
+
+def test_a_name_of_an_lpu_that_is_left_out_draws_no_warning():
+    other = "  b: {model: HodgkinHuxley, size: 1, stimulus: $dose}"
+    assert "$dose" not in run(f"trials: {{dose: [1, 2]}}\n{SOMAS}{other}", "--lpu", "a")
+
+
+def test_watch_knows_how_long_all_trials_take():
+    run(f"trials: {{repeats: 2, dose: [1, 2, 3]}}\n{SOMAS}    stimulus: $dose")
+    watched = WatchedRun(Path("e.h5"), None)
+    watched.refresh()
+    assert watched.duration == pytest.approx(0.006)
+    watched.close()
 
 
 def test_a_stimulus_file_starts_anew_in_each_trial():

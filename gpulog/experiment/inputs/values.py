@@ -18,6 +18,10 @@ SECONDS_IN = {
 }
 
 
+class Time(float):
+    """A trial's value that was written with a unit, and so can stand only for a time."""
+
+
 def seconds(what: str, given: Any) -> float:
     """A number of seconds, or text such as "0.1 ms"."""
     if not isinstance(given, str):
@@ -35,6 +39,10 @@ def numbers(what: str, given: Any) -> Any:
         return [numbers(what, item if not isinstance(item, list) else str(item)) for item in given]
     if isinstance(given, str) and re.fullmatch(NUMBER, given.strip()):
         given = float(given)
+    if isinstance(given, Time):
+        raise ValueError(f"{what} is no time, so its values in trials must have no unit")
+    if isinstance(given, str) and "$" in given:
+        raise ValueError(f"{what} is {given!r}, but a $name must stand alone, with no arithmetic")
     return finite_number(what, given)
 
 
