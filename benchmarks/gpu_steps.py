@@ -161,7 +161,8 @@ def _captured(stream: Any, steps: int, step: Callable[[int], object]) -> Callabl
 
 
 def _graph_run(bench: Bench, size: int, launches: int, work: int, way: str) -> float:
-    """Microseconds a step: until a probe's rows are committed, or else the GPU is idle."""
+    """Microseconds a step: until the rows are "committed", or else until the GPU is idle."""
+    has_probe = way in ("probe", "committed")
     length, stream = bench.size(100, 10), driver.Stream(1)
     steps, columns = (1 + launches) * length, size // 100
     V, fired = gpuarray.to_gpu(np.arange(size) % 1000.0), gpuarray.to_gpu(np.zeros(size, bool))
@@ -179,7 +180,7 @@ def _graph_run(bench: Bench, size: int, launches: int, work: int, way: str) -> f
 
         def step(number: int) -> None:
             launch(_SPIKING_STEP, stream, size, work, V.ptr, fired.ptr)
-            if way == "probe":
+            if has_probe:
                 probe.sample(stream)
             if way == "tensor":
                 launch(
@@ -200,14 +201,14 @@ def _graph_run(bench: Bench, size: int, launches: int, work: int, way: str) -> f
         for count in (1, launches):
             began = time.perf_counter()
             for _ in range(count):
-                with probe.replay(stream) if way == "probe" else nullcontext():
+                with probe.replay(stream) if has_probe else nullcontext():
                     launch_graph()
-            log.flush() if way == "probe" else stream.synchronize()
+            log.flush() if way == "committed" else stream.synchronize()
             seconds = time.perf_counter() - began
     with gpulog.open(path) as recording:
         if way != "none":
-            stored = recording["V"][:] if way == "probe" else kept_V.get()
-            spikes = len(recording["spikes"]) if way == "probe" else kept_fired.get().sum()
+            stored = recording["V"][:] if has_probe else kept_V.get()
+            spikes = len(recording["spikes"]) if has_probe else kept_fired.get().sum()
             require(
                 np.array_equal(
                     stored, (np.arange(1, steps + 1)[:, None] + np.arange(0, size, 100)) % 1000
@@ -223,12 +224,18 @@ def graph(bench: Bench) -> None:
     size, launches, work = bench.size(100_000, 1000), bench.size(200, 2), 100
     for _ in range(bench.size(4, 0)):
         work = max(1, round(work * 10 / _graph_run(bench, size, 20, work, "none")))
-    ways = {"not logging": "none", "with a probe": "probe", "into a preallocated tensor": "tensor"}
+    ways = {
+        "not logging": "none",
+        "with a probe": "committed",
+        "into a preallocated tensor": "tensor",
+    }
     contenders = {
         name: lambda way=way: _graph_run(bench, size, launches, work, way)
         for name, way in ways.items()
     }
+    few = bench.size(20, 2)  # so that their rows fit the buffer, and the disk plays no part
+    contenders["the GPU's part with a probe"] = lambda: _graph_run(bench, size, few, work, "probe")
     title = f"A graph of steps of about 10 us, spikes and 1% of V of {size:,} neurons"
-    bare, probed, tensor = bench.race(title, "us/step", contenders).values()
+    bare, probed, tensor, _ = bench.race(title, "us/step", contenders).values()
     bench.verdict("a graph with a probe, against not logging", probed / bare, most=1.25)
     bench.verdict("a graph with a probe, against a preallocated tensor", probed / tensor, most=1)

@@ -23,7 +23,9 @@ __all__ = ["append", "watch"]
     tags=(torch.Tag.cudagraph_unsafe,),  # a replayed graph would not come here
 )
 def _record(number: int, tensors: list[Any]) -> None:
-    NUMBERED[number].append(*tensors)
+    # The logger holds a tensor until the GPU has read it, and Torch refuses that for one in the
+    # memory of its CUDA graphs.
+    NUMBERED[number].append(*(tensor.clone() if tensor.is_cuda else tensor for tensor in tensors))
 
 
 _record.register_fake(lambda number, tensors: None)

@@ -71,7 +71,7 @@ def test_the_real_nvcc_compiles_every_kernel_without_local_memory(
         "-v",
     ]
     done = subprocess.run(
-        [*command, "-Werror", "all-warnings", f"-I{ROOT}/kernels", f"-I{MODEL_FOLDER}", "k.cu"],
+        [*command, "-Werror", "all-warnings", f"-I{compiler.KERNELS}", f"-I{MODEL_FOLDER}", "k.cu"],
         cwd=tmp_path,
         capture_output=True,
         text=True,

@@ -53,8 +53,15 @@ def check(path, spikes, V):
         equal(counts_of(recording["h/spikes"]), plain(spikes))
 
 
+def require_a_torch_that_compiles_snntorch():
+    if torch.__version__ < "2.13":
+        pytest.skip("Torch 2.11 cannot trace snnTorch's `mem == None`, with or without gpulog")
+
+
 @both_ways
 def test_watching_changes_neither_outputs_nor_gradients(path, compiled):
+    if compiled:
+        require_a_torch_that_compiles_snntorch()
     models, results = [Network(), Network()], []
     with logger(path) as log:
         watch(models[1].neurons, log, "h", ("spikes", "V"))
@@ -69,6 +76,7 @@ def test_watching_changes_neither_outputs_nor_gradients(path, compiled):
 
 
 def test_a_model_that_has_been_compiled_can_be_watched_and_left(path):
+    require_a_torch_that_compiles_snntorch()
     model = Network()
     run = torch.compile(model, fullgraph=True, backend="aot_eager")
     simulate(run, 3)
@@ -138,7 +146,8 @@ def test_options_skipped_outputs_and_feature_maps(path):
     neurons = snntorch.Synaptic(alpha=0.8, beta=0.9).to(DEVICE)
     inputs = torch.rand(20, 3, 4, 2, device=DEVICE).transpose(2, 3)
     with logger(path) as log:
-        watch(neurons, log, "a", ("spikes", None, "V"), every=2, units="mV", select=[1])
+        for outputs in [("spikes", None, None), (None, None, "V")]:
+            watch(neurons, log, "a", outputs, every=2, units="mV", select=[1])
         spikes, _, V = map(torch.stack, zip(*map(neurons, inputs), strict=True))
     with gpulog.open(path) as recording:
         assert list(recording) == ["a/V", "a/spikes"] and recording["a/V"].units == "mV"
