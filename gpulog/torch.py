@@ -12,6 +12,7 @@ from gpulog.logger.names import clean_name
 from gpulog.logger.variables import check_options, check_variables, spike_options
 
 torch = import_extra("torch", "torch")
+_inductor: Any = import_extra("torch._inductor.config", "torch")
 
 __all__ = ["append", "watch"]
 
@@ -23,13 +24,13 @@ __all__ = ["append", "watch"]
     tags=(torch.Tag.cudagraph_unsafe,),  # a replayed graph would not come here
 )
 def _record(number: int, tensors: list[Any]) -> None:
-    # The logger holds a tensor until the GPU has read it, and Torch refuses that for one in the
-    # memory of its CUDA graphs.
+    # The logger holds a tensor until the GPU has read it, but a CUDA graph wants its outputs back.
     NUMBERED[number].append(*(tensor.clone() if tensor.is_cuda else tensor for tensor in tensors))
 
 
 _record.register_fake(lambda number, tensors: None)
 _record.register_effect(torch.library.EffectType.ORDERED)  # or the compiler drops it in silence
+_inductor.custom_should_partition_ops += ["gpulog::record"]  # the effect hides the tag above
 
 
 def append(array: ArrayLog, tensor: Any) -> None:

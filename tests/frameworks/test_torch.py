@@ -9,6 +9,7 @@ import pytest
 import snntorch
 import torch
 from support import counts_of, example, logger, read
+from torch._inductor.scheduler import Scheduler
 
 import gpulog
 from gpulog.torch import append, watch
@@ -116,6 +117,22 @@ def test_append_keeps_its_order_and_its_values_under_compile(path, mode):
     equal(read(path, "x"), expected)
 
 
+def test_the_compiler_keeps_a_row_out_of_its_cuda_graphs(path, monkeypatch):
+    """Asks the compiler itself, since only a GPU would show the difference in the rows."""
+    reasons, ask = [], Scheduler.should_partition
+
+    def listen(scheduler, node):
+        reasons.append(ask(scheduler, node))
+        return reasons[-1]
+
+    monkeypatch.setattr(Scheduler, "should_partition", listen)
+    with logger(path) as log, torch.compiler.config.patch(force_disable_caches=True):
+        array = log.create_array("x", 3, torch.float32)
+        step = torch.compile(lambda x: append(array, x), fullgraph=True)
+        step(torch.ones(3, device=DEVICE))
+    assert any("gpulog::record" in str(reason) for reason in reasons)
+
+
 @both_ways
 def test_no_autograd_graph_is_kept(path, compiled):
     class Saved:
@@ -150,7 +167,7 @@ def test_options_skipped_outputs_and_feature_maps(path):
             watch(neurons, log, "a", outputs, every=2, units="mV", select=[1])
         spikes, _, V = map(torch.stack, zip(*map(neurons, inputs), strict=True))
     with gpulog.open(path) as recording:
-        assert list(recording) == ["a/V", "a/spikes"] and recording["a/V"].units == "mV"
+        assert list(recording) == ["a/spikes", "a/V"] and recording["a/V"].units == "mV"
         equal(recording["a/V"], plain(V)[1::2, :, [1]])
         equal(counts_of(recording["a/spikes"]), plain(spikes).reshape(20, 3, 8)[..., [1]])
 
