@@ -135,7 +135,8 @@ def encode(message: Request | Answer) -> memoryview:
     file = io.BytesIO()
     file.write(bytes(ADDRESS.size))
     _PlainPickler(file, pickle.HIGHEST_PROTOCOL).dump(message)
-    return file.getbuffer()
+    # Not getbuffer: Python 3.13 fails to collect such a view from a reference cycle.
+    return memoryview(bytearray(file.getvalue()))
 
 
 def decode(encoded: bytes) -> Any:
