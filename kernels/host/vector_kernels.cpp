@@ -28,7 +28,7 @@ void shuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, size_
     for (size_t first = 0; first < count; first += TILE) {
         const size_t length = least(TILE, count - first);
         for (size_t i = 0; i < length; ++i)
-            for (size_t byte = 0; byte < SIZE; ++byte) planes[byte][i] = from[(first + i) * SIZE + byte];
+            UNROLL for (size_t byte = 0; byte < SIZE; ++byte) planes[byte][i] = from[(first + i) * SIZE + byte];
         for (size_t byte = 0; byte < SIZE; ++byte) memcpy(to + byte * count + first, planes[byte], length);
     }
 }
@@ -36,7 +36,7 @@ void shuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, size_
 template <size_t SIZE>
 void unshuffle_fixed(const uint8_t* __restrict from, uint8_t* __restrict to, size_t count) {
     for (size_t i = 0; i < count; ++i)
-        for (size_t byte = 0; byte < SIZE; ++byte) to[i * SIZE + byte] = from[byte * count + i];
+        UNROLL for (size_t byte = 0; byte < SIZE; ++byte) to[i * SIZE + byte] = from[byte * count + i];
 }
 
 // Fletcher-32 over big-endian words, as HDF5 defines it. Modulo 65535 a byte swap is a

@@ -60,8 +60,8 @@ MODEL(HodgkinHuxley) {
     // That leaves one division for each gate and substep.
     struct Rates {
         real opening, total, per;
-        INLINE real explicit_half(const real& gate) const { return clamp(gate + (opening - total * gate) / per, 0, 1); }
-        INLINE real implicit_half(const real& gate) const { return mad(gate, per, opening) / (per + total); }
+        INLINE real explicit_half(const real& gate) const { return clamp(gate + quotient(opening - total * gate, per), 0, 1); }
+        INLINE real implicit_half(const real& gate) const { return quotient(mad(gate, per, opening), per + total); }
     } n_rates, m_rates, h_rates;
     real n_mid, m_mid, h_mid, half, C_over_half, leak, noise_current;
 

@@ -98,7 +98,7 @@ MODEL(OlfactoryReceptor) {
 
     INLINE static real hill(const real& ratio, const real& n) {
         const real raised = power(ratio, n);
-        return raised / (raised + 1);
+        return quotient(raised, raised + 1);
     }
 
     INLINE void find_gains() {

@@ -17,6 +17,8 @@
 #define NO_UNROLL _Pragma("GCC unroll 1")
 #endif
 
+#define AT_VECTOR(index, ...) { constexpr int k = index; __VA_ARGS__; }
+
 template <class T> struct Format;
 template <> struct Format<float> { using Bits = uint32_t; static constexpr int FRACTION = 23, BIAS = 127; };
 template <> struct Format<double> { using Bits = uint64_t; static constexpr int FRACTION = 52, BIAS = 1023; };
@@ -24,6 +26,7 @@ template <> struct Format<double> { using Bits = uint64_t; static constexpr int 
 #ifdef __CUDACC__
 template <class T> struct Native { using Values = T; using Bits = typename Format<T>::Bits; };
 constexpr int VECTORS = 1;
+#define EACH_VECTOR(...) AT_VECTOR(0, __VA_ARGS__)
 INLINE float fused(float a, float b, float c) { return fmaf(a, b, c); }
 INLINE double fused(double a, double b, double c) { return fma(a, b, c); }
 #else
@@ -45,6 +48,8 @@ struct Native {
     typedef typename Format<T>::Bits Bits __attribute__((vector_size(VECTOR_BYTES)));
 };
 constexpr int VECTORS = 4;  // independent work that hides the latency of each operation
+// Written out, because a loop in every operator makes a model slow to compile.
+#define EACH_VECTOR(...) AT_VECTOR(0, __VA_ARGS__) AT_VECTOR(1, __VA_ARGS__) AT_VECTOR(2, __VA_ARGS__) AT_VECTOR(3, __VA_ARGS__)
 #ifdef X86
 using Floats = Native<float>::Values;
 using Doubles = Native<double>::Values;
@@ -55,8 +60,19 @@ INLINE Doubles within(Doubles x, Doubles low, Doubles high) { return X86(min_pd)
 #else
 template <class V> INLINE V fused(V a, V b, V c) { return a * b + c; }
 #endif
+#ifdef __AVX512F__
+// The divider takes three times as long as Newton's method. The last line corrects by the exact
+// remainder, which leaves an error near 2^-100: it shows only if a / b is that near to a tie.
+INLINE Doubles divided(Doubles a, Doubles b) {
+    const Doubles rough = _mm512_rcp14_pd(b), error = _mm512_fnmadd_pd(b, rough, 1 - Doubles{});
+    const Doubles better = fused(rough, error, rough), inverse = fused(better, error * error, better);
+    const Doubles nearly = a * inverse;
+    return _mm512_fmadd_pd(_mm512_fnmadd_pd(b, nearly, a), inverse, nearly);
+}
+#endif
 #endif
 
+template <class V> INLINE V divided(V a, V b) { return a / b; }
 template <class V> INLINE V within(V x, V low, V high) { return x < low ? low : high < x ? high : x; }
 
 template <class To, class From>
@@ -66,15 +82,19 @@ INLINE To same_bits(From from) {
     return to;
 }
 
-#define LANEWISE(expression) \
-    Real result;             \
-    UNROLL for (int k = 0; k < VECTORS; ++k) result.v[k] = expression; \
-    return result
+// The values of a real, one for each neuron.
+template <class T>
+struct Lanes {
+    static constexpr int COUNT = VECTORS * sizeof(typename Native<T>::Values) / sizeof(T);
+    T values[COUNT];
+};
+
+#define LANEWISE(expression) Real result; EACH_VECTOR(result.v[k] = expression) return result
 
 // A function of C's library, for one value at a time.
 #define FROM_LIBM(function)                                                                 \
     friend INLINE Real function(const Real& x) {                                            \
-        Scalars lanes = same_bits<Scalars>(x);                                              \
+        Lanes<T> lanes = same_bits<Lanes<T>>(x);                                            \
         for (T& value : lanes.values) value = DOUBLE ? ::function(double(value)) : function##f(float(value)); \
         return same_bits<Real>(lanes);                                                      \
     }
@@ -84,18 +104,17 @@ struct Real {
     using Scalar = T;
     using Values = typename Native<T>::Values;
     using Bits = typename Native<T>::Bits;
-    static constexpr int LANES = VECTORS * sizeof(Values) / sizeof(T);
-    struct Scalars { T values[LANES]; };
+    static constexpr int LANES = Lanes<T>::COUNT;
     Values v[VECTORS];
 
     Real() = default;
     // Left to itself, GCC copies in half vectors, and the next full load stalls on them.
     INLINE Real(const Real& other) { *this = other; }
     INLINE Real& operator=(const Real& other) {
-        UNROLL for (int k = 0; k < VECTORS; ++k) v[k] = other.v[k];
+        EACH_VECTOR(v[k] = other.v[k])
         return *this;
     }
-    INLINE Real(double value) { UNROLL for (int k = 0; k < VECTORS; ++k) v[k] = T(value) - Values{}; }
+    INLINE Real(double value) { EACH_VECTOR(v[k] = T(value) - Values{}) }
 
     friend INLINE Real operator+(const Real& a, const Real& b) { LANEWISE(a.v[k] + b.v[k]); }
     friend INLINE Real operator-(const Real& a, const Real& b) { LANEWISE(a.v[k] - b.v[k]); }
@@ -116,6 +135,8 @@ struct Real {
     friend INLINE Real where(const Real& holds, const Real& yes, const Real& no) { return if_less(0, holds, yes, no); }
     // a b + c. Only this is ever fused, so the compiler cannot round two copies differently.
     friend INLINE Real mad(const Real& a, const Real& b, const Real& c) { LANEWISE(fused(a.v[k], b.v[k], c.v[k])); }
+    // a / b, sooner. Both must be finite, and b must not be 0.
+    friend INLINE Real quotient(const Real& a, const Real& b) { LANEWISE(divided(a.v[k], b.v[k])); }
     // a < b ? yes : no
     friend INLINE Real if_less(const Real& a, const Real& b, const Real& yes, const Real& no) {
         LANEWISE(a.v[k] < b.v[k] ? yes.v[k] : no.v[k]);
@@ -129,7 +150,7 @@ struct Real {
     FROM_LIBM(sqrt) FROM_LIBM(floor) FROM_LIBM(expm1)
     FROM_LIBM(sin) FROM_LIBM(cos) FROM_LIBM(sinh) FROM_LIBM(cosh) FROM_LIBM(tanh)
     friend INLINE Real pow(const Real& x, const Real& y) {
-        Scalars bases = same_bits<Scalars>(x), exponents = same_bits<Scalars>(y);
+        Lanes<T> bases = same_bits<Lanes<T>>(x), exponents = same_bits<Lanes<T>>(y);
         for (int i = 0; i < LANES; ++i) bases.values[i] = ::pow(double(bases.values[i]), double(exponents.values[i]));
         return same_bits<Real>(bases);
     }
@@ -157,11 +178,11 @@ struct Real {
         // x = 2^e m, with m between the square roots of 1/2 and 2
         const Word lowest = same_bits<Word>(T(0.70710678118654752)), one = same_bits<Word>(T(1));
         Real e, m;
-        UNROLL for (int k = 0; k < VECTORS; ++k) {
+        EACH_VECTOR(
             const Bits bits = same_bits<Bits>(x.v[k]) + (one - lowest);
             e.v[k] = same_bits<Values>((bits >> FRACTION) | same_bits<Word>(T(WHOLE)));
-            m.v[k] = same_bits<Values>((bits & ((Word(1) << FRACTION) - 1)) + lowest);
-        }
+            m.v[k] = same_bits<Values>((bits & ((Word(1) << FRACTION) - 1)) + lowest)
+        )
         const Real s = (m - 1) / (m + 1), s2 = s * s;  // ln m = 2 artanh s
         constexpr int LAST = DOUBLE ? 11 : 7;
         Real series = 2 / M_LN2 / LAST;
@@ -189,10 +210,5 @@ struct Real {
 
 #undef LANEWISE
 #undef FROM_LIBM
-
-// The values of a real, one for each neuron.
-template <class T>
-struct Lanes {
-    static constexpr int COUNT = Real<T>::LANES;
-    T values[COUNT];
-};
+#undef EACH_VECTOR
+#undef AT_VECTOR

@@ -138,6 +138,19 @@ def test_the_functions_match_numpy(backend, tmp_path, dtype, error):
         np.testing.assert_allclose(cells[f"y{k}"], function(x.astype(float)), rtol=error)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_quotient_has_the_bits_of_a_division_unless_it_is_nearly_a_tie(backend, tmp_path, dtype):
+    header = """MODEL(Divider) { INPUT(""); STATE(x, "", 0);
+        INLINE real advance(real I) { x = quotient(x, I); return 0; } };"""
+    random, shape = np.random.default_rng(0), (2, 200_000)
+    a, b = (random.normal(size=shape) * 10.0 ** random.integers(-15, 15, shape)).astype(dtype)
+    a[:3], b[:3] = [1, 0, 3], [np.nextafter(2, 0, dtype=dtype), 7, 3]  # the first nearly is
+    cells = load(tmp_path, header)(len(a), DT, device=backend.device, dtype=dtype, x=a)
+    cells.run(1, b)
+    equal(cells["x"][1:], a[1:] / b[1:])
+    np.testing.assert_array_max_ulp(cells["x"][0], a[0] / b[0], 1)
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
