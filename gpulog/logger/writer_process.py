@@ -52,7 +52,7 @@ class Letter:
 
     def __init__(self, logger: int, request: Request, files: Sequence[BinaryIO] = ()) -> None:
         self.logger, self.files = logger, files
-        self.encoded: memoryview | None = encode(request)  # until it is sent
+        self.encoded: bytearray | None = encode(request)  # until it is sent
         self.answer: Answer | None = None
         self._unanswered = threading.Lock()
         self._unanswered.acquire()

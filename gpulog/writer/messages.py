@@ -1,10 +1,10 @@
 """What a driver asks of the writer process, and the answers. Rows go through shared memory."""
 
-import io
 import pickle
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -130,13 +130,12 @@ class _PlainPickler(pickle.Pickler):
         return NotImplemented
 
 
-def encode(message: Request | Answer) -> memoryview:
+def encode(message: Request | Answer) -> bytearray:
     """With room at the start for its address."""
-    file = io.BytesIO()
-    file.write(bytes(ADDRESS.size))
-    _PlainPickler(file, pickle.HIGHEST_PROTOCOL).dump(message)
-    # Not getbuffer: Python 3.13 fails to collect such a view from a reference cycle.
-    return memoryview(bytearray(file.getvalue()))
+    # Not BytesIO.getbuffer: Python 3.13 fails to collect such a view from a reference cycle.
+    encoded = bytearray(ADDRESS.size)
+    _PlainPickler(SimpleNamespace(write=encoded.extend), pickle.HIGHEST_PROTOCOL).dump(message)
+    return encoded
 
 
 def decode(encoded: bytes) -> Any:
