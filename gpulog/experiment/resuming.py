@@ -20,7 +20,7 @@ def _what_must_stay(experiment: dict[str, Any]) -> dict[str, Any]:
     def of_lpu(settings: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(settings["model"], dict):
             return settings
-        return settings | {"model": {"header's hash": settings["model"]["sha256"][:16]}}
+        return settings | {"model": {"header's hash": settings["model"]["sha256"]}}
 
     kept = experiment | {"lpus": {k: of_lpu(own) for k, own in experiment["lpus"].items()}}
     duration = kept.pop("duration")
@@ -29,12 +29,16 @@ def _what_must_stay(experiment: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
+def _brief(value: Any) -> str:
+    return text if len(text := repr(value)) <= 60 else f"{text[:57]}..."
+
+
 def _difference(stored: Any, asked: Any, where: str = "") -> str | None:
     if isinstance(stored, dict) and isinstance(asked, dict):
         keys = {**stored, **asked}
         found = (_difference(stored.get(key), asked.get(key), f"{where}{key} ") for key in keys)
         return next(filter(None, found), None)
-    return None if stored == asked else f"{where}{stored!r:.60}, not {asked!r:.60}"
+    return None if stored == asked else f"{where}{_brief(stored)}, not {_brief(asked)}"
 
 
 def require_own_debug_files(run: Recording, debug_files: list[Path]) -> None:

@@ -14,7 +14,7 @@ from gpulog.errors import positive_number, unknown, whole_number
 from gpulog.experiment.inputs.values import mapping, seconds, whole
 from gpulog.experiment.inputs.yaml_file import read_yaml
 from gpulog.experiment.lpu import Lpu, Setting, parse_lpu
-from gpulog.experiment.sweep import Labels, Sweep, parse_sweep
+from gpulog.experiment.sweep import Labels, Sweep, parse_sweep, references
 from gpulog.format.clock import grid_step
 from gpulog.format.spec import CODECS
 from gpulog.neurons.engines import check_device
@@ -176,7 +176,9 @@ def load_experiment(path: Path, overrides: Overrides) -> Experiment:
         inputs += [Path(lpu.stimulus.resolved["file"])] if lpu.stimulus.first.table else []
         inputs += [lpu.model.header.path] if lpu.model.header else []
     used = set().union(*(lpu.stimulus.names | sweep.names_in(lpu.swept) for lpu in lpus))
-    for name in (name for name in sweep.names if name not in used and not overrides.lpu):
+    left_out = [own for name, own in given["lpus"].items() if overrides.lpu not in (None, name)]
+    used.update(references(left_out))
+    for name in (name for name in sweep.names if name not in used):
         warnings.warn(
             f"trials: no stimulus or parameter has ${name}, so it is only a label", stacklevel=1
         )

@@ -53,19 +53,25 @@ class Sweep:
 
     def names_in(self, given: Any) -> set[str]:
         """Those that these settings refer to."""
-        if isinstance(given, dict):
-            given = [value for key, value in given.items() if key != "file"]
-        if isinstance(given, list):
-            return {name for item in given for name in self.names_in(item)}
-        if not (name := _name_of(given)):
-            return set()
-        if name not in self.axes:
+        names = list(references(given))
+        for name in (name for name in names if name not in self.axes):
             if self.names:
                 raise ValueError(unknown("name", f"${name}", (f"${own}" for own in self.names)))
             raise ValueError(
                 f"unknown name '${name}': give its values, as in trials: {{{name}: [1, 2]}}"
             )
-        return {name}
+        return set(names)
+
+
+def references(given: Any) -> Iterator[str]:
+    """Each `$name` in these settings, whether or not it has values."""
+    if isinstance(given, dict):
+        given = [value for key, value in given.items() if key != "file"]
+    if isinstance(given, list):
+        for item in given:
+            yield from references(item)
+    elif name := _name_of(given):
+        yield name
 
 
 def _name_of(given: Any) -> str | None:

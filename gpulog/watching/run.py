@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpulog.experiment.sweep import parse_sweep
 from gpulog.format import findings
 from gpulog.format.kinds import RaggedValuesSpec, SpikeSpec
 from gpulog.format.spec import PRIVATE
@@ -72,9 +73,7 @@ class WatchedRun:
         """What `gpulog run` is going to simulate."""
         for file in self.files.values():
             if "ranks" in file.attrs and isinstance(plan := file.attrs.get("experiment"), dict):
-                axes = plan.get("trials", {}).values()  # lists of values, and the repeats
-                trials = math.prod(len(axis) if isinstance(axis, list) else axis for axis in axes)
-                return trials * plan.get("duration", 0) or None
+                return parse_sweep(plan.get("trials")).count * plan.get("duration", 0) or None
         return None
 
     @property

@@ -130,6 +130,17 @@ def test_another_sweep_is_not_resumed(old, new, message):
     assert message in run(SWEEP.replace(old, new), "--resume", status=2)
 
 
+def test_resuming_compares_the_whole_hash_of_a_header():
+    run("duration: 1 ms\nlpus: {a: {model: izhikevich.h, size: 1}}")
+    with gpulog.open("e.h5") as recording:
+        experiment = recording.attrs["experiment"]
+    model = experiment["lpus"]["a"]["model"]
+    model["sha256"] = model["sha256"][:-1] + "x"
+    with logger("e.h5", mode="a") as log:
+        log.attrs["experiment"] = experiment
+    assert "model header's hash" in cli_here("run", "e.yaml", "--resume", status=2).stderr
+
+
 def test_only_the_very_header_is_compiled_and_never_a_recordings_source(monkeypatch):
     cortex = f"model: izhikevich.h, size: 17, stimulus: [$dose{', 1' * 16}]"
     run(f"duration: 1 ms\ntrials: {{dose: [5, 20, 300]}}\nlpus: {{cortex: {{{cortex}}}}}")
@@ -190,9 +201,10 @@ def test_a_doubtful_sweep_is_warned_of(trials, settings, message):
     assert message in run(f"trials: {trials}\n{SOMAS}    {settings}")
 
 
-def test_a_name_of_an_lpu_that_is_left_out_draws_no_warning():
+def test_a_name_counts_as_used_in_an_lpu_that_is_left_out():
     other = "  b: {model: HodgkinHuxley, size: 1, stimulus: $dose}"
-    assert "$dose" not in run(f"trials: {{dose: [1, 2]}}\n{SOMAS}{other}", "--lpu", "a")
+    said = run(f"trials: {{dose: [1, 2], spare: 3}}\n{SOMAS}{other}", "--lpu", "a")
+    assert "$spare" in said and "$dose" not in said
 
 
 def test_watch_knows_how_long_all_trials_take():
