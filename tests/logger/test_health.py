@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+from standin.libraries import capturing
 from support import (
     DT,
     cli,
@@ -93,6 +94,25 @@ def test_the_next_step_raises_once_and_is_stored(backend, path, call):
         assert log[name].steps == before + 2
     with gpulog.open(path) as recording:
         assert recording[name].steps == before + 2
+
+
+def test_a_replay_raises_once_and_is_stored(cuda, path):
+    def replay():
+        with probe.replay(stream):
+            graph.launch(stream)
+
+    with logger(path, on_nonfinite="raise", flush_interval=0.01) as log:
+        V, stream = log.create_array("V", 2), cuda.stream()
+        probe = log.probe({"V": cuda.array(np.ones(2))})
+        with capturing(stream) as graph:
+            probe.sample(stream)
+        with stalled_writer():
+            V.append(np.array([1, np.nan]))
+        wait_until(lambda: recorder_of(log).health._finding)
+        with pytest.raises(FloatingPointError, match="V is first nan at neuron 1"):
+            replay()
+        replay()
+    equal(read_stock(path, "V"), [[1, np.nan], [1, 1], [1, 1]])
 
 
 def test_the_earliest_of_several_arrays_is_named(path):

@@ -52,7 +52,7 @@ def plan() -> dict[str, list[Step]]:
     kernels = ["tests/logger/test_options.py", "tests/neurons", "tests/neurokernel"]
     kernels += ["tests/logger/test_probes.py", "tests/cuda/test_graphs.py"]
     kernels += ["tests/logger/test_batches.py"]
-    kernels += ["-m", "gpu", "-k", "not scipy and not reference and not loading and not noise"]
+    kernels += ["-m", "gpu", "-k", "not scipy and not reference"]
     bench = [PYTHON, "-m", "benchmarks", "--rounds", 3, "--require-targets", "--json", FIGURES]
     bench += ["--small"] if IS_REHEARSAL else []
     benchmarks = {"gpu_steps.graph": 75, "gpu_steps.calls": 75, "gpu.slow_step": 90}
