@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 _MARGIN_POINTS = 5
 
@@ -36,7 +37,8 @@ def with_margin(axes: Any, low: float, high: float, pixels: float) -> tuple[floa
 def label_rows(axes: Any, ids: np.ndarray, what: str = "neuron") -> None:
     axes.set_ylabel(what)
     if len(ids):
-        places = np.unique(np.linspace(0, len(ids) - 1, 6).round().astype(int))
+        even = MaxNLocator(6, steps=[1, 2, 5], integer=True).tick_values(0, max(1, len(ids) - 1))
+        places = [int(place) for place in even if 0 <= place < len(ids)]
         axes.set_yticks(places, [literal(label) for label in ids[places]])
         axes.set_ylim(with_margin(axes, -0.5, len(ids) - 0.5, axes.bbox.height))
 

@@ -46,10 +46,10 @@ class Trace:
     def narrowed(self, columns: list[int], start: float | None, stop: float | None) -> "Trace":
         """With no columns, all."""
         first, end = (
-            None if time is None else self.clock.rows_after(self.clock.steps_until(time))
-            for time in (start, stop)
+            own if time is None else self.clock.rows_after(self.clock.steps_until(time))
+            for own, time in ((self.rows.start, start), (self.rows.stop, stop))
         )
-        trace = replace(self, rows=self.rows[first:end])
+        trace = replace(self, rows=range(max(first, self.rows.start), min(end, self.rows.stop)))
         if not columns:
             return trace
         shape = (len(columns), *self.row_shape[1:])

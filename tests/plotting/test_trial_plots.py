@@ -34,6 +34,19 @@ def test_one_trial_of_one_member(path):
     assert len(ticks_of(raster)) == COUNTS[36:, 1].sum()
 
 
+@pytest.mark.parametrize(("start", "stop"), [(18, 25), (5, 20), (20, 50)])
+def test_start_and_stop_cut_a_trial_in_the_recordings_time(path, start, stop):
+    _, voltages, raster, _ = plotted(study.write(path), trial=1, start=start * DT, stop=stop * DT)
+    rows = slice(max(14, start), min(30, stop))
+    np.testing.assert_array_equal([line.get_ydata() for line in voltages.lines], V[rows, 0].T)
+    assert len(ticks_of(raster)) == COUNTS[rows, 0].sum()
+
+
+def test_a_time_before_the_trial_is_refused_with_its_span(path):
+    with pytest.raises(ValueError, match=r"recorded from 0\.0036 s to 0\.006 s"):
+        plotted(study.write(path), trial=2, stop=10 * DT)
+
+
 def test_the_raster_across_trials_and_its_mean_rate(path):
     *_, raster, rate = plotted(study.write(path), ids=[9, 4])
     own = [COUNTS[first:last, 0][:, [1, 3]].sum(axis=1) for first, last, _ in TRIALS]
