@@ -22,8 +22,12 @@ _HINTS = {
     r"Parameter<.*operator": "a parameter cannot change during a run, so make it a STATE",
     r"operator(&&|\|\||!)'": "write a * b for and, max(a, b) for or, and 1 - a for not",
     r"Real<.*'double'|no matching function for call to '\w+\(.*Real<": (
-        "docs/new-model.md lists the functions that take a real"
+        "a neuron's value has the type real; docs/new-model.md lists the functions for it"
     ),
+    r"no arguments to '(min|max|clamp|where|power|mad)'": "one must be a real, as in real(0.5)",
+    r"operator\^'|unary '\*'": "write a power as x * x, or as pow(x, y)",
+    r"few arguments to function 'Declaration": "a field is declared with (name, unit, default)",
+    r"to 'Start'": "a default is a number; to start from another field, give NAN and use settle",
     r"expected .*';'.* before": "it may be missing at the end of the line before",
     r"'advance'|::advance\(": (
         "a model needs INLINE real advance(const real& I), with const real& Z too if it has NOISE"

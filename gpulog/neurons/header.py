@@ -60,4 +60,9 @@ def read_header(path: Path) -> Header:
         if name not in (own.name for own in MODEL_FOLDER.glob("*.h")):
             problem = f"a model is one header, which may include gpulog's own, but not {name}"
             raise header.mistake(line, problem)
+    variables = {name for _, name in header.find(r"\b(?:STATE|DERIVED)\s*\(\s*(\w+)")}
+    for line, name in header.find(r"\b(?:real|auto)\s+(\w+)\s*="):
+        if name in variables:
+            problem = f"this declares a second {name}, which hides the model's: write {name} = ..."
+            raise header.mistake(line, problem)
     return header

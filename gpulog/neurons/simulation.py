@@ -83,42 +83,42 @@ class Simulation:
         start |= {k: settable_field(model, k).checked(v, size, dtype) for k, v in values.items()}
         self._starting_states = {name: start[name] for name in model.outputs}
         self.engine = choose_engine(device, model, dtype, variant_of(model, start))
-        self._state = State(model, size, dt, dtype, self.engine, seeding)
+        self.state = State(model, size, dt, dtype, self.engine, seeding)
         with self.engine.on():
-            self._state.assign(start)
+            self.state.assign(start)
         self._warned_of_input = False
-        self._taps = Taps(self._state)
+        self._taps = Taps(self.state)
         steps_by_time = self.engine.neuron_steps / size / max(1, dt / 1e-4)
         self._most_steps = min(max(16, int(steps_by_time)), _MOST_STEPS)
 
     @property
     def time(self) -> float:
-        return self._state.steps * self._state.dt
+        return self.state.steps * self.state.dt
 
     def summary(self) -> str:
-        state = self._state
+        state = self.state
         neurons = f"{state.size} neurons in {state.dtype} on {self.engine.name}"
         return f"{neurons}, dt = {state.dt:g} s, at {self.time:.9g} s"
 
     def read(self, variable: str) -> np.ndarray:
-        if variable not in self._state.fields:
-            raise KeyError(unknown("variable", variable, self._state.fields))
+        if variable not in self.state.fields:
+            raise KeyError(unknown("variable", variable, self.state.fields))
         with self.engine.on():
-            values = self._state.read(variable)
-        return values if values.ndim else np.full(self._state.size, values)
+            values = self.state.read(variable)
+        return values if values.ndim else np.full(self.state.size, values)
 
     def assign(self, variable: str, values: Any) -> None:
-        if variable not in self._state.fields:
-            raise KeyError(unknown("variable", variable, self._state.fields))
+        if variable not in self.state.fields:
+            raise KeyError(unknown("variable", variable, self.state.fields))
         field = settable_field(self._model, variable)
-        checked = field.checked(values, self._state.size, self._state.dtype)
+        checked = field.checked(values, self.state.size, self.state.dtype)
         with self.engine.on():
-            self._state.assign({variable: checked})
+            self.state.assign({variable: checked})
 
     def reset(self, values: Mapping[str, np.ndarray]) -> None:
         """The starting states again, and these checked values."""
         with self.engine.on():
-            self._state.assign({**self._starting_states, **values})
+            self.state.assign({**self._starting_states, **values})
 
     def record(
         self, log: Recorder, lpu: str, variables: str | Iterable[str], array_options: dict[str, Any]
@@ -137,7 +137,7 @@ class Simulation:
         for variable in sorted(variables, key=lambda variable: variable == "spikes"):
             self.tap(log, f"{lpu}/{variable}", variable, array_options)
         with self.engine.on():
-            storing.write_parameters(log, lpu, self._constants, self._state, self._ids)
+            storing.write_parameters(log, lpu, self._constants, self.state, self._ids)
 
     def _origin(self, log: Recorder, path: str) -> float:
         """The t0 of the array at `path`, which must be new or end at the population's time."""
@@ -146,7 +146,7 @@ class Simulation:
             log.registry.require_free(path)
             return self.time
         end = stored.spec.clock.time_of(stored.steps)
-        if not math.isclose(end, self.time, rel_tol=1e-12, abs_tol=1e-3 * self._state.dt):
+        if not math.isclose(end, self.time, rel_tol=1e-12, abs_tol=1e-3 * self.state.dt):
             advice = "restore a checkpoint and open the log with rewind=population.time"
             if not stored.steps and end > self.time:
                 advice = "it was first recorded then, so run until then before you record it"
@@ -157,7 +157,7 @@ class Simulation:
 
     def tap(self, log: Recorder, path: str, variable: str, options: dict[str, Any]) -> None:
         """From now on, logs one variable at `path`."""
-        state = self._state
+        state = self.state
         own: dict[str, Any] = {"ids": self._ids, "dt": state.dt, "t0": self._origin(log, path)}
         array: Appender
         if variable == "spikes":
@@ -170,11 +170,11 @@ class Simulation:
 
     def write_random_parameters(self, log: Recorder) -> None:
         with self.engine.on():
-            storing.write_random_parameters(log, "", self._constants, self._state, self._ids)
+            storing.write_random_parameters(log, "", self._constants, self.state, self._ids)
 
     def run(self, steps: int, stimulus: Any, progress: bool = False, stream: Any = None) -> None:
         steps = whole_number("steps", steps, 0)
-        source = Stimulus(stimulus, steps, self._state, stream)
+        source = Stimulus(stimulus, steps, self.state, stream)
         if source.on_device is not None and stream is None:
             stream = source.on_device.stream_for(None)
         self._taps.drop_closed()
@@ -190,7 +190,7 @@ class Simulation:
                     self._warn_of_input(source.stray)
                 plan = self._taps.plan(count, stream)
                 with self.engine.reading(block, count / height):
-                    self._state.advance(count, block, plan.outputs)
+                    self.state.advance(count, block, plan.outputs)
                     self._taps.log(plan, count, stream)
                 bar.advance(count)
                 if interrupted:
@@ -211,12 +211,12 @@ class Simulation:
 
     def save(self, log: Recorder, name: str) -> None:
         with self.engine.on():
-            storing.write_checkpoint(log, name, self._state, self._ids)
+            storing.write_checkpoint(log, name, self.state, self._ids)
 
     def restore(self, recording: Any, name: str) -> None:
-        values, steps, key = storing.read_checkpoint(recording, name, self._state, self._ids)
-        if steps != self._state.steps and self._taps.drop_closed():
+        values, steps, key = storing.read_checkpoint(recording, name, self.state, self._ids)
+        if steps != self.state.steps and self._taps.drop_closed():
             raise ValueError("restore would move the clock of an open log: call it before record")
         with self.engine.on():
-            self._state.steps, self._state.noise_key = steps, key
-            self._state.assign(values)
+            self.state.steps, self.state.noise_key = steps, key
+            self.state.assign(values)

@@ -38,7 +38,8 @@ class State:
         noise = self.noise_key, self._first_neuron
         self._job = KernelJob(self.model, self.dtype, self.size, self.dt, self.fields, *noise)
         self.engine.prepare(self._job)
-        self.advance(0, 0.0)
+        for _ in range(2):  # what is derived from a state can be found only once that has settled
+            self.advance(0, 0.0)
 
     def read(self, name: str) -> np.ndarray:
         """A shared parameter comes as a scalar."""

@@ -92,6 +92,18 @@ def test_ranges_random_defaults_and_units_come_from_the_header(backend, tmp_path
         model(1, DT, tau=0)
 
 
+def test_a_derived_variable_follows_a_state_that_settle_fills_in(backend, tmp_path):
+    header = """MODEL(Resting) { INPUT(""); PARAMETER(E, "", 3); STATE(V, "", NAN); DERIVED(y, "");
+        INLINE void prepare() { y = 2 * V; }
+        INLINE void settle() { V = if_nan(V, E); }
+        INLINE real advance(real I) { V += I, y = 2 * V; return 0; } };"""
+    cells = load(tmp_path, header)(1, DT, device=backend.device)
+    assert cells["y"] == 6
+    cells["E"] = 5
+    cells.reset()
+    assert cells["y"] == 10
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_header_as_editors_save_it(tmp_path, path, encoding):
     with logger(path) as log:
@@ -174,6 +186,18 @@ def test_a_quotient_has_the_bits_of_a_division_unless_it_is_nearly_a_tie(backend
             "real y; INLINE void prepare() { y = 0; } INLINE real advance(real I) { I = y += I;",
             "line 3: x depends on how a run is split into calls: .* a STATE",
         ),
+        (
+            "return 0;\n    }",
+            "const real fires = (I > 0) * (last <= 0); last = I; return fires; } real last = 0;",
+            "line 3: the number of spikes depends on how a run is split",
+        ),
+        ("x = I +", "real x = I +", "line 8: this declares a second x"),
+        ("return 0;", "double y = x; return y;", "line 9: .*has the type real"),
+        ("return 0;", "return max(0.5, 0);", r"line 9: .*as in real\(0.5\)"),
+        ("return 0;", "return x^3;", r"line 9: .*pow\(x, y\)"),
+        ("return 0;", "return x**3;", r"line 9: .*pow\(x, y\)"),
+        (", uniform(-1, 0)", "", r"line 6: .*\(name, unit, default\)"),
+        ("uniform(-1, 0)", "tau", "line 6: .*give NAN and use settle"),
         ("real advance", "real step", "line 3: .*needs INLINE real advance"),
         ("above(0));", 'above(0)); NOISE(noise, "");', "line 7: .*Z too if it has NOISE"),
         ('"s", ', "", "line 5: "),

@@ -15,7 +15,7 @@ both_precisions = pytest.mark.parametrize("dtype", ["float64", "float32"])
 
 
 def simulate(cells, path, variables, steps, stimulus, **options):
-    with logger(path, cells._simulation._state.dt, mode="w") as log:
+    with logger(path, cells._simulation.state.dt, mode="w") as log:
         cells.record(log, "lpu", variables, **options)
         cells.run(steps, stimulus)
     return gpulog.open(path)
