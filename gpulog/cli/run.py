@@ -23,7 +23,7 @@ def _print_summary(outcome: Outcome, ranks: int) -> None:
     trials = f"; {experiment.sweep.count} trials in all" if experiment.sweep.axes else ""
     say(
         f"simulated {steps * experiment.dt:.9g} s ({steps} steps{resumed}{trials}) "
-        f"of {neurons} neurons on {where}, in {outcome.seconds:.1f} s"
+        f"of {neurons} neuron{'s' * (neurons > 1)} on {where}, in {outcome.seconds:.1f} s"
     )
     with FileReader(outcome.files[0]) as reader:
         arrays = summarise(reader)["arrays"]

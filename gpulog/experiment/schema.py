@@ -179,8 +179,10 @@ def load_experiment(path: Path, overrides: Overrides) -> Experiment:
     left_out = [own for name, own in given["lpus"].items() if overrides.lpu not in (None, name)]
     used.update(references(left_out))
     for name in (name for name in sweep.names if name not in used):
+        hint = "; to repeat the trials, write repeats" * ("rep" in name.lower())
         warnings.warn(
-            f"trials: no stimulus or parameter has ${name}, so it is only a label", stacklevel=1
+            f"trials: no stimulus or parameter has ${name}, so it is only a label{hint}",
+            stacklevel=1,
         )
     steps = _length(given.get("duration"), dt, lpus)
     for lpu in lpus:

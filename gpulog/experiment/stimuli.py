@@ -19,6 +19,9 @@ from gpulog.experiment.sweep import Labels, Sweep, filled
 from gpulog.format.clock import FOREVER, grid_step
 
 _KINDS = ("constant", "pulses", "steps", "ramp", "file")
+_MEANT_AS_NUMBER = re.compile(
+    rf"{NUMBER}(\s+\w+)?|[-+*/.\d\s]*\$\w+(\s*[-+*/]\s*(\$\w+|{NUMBER}))*"
+)
 Reader = Callable[[int, int, Any], np.ndarray]
 
 
@@ -133,13 +136,16 @@ def _on_baseline(kind: str, given: Any, baseline: Any, dt: float) -> Signal:
     """Pulses or ramps."""
     one, levels = ("pulse", ("amplitude",)) if kind == "pulses" else ("ramp", ("from", "to"))
     items = _items(f"each of the {one}s", given, ("start", "stop"), levels)
-    spans, named = [_Span(0, FOREVER, baseline)], {}
+    spans, named = [_Span(0, FOREVER, baseline)], dict[str, tuple[int, int]]()
     for item in items:
         first, last = (grid_step(f"a {one}'s {key}", item[key], dt) for key in ("start", "stop"))
         if last <= first:
             raise ValueError(f"a {one} must stop after it starts, not at {item['stop']:g} s")
         spans.append(_Span(first, last, *(item[key] for key in levels)))
-        named[f"the {one} from {item['start']:.9g} to {item['stop']:.9g} s"] = first, last
+        name = f"the {one} from {item['start']:.9g} to {item['stop']:.9g} s"
+        named |= (
+            {f"the end of {name}": (last - 1, last)} if one == "ramp" else {name: (first, last)}
+        )
     return replace(_levels({kind: items, "baseline": baseline}, spans), spans=named)
 
 
@@ -177,7 +183,7 @@ def parse_stimulus(
     given: Any, folder: Path, dt: float, ids: np.ndarray, extern: np.ndarray | None
 ) -> Signal:
     if not isinstance(given, dict):
-        is_file = isinstance(given, str) and not re.fullmatch(rf"{NUMBER}(\s+\w+)?", given.strip())
+        is_file = isinstance(given, str) and not _MEANT_AS_NUMBER.fullmatch(given.strip())
         given = {"file" if is_file else "constant": given}
     given = mapping("stimulus", given, (*_KINDS, "baseline", "fingerprint"))
     kinds = [kind for kind in _KINDS if kind in given]

@@ -40,7 +40,7 @@ def numbers(what: str, given: Any) -> Any:
     if isinstance(given, str) and re.fullmatch(NUMBER, given.strip()):
         given = float(given)
     if isinstance(given, Time):
-        raise ValueError(f"{what} is no time, so its values in trials must have no unit")
+        raise ValueError(f"{what} takes plain numbers, so its values in trials must have no unit")
     if isinstance(given, str) and "$" in given:
         raise ValueError(f"{what} is {given!r}, but a $name must stand alone, with no arithmetic")
     return finite_number(what, given)
