@@ -29,13 +29,13 @@ class SpikeView(View):
 
     @property
     def times(self) -> np.ndarray:
-        return concatenated(map(self.times_of, self.small_blocks()), np.empty(0))
+        return concatenated(map(self.times_of, self.small_blocks()), self._room(np.float64))
 
     @property
     def columns(self) -> np.ndarray:
         """Each event's position in `ids`."""
         columns = (block["column"] for block in self.small_blocks())
-        return concatenated(columns, np.empty(0, np.int64))
+        return concatenated(columns, self._room(np.int64))
 
     @property
     def members(self) -> np.ndarray:
@@ -43,7 +43,15 @@ class SpikeView(View):
         if not self.batch:
             return np.zeros(len(self), np.int64)
         members = (block["member"] for block in self.small_blocks())
-        return concatenated(members, np.empty(0, np.int64))
+        return concatenated(members, self._room(np.int64))
+
+    @property
+    def _has_all_neurons(self) -> bool:
+        return self._columns is None and self._member is None
+
+    def _room(self, dtype: type) -> np.ndarray:
+        """For a value of each event, unless counting them would take a pass of its own."""
+        return np.empty(len(self) if self._has_all_neurons else 0, dtype)
 
     def sel(
         self,
@@ -147,5 +155,4 @@ class SpikeView(View):
         return counts
 
     def __len__(self) -> int:
-        is_all = self._columns is None and self._member is None
-        return len(self._rows()) if is_all else sum(map(len, self.blocks()))
+        return len(self._rows()) if self._has_all_neurons else sum(map(len, self.blocks()))

@@ -22,13 +22,17 @@ BLOCK_BYTES = 16 << 20
 _TIMES_AT_ONCE = 1 << 16
 
 
-def concatenated(blocks: Iterable[np.ndarray], empty: np.ndarray) -> np.ndarray:
-    """Grows `empty` in place, where `np.concatenate` would hold every block beside the result."""
+def concatenated(blocks: Iterable[np.ndarray], room: np.ndarray) -> np.ndarray:
+    """Fills `room`, where `np.concatenate` would hold every block beside the result.
+
+    Give it its length if that is known: it grows as needed, but the system may then copy it.
+    """
+    end = 0
     for block in blocks:
-        first = len(empty)
-        empty.resize((first + len(block), *empty.shape[1:]), refcheck=False)
-        empty[first:] = block
-    return empty
+        first, end = end, end + len(block)
+        room.resize((max(end, len(room)), *room.shape[1:]), refcheck=False)
+        room[first:end] = block
+    return room if end == len(room) else room[:end]
 
 
 class View:
@@ -106,7 +110,7 @@ class View:
     def _times_of_rows(self, rows: range) -> np.ndarray:
         clock, starts = self.clock, range(0, len(rows), _TIMES_AT_ONCE)
         blocks = (clock.times(rows[first : first + _TIMES_AT_ONCE]) for first in starts)
-        return concatenated(blocks, np.empty(0))
+        return concatenated(blocks, np.empty(len(rows)))
 
     def _steps_within(
         self, start: float | None, stop: float | None, trial: int | None
@@ -226,7 +230,8 @@ class ArrayView(View):
             if not self.shape:
                 return self[...][key]
             empty = np.concatenate([self[:0][key]] * 2)  # which packs the chosen fields
-            return concatenated((block[key] for block in self.blocks()), empty)
+            room = np.empty((self.shape[0], *empty.shape[1:]), empty.dtype)
+            return concatenated((block[key] for block in self.blocks()), room)
         return index(self.take, self.shape, key)
 
     def blocks(self) -> Iterator[np.ndarray]:
