@@ -18,7 +18,7 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
     targets = [(r["least"], row) for row, r in enumerate(shown) if r["least"]]
     if targets:
         axes.scatter(*zip(*targets, strict=True), marker="|", s=250, color="black", label="target")
-        axes.legend(frameon=False, loc="center right")
+        figure.legend(loc="outside upper right")
     for bar, result in zip(bars, shown, strict=True):
         is_near = 0 < result["least"] - result["ratio"] < 4  # so the label would cover the target
         at = result["least" if is_near else "ratio"] + 0.4
