@@ -47,6 +47,7 @@ def main(kinds: str, *options: str) -> None:
         "LD_PRELOAD": f"{runtime} {library('libstdc++.so')}",  # the second for C++ exceptions
         "PYTHONPATH": str(folder),
         "PYTHONMALLOC": "malloc",
+        "UCX_MEM_EVENTS": "no",  # MPI's memory hooks crash a threaded process under ThreadSanitizer
         "ASAN_OPTIONS": f"{reports}:detect_leaks=0",  # Python frees little at exit
         "UBSAN_OPTIONS": f"{reports}:print_stacktrace=1",
         "TSAN_OPTIONS": f"{reports}:die_after_fork=0:suppressions={folder}/suppressions",
