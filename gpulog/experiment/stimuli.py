@@ -136,16 +136,17 @@ def _on_baseline(kind: str, given: Any, baseline: Any, dt: float) -> Signal:
     """Pulses or ramps."""
     one, levels = ("pulse", ("amplitude",)) if kind == "pulses" else ("ramp", ("from", "to"))
     items = _items(f"each of the {one}s", given, ("start", "stop"), levels)
-    spans, named = [_Span(0, FOREVER, baseline)], dict[str, tuple[int, int]]()
+    spans, named = [_Span(0, FOREVER, baseline)], {}
     for item in items:
         first, last = (grid_step(f"a {one}'s {key}", item[key], dt) for key in ("start", "stop"))
         if last <= first:
             raise ValueError(f"a {one} must stop after it starts, not at {item['stop']:g} s")
         spans.append(_Span(first, last, *(item[key] for key in levels)))
         name = f"the {one} from {item['start']:.9g} to {item['stop']:.9g} s"
-        named |= (
-            {f"the end of {name}": (last - 1, last)} if one == "ramp" else {name: (first, last)}
-        )
+        if one == "ramp":  # which reaches its level only in its last step
+            named[f"the end of {name}"] = last - 1, last
+        else:
+            named[name] = first, last
     return replace(_levels({kind: items, "baseline": baseline}, spans), spans=named)
 
 
