@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gpulog.reading.recording import open
     from gpulog.writer.recovery import recover
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "HodgkinHuxley",

@@ -78,6 +78,9 @@ class BufferReader:
     def counts(self, number: int, /) -> tuple[int, int, int]:
         """Its rows, steps and kept steps."""
 
+    def take_changed(self) -> list[int]:
+        """The channels whose counts have changed since the last call."""
+
     def with_full_bands(self) -> list[int]: ...
     def next_slot(self, number: int, /) -> int: ...
     def take_band(self, number: int, rows: int, /) -> int: ...
@@ -167,10 +170,13 @@ class Appender:
         selected: np.ndarray | None,
         weights: np.ndarray | None,
         divisor: float,
+        overflow_mark: int,
     ) -> None: ...
     name: str
     operation: Operation
     steps: int
+    is_replaying: bool
+    captured_samples: int
     def append(self, row: Any, stream: Any = None) -> None: ...
     def append_if_known(self, row: np.ndarray, /) -> bool: ...
     def describe(
@@ -196,8 +202,16 @@ class Appender:
         unwrap: Callable[[Any], Any] | None,
         find_stream: Callable[[Any], Any] | None,
     ) -> None: ...
-    def take_events(self, positions: np.ndarray, steps: np.ndarray | None, more: int) -> None:
-        """Logs `more` steps of spikes. The arrays are int64, and `steps` count from 1."""
+    def take_events(
+        self, positions: np.ndarray, steps: np.ndarray | None, more: int, first_step: int | None
+    ) -> bool:
+        """Logs `more` steps of spikes. The arrays are int64, and `steps` count from 1.
+
+        False if they were to follow `first_step`, and another call has come first.
+        """
+
+    def check_rows(self, form: RowForm, first: int, count: int, stride: int, /) -> None:
+        """Raises what `take` would for their values, if they are on the host."""
 
     def take(
         self,
@@ -209,8 +223,9 @@ class Appender:
         stream: Any,
         steps: int,
         first_step: int | None,
+        exported: int | None = None,
     ) -> None:
-        """Logs `steps` steps from `count` rows.
+        """Logs `steps` steps from `count` rows, whose owner may have `exported` a stream.
 
         With `first_step`, the rows are only the kept ones of the steps that follow it, and any
         that an interrupted call has logged are left out.
@@ -227,9 +242,12 @@ class Appender:
 
 class Probe:
     def __init__(
-        self, inputs: Sequence[tuple[Appender, RowForm, int, int]], sources: Any, /
+        self,
+        inputs: Sequence[tuple[Appender, RowForm, int, int, Callable[[], int] | None]],
+        sources: Any,
+        /,
     ) -> None:
-        """An input also has its row's address, and on a GPU the number of its kind."""
+        """An input also has its row's address, the number of its kind, and its address finder."""
 
     may_be_capturing: bool
     def tables_to_upload(self) -> bytes: ...
@@ -239,7 +257,7 @@ class Probe:
         memory: Any,
         kernels: tuple[int, int, int],
         members: int,
-        find_stream: Callable[[], Any] | None,
+        stream_finders: tuple[Callable[[], Any] | None, ...],
         note_capture: Callable[[Probe, Any, bool], None],
     ) -> None: ...
     def sample(self, stream: Any = None) -> None: ...

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from gpulog.cuda.exporters import refuse_transformed
 from gpulog.errors import import_extra
 from gpulog.logger.logger import NUMBERED, ArrayLog, Logger, number_for, number_of, recorder_of
-from gpulog.logger.names import clean_name
+from gpulog.logger.names import clean_name, named
 from gpulog.logger.variables import check_options, check_variables, spike_options
 
 torch = import_extra("torch", "torch")
@@ -81,15 +82,35 @@ class _Hook:
             self.append(*tensors)
 
     def append(self, *tensors: Any) -> None:
+        if torch._C._current_graph_task_id() >= 0:  # noqa: SLF001
+            return  # activation checkpointing repeats a step in the backward pass
         try:
             forms = [(tensor.shape, tensor.dtype) for tensor in tensors]
         except AttributeError:
             kinds = ", ".join(type(tensor).__name__ for tensor in tensors)
             raise TypeError(f"{self._name}: watch records tensors, not {kinds}") from None
         if forms != self._forms:
+            self._refuse_transformed(tensors)
             self._meet(forms)
+        if self._options.get("store_as") is not None:
+            self._require_good_values(tensors)
         for take, tensor in zip(self._appends, tensors, strict=True):
             take(tensor)
+
+    def _refuse_transformed(self, tensors: Sequence[Any]) -> None:
+        """Before arrays are made for a shape that `vmap` has changed."""
+        for output, tensor in zip(self._outputs, tensors, strict=True):
+            try:
+                refuse_transformed(tensor)
+            except TypeError as error:
+                raise named(f"{self._name}/{output}", error) from None
+
+    def _require_good_values(self, tensors: Sequence[Any]) -> None:
+        """So that no output is logged without the others."""
+        for output, tensor in zip(self._outputs, tensors, strict=True):
+            if output != "spikes" and not tensor.is_cuda:
+                array = recorder_of(self._log).fixed_size_array(f"{self._name}/{output}", "watch")
+                array.require_good_values(array.checked_rows(tensor[None]))
 
     def _meet(self, forms: list[tuple[Any, Any]]) -> None:
         """Makes the arrays, or else names what has changed since they were made."""

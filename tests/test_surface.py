@@ -93,7 +93,7 @@ def test_the_top_level():
     assert issubclass(found.pop("WriteError"), OSError)
     assert {name: signature(item) for name, item in found.items()} == {
         "Logger": "path, dt, *, mode='x', rewind=None, compression=None, "
-        "buffer_bytes=268435456, flush_interval=1.0, sync=False, on_nonfinite='ignore'",
+        "buffer_bytes=268435456, flush_interval=1.0, sync=True, on_nonfinite='ignore'",
         "HodgkinHuxley": "size, dt, *, device='auto', dtype='float64', ids=None, seed=0, **values",
         "OlfactoryReceptor": "size, dt, *, device='auto', dtype='float64', ids=None, seed=0, "
         "**values",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpulog import native
-from gpulog.cuda.driver import LEGACY_STREAM, call
+from gpulog.cuda.driver import LEGACY_STREAM, call, follow
 
 # NumPy has no such type. Torch exports it as these two raw bytes.
 BFLOAT16 = np.dtype("V2")
@@ -147,14 +147,18 @@ class DeviceArray:
     def borrowed(self, stream: int) -> Iterator[None]:
         """Goes around the calls that queue reads of this array on `stream`.
 
+        A stream that the array exports neither overtakes the reads nor is overtaken by them.
         JAX names no stream to follow, and a donated array is overwritten whoever still holds it.
         So the host waits, first for the values and then for the reads.
         """
         if self.is_jax:
             self.owner.block_until_ready()
+        exported = stream if self.stream is None else stream_handle(self.stream)
+        follow(stream, exported)
         try:
             yield
         finally:
+            follow(exported, stream)
             if self.is_jax:
                 call("cuStreamSynchronize", stream)
 

@@ -24,7 +24,11 @@ def exporter_of(given: Any, stream: Any) -> Any:
     if device not in _ON_HOST | _ON_GPU:
         raise TypeError(f"DLPack's device type {device} is neither the host nor a CUDA GPU")
     on_stream = {"stream": stream_handle(stream)} if device in _ON_GPU else {}
-    tensor = native.DlpackTensor(given.__dlpack__(**on_stream))
+    try:
+        capsule = given.__dlpack__(**on_stream, max_version=(1, 0))  # which a read-only one needs
+    except TypeError:  # it is older than that keyword
+        capsule = given.__dlpack__(**on_stream)
+    tensor = native.DlpackTensor(capsule)
     address, shape, strides, code, bits = tensor.describe()
     if (code, bits) == (_BFLOAT, 16):
         dtype = BFLOAT16

@@ -1,5 +1,6 @@
 """Takes the arrays of any library, with the habits that each has."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,34 @@ def as_array(given: Any, stream: Any = None) -> np.ndarray | DeviceArray:
         if hasattr(given, "mask") and np.ma.is_masked(given):
             raise TypeError("masked values cannot be logged: fill them in, as with filled(nan)")
         return _on_host(given) if _is_named_bfloat16(given.dtype) else given
-    if getattr(given, "requires_grad", False):
-        given = given.detach()
+    if _is_tensor(given):
+        refuse_transformed(given)
+        given = given.detach() if getattr(given, "requires_grad", False) else given
     if has_lazy_signs(given):
         given = _with_signs_applied(given, stream)
     if has_only_dlpack(given) and not is_on_device(given):
         given = exporter_of(given, stream)
     return _view_of(given)
+
+
+def _is_tensor(given: Any) -> bool:
+    return hasattr(given, "resolve_conj") or hasattr(given, "detach")
+
+
+def _is_transformed(tensor: Any) -> bool:
+    torch: Any = sys.modules.get("torch")
+    if not isinstance(tensor, getattr(torch, "Tensor", ())) or not hasattr(torch, "func"):
+        return False
+    # Torch has no public way to ask.
+    return torch._C._are_functorch_transforms_active() or torch._is_functional_tensor(tensor)  # noqa: SLF001
+
+
+def refuse_transformed(tensor: Any) -> None:
+    if _is_transformed(tensor):
+        raise TypeError(
+            "a tensor has no values of its own inside vmap, grad or another transform of "
+            "torch.func; return it from the transformed function, and log the result"
+        )
 
 
 def has_lazy_signs(given: Any) -> bool:
@@ -39,13 +61,11 @@ def has_lazy_signs(given: Any) -> bool:
 
 def unwrapper(given: Any) -> Callable[[Any], Any] | None:
     """For arrays of this type, what gives one whose interface says all, or else None."""
-    return (
-        _plain_tensor if hasattr(given, "resolve_conj") or hasattr(given, "requires_grad") else None
-    )
+    return _plain_tensor if _is_tensor(given) else None
 
 
 def _plain_tensor(tensor: Any) -> Any:
-    if has_lazy_signs(tensor):
+    if has_lazy_signs(tensor) or _is_transformed(tensor):
         return None
     return tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
 
@@ -72,11 +92,7 @@ def _view_of(given: Any) -> np.ndarray | DeviceArray:
     try:
         interface = getattr(given, "__cuda_array_interface__", None)
     except Exception as error:  # on the CPU, some libraries raise errors of their own
-        view = getattr(given, "view", None)  # where GeNN's variables have their values
-        values = view if isinstance(view, np.ndarray) else _on_host(given)
-        if values.dtype == object:
-            raise TypeError(f"{type(given).__name__} exports no array: {error}") from error
-        return values
+        return _without_interface(given, error)
     if interface is None:
         return _on_host(given)
     if interface.get("mask") is not None:
@@ -84,6 +100,20 @@ def _view_of(given: Any) -> np.ndarray | DeviceArray:
     shape, dtype = tuple(interface["shape"]), _dtype_of(given, interface)
     strides = tuple(interface.get("strides") or c_strides(shape, dtype.itemsize))
     return DeviceArray(interface["data"][0], shape, strides, dtype, given, interface.get("stream"))
+
+
+def _without_interface(given: Any, error: Exception) -> np.ndarray:
+    """NumPy's protocols give the current values wherever they are, but a `view` may be stale."""
+    if (values := _on_host(given)).dtype != object:
+        return values
+    reason = f"{type(given).__name__} exports no array: {error}"
+    if isinstance(view := getattr(given, "view", None), np.ndarray):
+        # GeNN's variables raise the same error on the CPU and on a GPU of another make.
+        model = getattr(getattr(given, "group", None), "_model", None)
+        if getattr(model, "backend_name", None) == "single_threaded_cpu":
+            return view
+        reason += "; its copy on the host may be stale, so pull it from the device and log `.view`"
+    raise TypeError(reason) from error
 
 
 def _is_named_bfloat16(dtype: np.dtype) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpulog.experiment.schema import Experiment
 from gpulog.experiment.share import neurons_by_lpu
 from gpulog.format.journal import journal_path
-from gpulog.format.marker import has_writer
+from gpulog.format.locks import has_writer
 from gpulog.neurons.debug_files import debug_paths
 from gpulog.sizes import size_text
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.format.bands import Band
-from gpulog.format.spec import Spec
+from gpulog.format.spec import FORMAT_VERSION, Spec
 
 UNKNOWN = -1  # in place of a checksum that only the chunk itself holds
 
@@ -40,7 +40,7 @@ class Catalog:
     dt: float
     identity: str = field(default_factory=lambda: os.urandom(16).hex())  # the same for life
     started: float | None = field(default_factory=time.time)  # Unix time; None if not known
-    version: int = 1  # of the format
+    version: int = FORMAT_VERSION
     nodes: dict[str, Node] = field(default_factory=dict)
     attrs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by node; the root is ""
     foreign: list[str] = field(default_factory=list)  # datasets that other tools added or rewrote

@@ -60,11 +60,23 @@ class Clock:
             return 0 if exact < 0 else FOREVER
         return max(0, math.floor(exact + _slack(time, self.t0, self.dt)))
 
+    def rounding_of(self, times: Any) -> Any:
+        """How far a narrow dtype may have moved each time, up to half a step.
+
+        A time that was converted from another unit has been rounded thrice: itself, the unit's
+        size, and their product.
+        """
+        times = np.asarray(times)
+        if times.dtype.kind != "f" or times.itemsize >= 8:
+            return 0.0
+        return np.minimum(
+            self.dt / 2, 1.5 * float(np.finfo(times.dtype).eps) * abs(times.astype(float))
+        )
+
     def steps_ending(self, times: np.ndarray) -> np.ndarray:
         """The first step at or after each time, to the precision of its dtype."""
         exact = times.astype(np.float64)
-        rounding = np.minimum(0.5, np.spacing(abs(times)).astype(np.float64) / self.dt)
-        slack = _slack(exact, self.t0, self.dt) + rounding * (times.dtype.kind == "f")
+        slack = _slack(exact, self.t0, self.dt) + self.rounding_of(times) / self.dt
         return np.ceil((exact - self.t0) / self.dt - slack).clip(0, FOREVER).astype(np.int64)
 
     def time_of(self, steps: int) -> float:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from gpulog.format.spec import check_version
 MAGIC = b"gpulog-journal\n"
 HEAD = struct.Struct("<QQI")  # bytes of JSON, bytes of data, the CRC of both
 CRC = struct.Struct("<I")  # of the head, so that a damaged length is never believed
+_ALIVE = re.compile(rb'{"alive": (\d+)')  # a record that has this key begins with it
 
 
 def journal_path(path: Path) -> Path:
@@ -56,6 +58,23 @@ def _records(file: BinaryIO) -> Iterator[tuple[dict[str, Any], memoryview]]:
         if crc32(payload) != crc:
             raise ValueError
         yield json.loads(payload[:text_bytes]), memoryview(payload)[text_bytes:]
+
+
+def first_header(path: Path) -> dict[str, Any]:
+    """The JSON of the first record in the journal beside `path`."""
+    with journal_path(path).open("rb") as file:
+        for start, text_bytes, _, _ in record_heads(file, len(MAGIC)):
+            return json.loads(os.pread(file.fileno(), text_bytes, start))
+    raise ValueError
+
+
+def last_sign_of_life(path: Path) -> float:
+    """The Unix time that the journal beside `path` gives last, or 0."""
+    with journal_path(path).open("rb") as file:
+        for start, text_bytes, _, _ in reversed(list(record_heads(file, len(MAGIC)))):
+            if text := _ALIVE.match(os.pread(file.fileno(), min(text_bytes, 64), start)):
+                return float(text[1])
+    return 0
 
 
 def _apply(

@@ -179,10 +179,6 @@ class TrialsSpec(Spec):
     kind: ClassVar[str] = "trials"
     is_listed: ClassVar[bool] = False
 
-    @property
-    def version(self) -> int:
-        return 2
-
 
 _REDUCTION_KEYS = ("reduce", "reduced", "reduced_ids", "weights")
 _KINDS = {kind.kind: kind for kind in Spec.__subclasses__()}

@@ -9,7 +9,8 @@ from typing import BinaryIO
 
 from gpulog.format import journal
 from gpulog.format.catalog import Catalog
-from gpulog.format.marker import CLOSED, has_ended, has_writer, read_marker
+from gpulog.format.locks import has_writer
+from gpulog.format.marker import CLOSED, has_ended, read_marker
 from gpulog.format.trimming import settle
 
 HDF5_ERRORS = (OSError, ValueError, KeyError, RuntimeError, OverflowError)  # of a damaged file

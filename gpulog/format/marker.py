@@ -1,11 +1,9 @@
-"""A few bytes at a fixed place in the file that say who wrote it last, and the writer's lock."""
+"""A few bytes at a fixed place in the file that say who wrote it last."""
 
 import contextlib
 import errno
-import fcntl
 import os
 import re
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -13,7 +11,6 @@ from typing import BinaryIO
 CLOSED, WRITING, CLOSING = b"closed ", b"writing", b"closing"
 _PATTERN = re.compile(rb"gpulog-marker ([0-9a-f]{32}) (closed |writing|closing)")
 _SEARCHED_BYTES = 16 << 10
-_PATIENCE = 0.5  # seconds for a writer to notice that its driver is gone
 
 
 @dataclass
@@ -28,6 +25,9 @@ class Marker:
     def write(self, file: BinaryIO, state: bytes) -> None:
         self.state = state
         os.pwrite(file.fileno(), bytes(self), self.offset)
+
+    def is_in(self, file: BinaryIO) -> bool:
+        return os.pread(file.fileno(), len(text := bytes(self)), self.offset) == text
 
 
 def new_token() -> bytes:
@@ -45,36 +45,6 @@ def is_at(file: BinaryIO, path: Path) -> bool:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except (FileNotFoundError, NotADirectoryError):
         return False
-
-
-def _try_lock(file: BinaryIO, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise  # but a file system without locks is still worth writing to
-    return True
-
-
-def has_writer(path: Path) -> bool:
-    with path.open("rb") as file:
-        return not _try_lock(file, fcntl.LOCK_SH)
-
-
-def open_locked(path: Path, mode: str = "r+b") -> BinaryIO:
-    """Opens a file with the lock that HDF5's own writers take, so that they honour it too."""
-    deadline = time.monotonic() + _PATIENCE
-    while True:
-        file: BinaryIO = open(path, mode, buffering=0)  # type: ignore[assignment]  # noqa: SIM115
-        if _try_lock(file, fcntl.LOCK_EX) and is_at(file, path):
-            return file
-        with file:
-            marker = read_marker(file)
-        if time.monotonic() > deadline and not (marker and marker.state == CLOSING):
-            raise OSError(errno.EBUSY, "in use by another writer or HDF5 program", str(path))
-        time.sleep(0.02)
 
 
 def process_name(process: int) -> str:
@@ -110,3 +80,11 @@ def sync_folder(folder: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """With the folders above it, so that they survive a power loss."""
+    missing = [place for place in (folder, *folder.parents) if not place.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for place in missing:
+        sync_folder(place.parent)

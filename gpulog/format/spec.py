@@ -11,7 +11,7 @@ import numpy as np
 
 from gpulog.format.clock import Clock
 
-FORMAT_VERSION = 2  # the latest. A file has the lowest that can hold its nodes
+FORMAT_VERSION = 2  # of every file that is written, and of an older one once it is continued
 PRIVATE = "_gpulog"
 STIMULI = f"{PRIVATE}/stimulus"  # by LPU: what `gpulog run` fed to all its neurons alike
 VECTORS = f"{PRIVATE}/vectors/"  # ids and weights
@@ -57,11 +57,6 @@ class Spec:
     # Of its chunks, unless the user chose them. An array that is shorter is stored in lower ones.
     full_height: int | None = None
     batch: int | None = None  # how many members a step has. A trace's rows begin with that axis
-
-    @property
-    def version(self) -> int:
-        """The first format that has such nodes."""
-        return 2 if self.batch else 1
 
     @property
     def member_shape(self) -> tuple[int, ...]:

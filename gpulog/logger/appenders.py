@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,7 @@ class Appender(native.Appender):
             chosen.columns,
             chosen.weights,
             chosen.width if chosen.reduce == "mean" else 1,
+            int.from_bytes(os.urandom(8)) | 1 if chosen.may_overflow else 0,
         )
         self.earlier_steps = self.steps  # of a stored array that it continues
 
@@ -113,6 +115,12 @@ class Appender(native.Appender):
         self._check(given, given.shape[1:])
         return given
 
+    def require_good_values(self, given: Rows) -> None:
+        """Of `checked_rows`. Those on a GPU are looked at only later."""
+        if isinstance(given, np.ndarray) and len(given):
+            rows, form = self._with_form(np.asarray(given).reshape((len(given), *self._shape)))
+            self.check_rows(form, address_of(rows), len(rows), rows.strides[0])
+
     def extend(self, rows: Any, stream: Any = None) -> None:
         given = self.checked_rows(rows, stream)
         self.connection.check(self.name)
@@ -125,18 +133,18 @@ class Appender(native.Appender):
         self, rows: Rows, steps: int, stream: Any, first_step: int | None = None
     ) -> native.RowForm:
         """Logs rows that have been checked. `first_step` is as in `take`."""
-        owner = None
+        owner = exported = None
         with contextlib.ExitStack() as stack:
             if isinstance(rows, np.ndarray):
                 rows, form = self._with_form(rows)
             else:
                 form = self.form_of(rows, stream, has_gaps=len(rows) > 1 and self.clock.every > 1)
-                owner, stream = rows.owner, rows.stream_for(stream)
+                owner, stream, exported = rows.owner, rows.stream_for(stream), rows.stream
                 if rows.is_jax and range(*self.kept(steps)):
                     stack.enter_context(self._device_forms[0].buffer.context)
                     stack.enter_context(rows.borrowed(rows.handle_for(stream)))
             place = address_of(rows), len(rows), rows.strides[0]
-            self.take(form, *place, owner, stream, steps, first_step)
+            self.take(form, *place, owner, stream, steps, first_step, exported)
         return form
 
     def _with_form(self, rows: np.ndarray) -> tuple[np.ndarray, native.RowForm]:
@@ -204,7 +212,8 @@ def _survives(given: Any, stored: np.ndarray) -> bool:
     if original.shape != stored.shape:
         return False
     if stored.dtype.kind in "fc":
-        return np.can_cast(original.dtype, stored.dtype, "same_kind")
+        is_number = np.can_cast(original.dtype, stored.dtype, "same_kind")
+        return is_number and np.array_equal(np.isinf(original), np.isinf(stored))
     if original.dtype.kind == "U":
         original = np.char.encode(original, "ascii")
     return original.dtype.kind not in "fc" and bool(np.array_equal(original, stored))
@@ -216,7 +225,8 @@ class TableAppender(Appender):
         if not isinstance(given, tuple | list):
             return super()._parse(given, stream)
         try:
-            records = np.array(given, self.given_dtype)
+            with np.errstate(over="ignore"):
+                records = np.array(given, self.given_dtype)
             if _survives(given, records):
                 return records
         except (TypeError, ValueError, OverflowError):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.logger.connection import Connection
+from gpulog.logger.lifetime import Lease
 from gpulog.writer.messages import RemoveAttribute, SetAttribute, plain
 
 # Beyond these, a reader's Python could not parse the catalog.
@@ -38,8 +39,10 @@ def storable(what: str, value: Any, depth: int = 0) -> Any:
 class Attributes(MutableMapping[str, Any]):
     """A change is committed before the assignment returns."""
 
-    def __init__(self, connection: Connection, name: str, stored: dict[str, Any]) -> None:
-        self._connection, self._name, self._values = connection, name, stored
+    def __init__(
+        self, connection: Connection, name: str, stored: dict[str, Any], lease: Lease
+    ) -> None:
+        self._connection, self._name, self._values, self._lease = connection, name, stored, lease
 
     def __getitem__(self, key: str) -> Any:
         return copy.deepcopy(self._values[key])

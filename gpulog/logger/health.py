@@ -1,13 +1,17 @@
 """How a run is going: its waits, its bytes, and the first value that is not finite."""
 
+import functools
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gpulog.format import findings
+from gpulog.format.kinds import default_ids
 from gpulog.logger.appenders import Appender
 from gpulog.logger.connection import Connection
+from gpulog.logger.fixed import Item
 from gpulog.logger.host_buffer import HostBuffer
 from gpulog.logger.ragged import RaggedAppender
 from gpulog.sizes import size_text
@@ -45,7 +49,9 @@ class Health:
         connection: Connection,
         buffer: HostBuffer,
         arrays: Mapping[str, Appender | RaggedAppender],
+        checks_values: bool,
     ) -> None:
+        self._checks_values = checks_values
         self.react, self.flush_seconds = _REACTIONS["ignore"], 0.0
         self._path, self._buffer, self._arrays = connection.path, buffer, arrays
         self._began, self._ended = time.monotonic(), 0.0
@@ -56,8 +62,21 @@ class Health:
         """In the thread that listens to the writer."""
         self._written_bytes = news.written_bytes
         if news.not_finite:
-            self._finding = f"{self._path}: {news.not_finite}"
+            self._note(news.not_finite)
+
+    def _note(self, finding: str) -> None:
+        if not self._finding:
+            self._finding = f"{self._path}: {finding}"
             self._buffer.slots.announce_news()
+
+    def look_at(self, written: Sequence[Item]) -> None:
+        """The writer looks only at the arrays that grow."""
+        for node, rows in written if self._checks_values and not self._finding else ():
+            values = node.tail[:] if rows is None else rows
+            ids = functools.partial(default_ids, node.spec, node.rows)
+            if found := findings.first_not_finite(node.spec, values, [0], ids):
+                self._note(findings.sentence_for(found))
+        self.report()
 
     def report(self) -> None:
         if self._buffer.slots.take_news():

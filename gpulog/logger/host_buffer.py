@@ -1,6 +1,7 @@
 """The memory that a logger shares with the writer. See kernels/host/shared_memory.h."""
 
 import ctypes
+import errno
 import mmap
 import os
 import tempfile
@@ -11,7 +12,10 @@ from gpulog.format.bands import layout_of
 from gpulog.format.catalog import Node
 from gpulog.format.spec import Spec
 from gpulog.logger.connection import Connection
+from gpulog.logger.writer_process import Letter
 from gpulog.writer.messages import Commit
+
+_NOTE_BYTES = 2 << 20  # after which the writer is asked to read them, and so to free them
 
 
 def _anonymous_file() -> BinaryIO:
@@ -26,7 +30,8 @@ def _anonymous_file() -> BinaryIO:
 class HostBuffer:
     def __init__(self, connection: Connection, budget: int) -> None:
         self.budget, self._connection = budget, connection
-        self._owned = self._channels = 0
+        self._owned = self._channels = self._noted_bytes = 0
+        self._reading_notes: Letter | None = None
         file = _anonymous_file()
         try:  # what exceeds the budget is for the chunks' padding, and is touched only for that
             file.truncate(native.HEADER_BYTES + budget + min(budget, 64 << 20) + (1 << 20))
@@ -34,6 +39,8 @@ class HostBuffer:
             file.seek(0, os.SEEK_END)
         except (OSError, OverflowError) as error:
             file.close()
+            if isinstance(error, OSError) and error.errno == errno.EMFILE:
+                raise
             reason = f"this process may not have buffer_bytes={budget} of memory ({error})"
             raise OSError(getattr(error, "errno", None), reason, str(connection.path)) from None
         doorbell, button = os.pipe()
@@ -62,8 +69,8 @@ class HostBuffer:
             )
 
     def open_channel(self, name: str, node: Node) -> native.Channel:
-        spec, layout = node.spec, layout_of(node.spec)
-        self._require_room(name, spec)
+        self._require_room(name, spec := node.spec)
+        layout = layout_of(spec)
         kept_steps = spec.clock.rows_after(node.steps) if spec.clock else 0
         counts = node.rows, spec.whole_steps(node.rows, node.steps, kept_steps), kept_steps
         channel = self.slots.open_channel(layout, *counts)
@@ -81,7 +88,12 @@ class HostBuffer:
 
     def leave_note(self, text: str) -> None:
         """Adds a line behind the memory, which the writer reads when it next commits."""
-        self.files[0].write(text.encode() + b"\n")
+        self._noted_bytes += self.files[0].write(text.encode() + b"\n")
+        if self._noted_bytes > _NOTE_BYTES:
+            earlier, self._noted_bytes = self._reading_notes, 0
+            self._reading_notes = self._connection.post(Commit())
+            if earlier:  # as with a full buffer, only a writer that lags far behind is waited for
+                self._connection.wait_for(earlier)
 
     def release(self) -> None:
         """The memory goes with its last view."""

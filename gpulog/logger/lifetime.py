@@ -1,10 +1,13 @@
-"""One writer for each driver process, and what happens to open loggers at a fork and at exit."""
+"""One writer for each driver process, and when a logger is closed without being asked."""
 
+import _thread
 import atexit
+import gc
 import multiprocessing.util
 import os
 import sys
 import threading
+import weakref
 from pathlib import Path
 from typing import Protocol
 
@@ -19,6 +22,7 @@ class Open(Protocol):
 
 
 open_recorders: set[Open] = set()
+_unreachable: weakref.WeakSet[Open] = weakref.WeakSet()
 _writer: WriterProcess | None = None
 _lock = threading.Lock()
 
@@ -47,13 +51,45 @@ def close_first_at_exit() -> None:
     atexit.register(close_all)
 
 
+def _close_unasked(recorder: Open) -> None:
+    try:
+        recorder.close()
+    except (OSError, FloatingPointError, Warning) as error:
+        print(f"gpulog: {error}", file=sys.stderr)
+
+
+class Lease:
+    """All that a user can log through holds this. When the last has gone, the file is closed.
+
+    The recorder itself cannot tell, since gpulog's threads hold it.
+    """
+
+    def __init__(self, recorder: Open) -> None:
+        weakref.finalize(self, _close_unreachable, recorder).atexit = False
+
+
+def _close_unreachable(recorder: Open) -> None:
+    if recorder not in open_recorders:
+        return
+    _unreachable.add(recorder)
+    if threading.get_ident() == threading.main_thread().ident:
+        _close_unasked(recorder)
+    else:  # the collector may have stopped a thread that closing waits for
+        _thread.start_new_thread(_close_unasked, (recorder,))
+
+
+def vacate(path: Path) -> None:
+    """Closes the logger of this file, if nobody can reach it any more."""
+    for recorder in [recorder for recorder in list(open_recorders) if recorder.path == path]:
+        gc.collect()
+        if recorder in _unreachable:
+            _close_unasked(recorder)
+
+
 def close_all() -> None:
     global _writer
     for recorder in list(open_recorders):
-        try:
-            recorder.close()
-        except (OSError, FloatingPointError, Warning) as error:
-            print(f"gpulog: {error}", file=sys.stderr)
+        _close_unasked(recorder)
     if _writer is not None:
         _writer.hang_up()
         _writer = None

@@ -1,11 +1,12 @@
 """The recorder, as users see it."""
 
+import functools
 import itertools
 import math
 import os
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,7 @@ from gpulog.errors import finite_number, listed, positive_number, unknown, whole
 from gpulog.format.spec import CODECS
 from gpulog.logger.fixed import fixed_items
 from gpulog.logger.health import reaction_to
+from gpulog.logger.lifetime import Lease
 from gpulog.logger.names import clean_name
 from gpulog.logger.recorder import Recorder
 from gpulog.logger.spikes import SpikeAppender
@@ -36,6 +38,13 @@ def number_for(item: object) -> int:
     return number
 
 
+def _holding(lease: Lease, method: Callable[..., None]) -> Callable[..., None]:
+    """A native method that keeps the logger open. Calling it runs no Python."""
+    held = functools.partial(method)
+    vars(held)["lease"] = lease
+    return held
+
+
 class ArrayLog:
     """What `create_array`, `create_table` and `create_ragged` return.
 
@@ -45,11 +54,11 @@ class ArrayLog:
         V.attrs["model"] = "leaky"
     """
 
-    def __init__(self, recorder: Recorder, name: str) -> None:
-        self._appender, self._attrs = recorder.appenders[name], recorder.attributes(name)
+    def __init__(self, recorder: Recorder, name: str, lease: Lease) -> None:
+        self._appender, self._attrs = recorder.appenders[name], recorder.attributes(name, lease)
         self._number = number_for(self)
         # Past the method below, so that no Python runs.
-        vars(self)["append"] = self._appender.append
+        vars(self)["append"] = _holding(lease, self._appender.append)
         self._name = name
 
     def __repr__(self) -> str:
@@ -124,9 +133,9 @@ class Probe:
         probe.sample()
     """
 
-    def __init__(self, sampler: native.Probe, names: Iterable[str]) -> None:
+    def __init__(self, sampler: native.Probe, names: Iterable[str], lease: Lease) -> None:
         self._sampler, self._names = sampler, list(names)
-        vars(self)["sample"] = sampler.sample  # past the method below, so that no Python runs
+        vars(self)["sample"] = _holding(lease, sampler.sample)  # past the method below
 
     def __repr__(self) -> str:
         return f"<gpulog probe of {listed(self._names)}>"
@@ -161,8 +170,8 @@ class Logger:
     that lies after the time `rewind`.
     `compression` is None or the name of a codec, such as "zlib".
     `buffer_bytes` bounds the memory shared with the writer, and separately that on the GPU.
-    Rows are committed within about `flush_interval` seconds. With `sync`, a commit waits for the
-    disk, and so also survives a power loss.
+    Rows are committed within about `flush_interval` seconds. A commit waits for the disk, and so
+    survives a power loss, unless `sync` is False.
     `on_nonfinite` is "ignore", "warn" or "raise". The first NaN or infinity that the writer meets
     is then a RuntimeWarning or a FloatingPointError of a later call. Its row is still stored.
 
@@ -181,7 +190,7 @@ class Logger:
         compression: str | None = None,
         buffer_bytes: int = 256 << 20,
         flush_interval: float = 1.0,
-        sync: bool = False,
+        sync: bool = True,
         on_nonfinite: str = "ignore",
     ) -> None:
         dt = positive_number("dt", in_seconds("dt", dt))
@@ -204,7 +213,8 @@ class Logger:
         request = Open(Path(path).resolve(), dt, mode, rewind, interval, bool(sync), looks)
         self._recorder = Recorder(request, plain(compression), budget)
         self._recorder.health.react = react
-        self._attrs = self._recorder.attributes("")
+        self._lease = Lease(self._recorder)
+        self._attrs = self._recorder.attributes("", self._lease)
         self._logs: dict[str, ArrayLog] = {}
         for note in self._recorder.warnings:
             warnings.warn(note, stacklevel=2)
@@ -225,7 +235,7 @@ class Logger:
         if name in self:
             is_spikes = isinstance(self._recorder.appenders[name], SpikeAppender)
             return self._logs.get(name) or self._logs.setdefault(
-                name, (SpikeLog if is_spikes else ArrayLog)(self._recorder, name)
+                name, (SpikeLog if is_spikes else ArrayLog)(self._recorder, name, self._lease)
             )
         if self._recorder.registry.resumable(name):
             raise KeyError(f"{name!r} is stored: continue it by creating it with its settings")
@@ -265,8 +275,9 @@ class Logger:
         their sum with these weights. With `batch`, a row is that many members of this shape, and
         the columns are chosen and reduced within each.
 
-        `store_as` is a narrower type for the file, `tolerance` an absolute error that may be made
-        so that the values compress, and `chunkshape` the shape of HDF5's chunks.
+        `store_as` is a narrower type for the file, which refuses values outside its range.
+        `tolerance` is an absolute error that may be made so that the values compress, and
+        `chunkshape` the shape of HDF5's chunks.
 
             V = log.create_array("lamina/V", 1000, "float32", units="mV", every=10)
         """
@@ -352,7 +363,7 @@ class Logger:
         by_name = {clean_name(name): source for name, source in sources.items()}
         if len(by_name) < len(sources):
             raise ValueError("probe was given an array twice, with and without a leading /")
-        return Probe(self._recorder.probe(by_name), by_name)
+        return Probe(self._recorder.probe(by_name), by_name, self._lease)
 
     def trial(self, /, **labels: Any) -> AbstractContextManager[None]:
         """Goes around the steps of one trial. Its `labels` may be anything that `attrs` takes.
@@ -389,7 +400,7 @@ class Logger:
         return self._recorder.health.stats()
 
     def flush(self) -> None:
-        """Returns when every earlier row is safe from any process's death, and can be read.
+        """Returns when every earlier row is safe from a crash or a power loss, and can be read.
 
         Rows are committed without it too, so call it only where you need to be sure.
 

@@ -1,13 +1,13 @@
 """Checks, compiles and allocates all that a probe needs. See kernels/host/probe.h."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpulog import native
-from gpulog.cuda.arrays import DeviceArray, address_of, stream_finder
+from gpulog.cuda.arrays import DeviceArray, address_of, stream_finder, stream_handle
 from gpulog.cuda.compiler import Kernel
 from gpulog.cuda.context import Context, Memory
 from gpulog.cuda.exporters import has_lazy_signs
@@ -17,6 +17,8 @@ from gpulog.logger.layout import Rows
 
 # A launch's arguments hold an address for each, in 4 kB before CUDA 12.1 and in 32 kB since.
 _KERNEL_SIZES = (8, 64, 500, 4000)
+
+Finder = Callable[[], Any]
 
 
 def _view(appender: Appender, source: Any) -> Rows:
@@ -36,12 +38,24 @@ def _view(appender: Appender, source: Any) -> Rows:
     )
 
 
+def _address_finder(source: Any) -> Callable[[], int] | None:
+    """For the arrays that can be given other memory in place: Torch's, PyCUDA's and NumPy's."""
+    if hasattr(source, "data_ptr"):
+        return source.data_ptr
+    if hasattr(source, "gpudata"):
+        return lambda: int(source.gpudata)
+    if isinstance(source, np.ndarray) and source.flags.owndata:
+        return functools.partial(native.address_of, source)
+    return None
+
+
 def _listed(appenders: list[Appender]) -> str:
     more = f" and {len(appenders) - 3} more" if len(appenders) > 3 else ""
     return ", ".join(appender.name for appender in appenders[:3]) + more
 
 
 def make_probe(sources: Mapping[Appender, Any], captures: Captures) -> native.Probe:
+    movers = {appender: _address_finder(source) for appender, source in sources.items()}
     # A tensor of our own keeps the memory, even if the caller's is given other data.
     sources = {a: s.detach() if hasattr(s, "detach") else s for a, s in sources.items()}
     rows = {appender: _view(appender, source) for appender, source in sources.items()}
@@ -56,9 +70,10 @@ def make_probe(sources: Mapping[Appender, Any], captures: Captures) -> native.Pr
         if isinstance(row, DeviceArray):
             forms = appender.device_forms(row, None)
             (form, kind), context = forms.for_probe(appender, row), forms.buffer.context
-            inputs.append((appender, form, row.pointer, kinds.setdefault(kind, len(kinds))))
+            number = kinds.setdefault(kind, len(kinds))
+            inputs.append((appender, form, row.pointer, number, movers[appender]))
         else:
-            inputs.append((appender, appender.form_of(row), address_of(row), 0))
+            inputs.append((appender, appender.form_of(row), address_of(row), 0, movers[appender]))
     probe = native.Probe(inputs, (list(sources.values()), list(rows.values())))
     if on_device:
         _use_device(probe, context, on_device, list(kinds), captures)
@@ -81,19 +96,45 @@ def _use_device(
     note = functools.partial(captures.note, _listed(list(rows)), tables)
     kernels = sample, open_gate, close_gate
     probe.use_device(
-        tables.pointer, tables, kernels, size, _stream_finder(list(rows.values())), note
+        tables.pointer, tables, kernels, size, _stream_finders(list(rows.values())), note
     )
 
 
-def _stream_finder(rows: list[DeviceArray]) -> Any:
-    """Asks the first source that names a stream. None stands for the legacy stream."""
+def _stream_finders(rows: list[DeviceArray]) -> tuple[Finder | None, ...]:
+    """As `StreamFinders` in probe.h. Each is None where that spares a sample all Python."""
+    by_source: dict[Any, Finder] = {}  # the arrays of Torch or of CuPy share their library's
+    exporting: set[Any] = set()
     for row in rows:
         if find := stream_finder(row.owner):
-            return functools.partial(find, row.owner)
-        if row.stream is not None:
-            return functools.partial(_exported_stream, row.owner)
-    return None
+            by_source.setdefault(key := type(row.owner), functools.partial(find, row.owner))
+            exporting |= {key} if row.stream is not None else set()
+        elif _may_export_stream(row):
+            by_source[id(row.owner)] = functools.partial(_exported_stream, row.owner)
+            exporting.add(id(row.owner))
+    finders, exported = list(by_source.values()), [by_source[key] for key in exporting]
+    if not finders:
+        return None, None, None
+    return (
+        finders[0] if len(finders) == 1 else functools.partial(_first_stream, finders),
+        functools.partial(_handles, finders) if len(finders) > 1 else None,
+        functools.partial(_handles, exported) if exported else None,
+    )
+
+
+def _may_export_stream(row: DeviceArray) -> bool:
+    """An array names one only while work is pending. PyCUDA's never does, and is slow to ask."""
+    is_pycuda = type(row.owner).__module__ == "pycuda.gpuarray"
+    return not is_pycuda and "stream" in getattr(row.owner, "__cuda_array_interface__", ())
 
 
 def _exported_stream(exporter: Any) -> int | None:
     return exporter.__cuda_array_interface__.get("stream")
+
+
+def _first_stream(finders: list[Finder]) -> Any:
+    """None stands for the legacy stream."""
+    return next((stream for find in finders if (stream := find()) is not None), None)
+
+
+def _handles(finders: list[Finder]) -> set[int]:
+    return {stream_handle(stream) for find in finders if (stream := find()) is not None}

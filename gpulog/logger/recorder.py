@@ -57,6 +57,7 @@ class Recorder:
         self._device_buffer: DeviceBuffer | None = None
         self._captures, self._reports = Captures(), list[str]()
         self.is_closed = False
+        lifetime.vacate(request.path)
         self.connection = connection = Connection(lifetime.shared_writer(), request.path)
         letter = None
         try:
@@ -71,7 +72,7 @@ class Recorder:
         self.warnings, self.catalog = opened.warnings, opened.catalog
         self.registry = Registry(connection, self.buffer, self.catalog)
         self.trials = Trials(connection, self.buffer, self.appenders, self.catalog)
-        self.health = Health(connection, self.buffer, self.appenders)
+        self.health = Health(connection, self.buffer, self.appenders, request.checks_values)
         lifetime.open_recorders.add(self)
 
     def _give_up(self, error: BaseException) -> None:
@@ -82,8 +83,8 @@ class Recorder:
             reason = "in use by another Logger of this process; call its close(), or restart Python"
             raise OSError(errno.EBUSY, reason, str(self.path)) from None
 
-    def attributes(self, name: str) -> Attributes:
-        return Attributes(self.connection, name, self.catalog.attrs.setdefault(name, {}))
+    def attributes(self, name: str, lease: lifetime.Lease) -> Attributes:
+        return Attributes(self.connection, name, self.catalog.attrs.setdefault(name, {}), lease)
 
     def create_array(self, name: str, shape: Any, dtype: Any, **options: Any) -> Appender:
         options["dt"] = self.dt if options.get("dt") is None else options["dt"]
@@ -132,10 +133,12 @@ class Recorder:
         found = {self.fixed_size_array(name, "probe"): source for name, source in sources.items()}
         return make_probe(found, self._captures)
 
-    def write(self, name: str, items: Sequence[Item]) -> None:
+    def write(self, name: str, items: Sequence[Item], syncs: bool = True) -> None:
+        """Without `syncs`, they reach the disk with the next commit."""
         with self._lock:
             self.connection.check(name)
-            self.registry.write(name, items)
+            self.registry.write(name, items, syncs)
+        self.health.look_at(items)
 
     def flush(self) -> None:
         self.connection.check("flush")

@@ -33,9 +33,9 @@ class Registry:
     def require_free(self, name: str) -> None:
         self._names.require_free(name)
 
-    def write(self, name: str, items: Sequence[Item]) -> None:
+    def write(self, name: str, items: Sequence[Item], syncs: bool) -> None:
         self._names.require_free(name)
-        self._store(name, items, [])
+        self._store(name, items, [], syncs)
 
     def create(self, specs: Sequence[Spec], vectors: Sequence[Item] = ()) -> list[native.Channel]:
         """Makes or continues nodes, and gives each growing one a channel."""
@@ -49,12 +49,15 @@ class Registry:
             self._names.require_free(name)
             nodes = [Node(spec) for spec in specs]
             items = [*vectors, *((node, None) for node in nodes)]
-        channels = self._store(name, items, [node for node in nodes if node.spec.grows])
+        growing = [node for node in nodes if node.spec.grows]
+        channels = self._store(name, items, growing, syncs=False)
         for spec in specs:
             self._resumable.pop(spec.name, None)
         return channels
 
-    def _store(self, name: str, items: Sequence[Item], growing: list[Node]) -> list[native.Channel]:
+    def _store(
+        self, name: str, items: Sequence[Item], growing: list[Node], syncs: bool
+    ) -> list[native.Channel]:
         """Starts again if a signal handler has stored something in between."""
         channels: list[native.Channel] = []
         while True:
@@ -62,7 +65,7 @@ class Registry:
             channels = channels or [self._buffer.open_channel(name, node) for node in growing]
             numbers = {n.spec.name: own.number for n, own in zip(growing, channels, strict=True)}
             with contextlib.suppress(InterruptedError):
-                self._connection.request(Publish(number, numbers))
+                self._connection.request(Publish(number, numbers, syncs))
                 break
         for node in nodes:
             self.catalog.nodes[node.spec.name] = node

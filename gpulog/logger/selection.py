@@ -1,5 +1,6 @@
 """What is kept of each row: `select`, `reduce` and `store_as`."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from gpulog.cuda.arrays import BFLOAT16
 from gpulog.errors import whole_number
 from gpulog.ids import distinct_ids, locate
+
+MOST_VALUES = 2**31 - 1  # in a row, with all members of its batch
 
 
 def numeric_dtype(what: str, given: Any) -> np.dtype:
@@ -66,9 +69,15 @@ class Selection:
 
     @property
     def kept_dtype(self) -> np.dtype:
-        if self.store_as is not None:
-            return self.store_as
+        return self._full_dtype if self.store_as is None else self.store_as
+
+    @property
+    def _full_dtype(self) -> np.dtype:
         return self.sum_dtype if self.reduce else storable_dtype(self.dtype)
+
+    @property
+    def may_overflow(self) -> bool:
+        return not np.can_cast(self._full_dtype, self.kept_dtype, "safe")
 
     @property
     def keeps_all(self) -> bool:
@@ -85,6 +94,13 @@ def _weights(name: str, given: Any, width: int) -> np.ndarray:
     return weights.astype(np.float64)
 
 
+def _at_most(what: str, given: Any, count: int) -> Any:
+    """A range of any length costs nothing until it is made an array."""
+    if isinstance(given, range) and given[count:]:
+        raise ValueError(f"{what} is {given}, which has more entries than the {count} columns")
+    return given
+
+
 def choose(
     name: str,
     shape: tuple[int, ...],
@@ -98,12 +114,17 @@ def choose(
     chosen = Selection(shape, dtype)
     if batch is not None:
         chosen.batch = whole_number(f"{name}: batch", batch, 1)
+    if (values := math.prod(chosen.batched(shape))) > MOST_VALUES:
+        raise ValueError(
+            f"{name}: a row of shape {chosen.batched(shape)} has {values:,} values, and "
+            f"the limit is {MOST_VALUES:,}"
+        )
     if not shape and not (ids is None and select is None and reduce is None):
         raise ValueError(f"{name}: a scalar has no columns for ids, select or reduce")
     if ids is not None:
-        chosen.ids = distinct_ids(f"{name}: ids", ids, shape[0])
+        chosen.ids = distinct_ids(f"{name}: ids", _at_most(f"{name}: ids", ids, shape[0]), shape[0])
     if select is not None:
-        wanted = distinct_ids(f"{name}: select", select)
+        wanted = distinct_ids(f"{name}: select", _at_most(f"{name}: select", select, shape[0]))
         if not wanted.size:
             raise ValueError(f"{name}: select is empty")
         labels = np.arange(shape[0]) if chosen.ids is None else chosen.ids

@@ -56,6 +56,8 @@ def _chunkshape(name: str, given: Any, chosen: Selection) -> tuple[int, ...]:
     chunk = (height, *map(min, sizes, shape))
     if math.prod(chunk) * chosen.kept_dtype.itemsize > 1 << 30:
         raise ValueError(f"{name}: chunkshape {chunk} makes chunks of more than 1 GiB")
+    if math.prod(-(-size // step) for size, step in zip(shape, chunk[1:], strict=True)) > 1 << 20:
+        raise ValueError(f"{name}: chunkshape {chunk} cuts a row into over 1,048,576 chunks")
     return chunk
 
 
@@ -88,8 +90,6 @@ def plan_spikes(name: str, size: Any, **options: Any) -> tuple[SpikeSpec, Select
     """As `plan_array`, for `create_spikes`."""
     get, size = ({"t0": 0.0} | options).get, whole_number(f"{name}: size", size, 1)
     chosen = choose(name, (size,), np.dtype(bool), get("ids"), get("select"), batch=get("batch"))
-    if chosen.batch and max(chosen.batch, chosen.width) >= 1 << 31:
-        raise ValueError(f"{name}: a batch of spikes takes under 2**31 members and neurons")
     spec = SpikeSpec(
         name,
         event_dtype(chosen.width, chosen.batch),

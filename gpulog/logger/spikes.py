@@ -30,34 +30,38 @@ class SpikeAppender(Appender):
             )
 
     def append_indices(self, indices: Any) -> None:
-        self.take_events(self._positions(indices), None, 1)
+        self.take_events(self._positions(indices), None, 1, None)
 
     def extend_events(self, times: Any, indices: Any, until: Any) -> None:
-        positions, clock, done = self._positions(indices), self.clock, self.steps
+        positions, clock = self._positions(indices), self.clock
         times = self._vector("times", in_seconds(f"{self.name}: times", times), "iuf", "numbers")
-        until = finite_number(what := f"{self.name}: until", in_seconds(what, until))
+        until = in_seconds(what := f"{self.name}: until", until)
+        last = clock.steps_until(finite_number(what, until) + float(clock.rounding_of(until)))
         if len(times) != len(positions):
             raise ValueError(
                 f"{self.name}: there are {len(times)} times for {len(positions)} indices"
             )
         if not np.isfinite(times).all():
             raise ValueError(f"{self.name}: the events' times must be finite")
-        logged = f"the last step, which ended at {clock.time_of(done):.12g} s"
-        if (last := clock.steps_until(until)) < done:
-            raise ValueError(f"{self.name}: until = {until:.12g} s lies before {logged}")
         if last >= FOREVER:
             raise ValueError(f"{self.name}: until = {until:.12g} s is too far to count steps")
         steps = clock.steps_ending(times)
-        if (steps <= done).any():
-            raise ValueError(
-                f"{self.name}: the event at {times.min():.12g} s is not after {logged}"
-            )
-        if (steps > last).any():
-            raise ValueError(
-                f"{self.name}: the event at {times.max():.12g} s falls in a step that ends after "
-                f"until = {until:.12g} s"
-            )
-        self.take_events(positions, steps - done, last - done)
+        while True:  # again if another thread has logged steps meanwhile
+            done = self.steps
+            logged = f"the last step, which ended at {clock.time_of(done):.12g} s"
+            if last < done:
+                raise ValueError(f"{self.name}: until = {until:.12g} s lies before {logged}")
+            if (steps <= done).any():
+                raise ValueError(
+                    f"{self.name}: the event at {times.min():.12g} s is not after {logged}"
+                )
+            if (steps > last).any():
+                raise ValueError(
+                    f"{self.name}: the event at {times.max():.12g} s falls in a step that ends "
+                    f"after until = {until:.12g} s"
+                )
+            if self.take_events(positions, steps - done, last - done, done):
+                return
 
     def _vector(self, what: str, given: Any, kinds: str, wanted: str) -> np.ndarray:
         if (

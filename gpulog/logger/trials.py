@@ -34,6 +34,8 @@ class Trials:
         if taken := labels.keys() & {"start", "stop"}:
             raise ValueError(f"a label cannot be called {min(taken)!r}: each trial has that time")
         labels = {key: storable(f"label {key!r}", value) for key, value in labels.items()}
+        self._refuse_replay()
+        captured = self._captured_samples()
         before = self.steps_before = {n: array.steps for n, array in list(self._arrays.items())}
         try:
             self.is_open = True
@@ -41,7 +43,29 @@ class Trials:
         finally:
             self.is_open = False
         self._connection.check("trial")
+        self._refuse_replay()
+        is_empty = all(
+            a.steps == before.get(n, a.earlier_steps) for n, a in list(self._arrays.items())
+        )
+        if is_empty and self._captured_samples() > captured:
+            raise RuntimeError(
+                "a trial's samples were only captured, and are no steps yet; "
+                "put `with log.trial():` around `with probe.replay():`"
+            )
         self._end(labels, before)
+
+    def _fixed_size_arrays(self) -> list[Appender]:
+        return [array for array in list(self._arrays.values()) if isinstance(array, Appender)]
+
+    def _captured_samples(self) -> int:
+        return sum(array.captured_samples for array in self._fixed_size_arrays())
+
+    def _refuse_replay(self) -> None:
+        if any(array.is_replaying for array in self._fixed_size_arrays()):
+            raise RuntimeError(
+                "a trial cannot begin or end inside `replay`, whose steps count only at its end; "
+                "put `with log.trial():` around `with probe.replay():`"
+            )
 
     def add(self, labels: dict[str, Any], steps: int) -> None:
         """The last `steps` of every array were a trial, which an earlier process may have begun."""

@@ -8,7 +8,6 @@ from gpulog.errors import unknown
 from gpulog.logger.appenders import Appender
 from gpulog.logger.logger import Logger
 from gpulog.logger.names import check_part
-from gpulog.logger.spikes import SpikeAppender
 
 
 def _options_of(create: Any) -> list[str]:
@@ -48,5 +47,7 @@ def check_variables(what: str, names: list[str]) -> None:
 def extend_together(rows: Mapping[Appender, Any]) -> None:
     """Rows that one array refuses stop the call before another has taken any."""
     checked = {array: array.checked_rows(own) for array, own in rows.items()}
-    for array in sorted(checked, key=lambda array: not isinstance(array, SpikeAppender)):
-        array.extend(checked[array])
+    for array, own in checked.items():
+        array.require_good_values(own)
+    for array, own in checked.items():
+        array.extend(own)

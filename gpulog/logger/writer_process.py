@@ -9,13 +9,13 @@ import errno
 import itertools
 import os
 import queue
+import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
 from typing import BinaryIO
 
 from gpulog.errors import WriteError
@@ -37,6 +37,19 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
+# A scheduler sends these to every process of a job. The writer ends when its driver has.
+_UNHEARD = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+
+
+@contextlib.contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """A child inherits that, and so is deaf to them from its first instruction on."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.Signals[name] for name in _UNHEARD])
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _module_path() -> list[str]:
@@ -75,7 +88,7 @@ class WriterProcess:
         environment = os.environ | _ENVIRONMENT
         environment.pop("PYTHONPATH", None)
         arguments = [str(os.getpid()), str(theirs.fileno()), _PACKAGE, *_module_path()]
-        with ours, theirs:
+        with ours, theirs, _signals_blocked():
             theirs.setblocking(True)
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, *arguments],
@@ -86,6 +99,8 @@ class WriterProcess:
                 start_new_session=True,
             )
             ours.setblocking(True)
+            # Made now, since later there may be no descriptor left for it.
+            self._socket = ours.dup()
             self._control = Connection(ours.detach())
         self._numbers = itertools.count(1)
         self._outbox: queue.SimpleQueue[Letter | None] = queue.SimpleQueue()
@@ -117,13 +132,23 @@ class WriterProcess:
                 ADDRESS.pack_into(letter.encoded, 0, ticket, letter.logger)
                 with contextlib.suppress(OSError):  # the other thread finds out why
                     self._control.send_bytes(letter.encoded)
-                    for file in letter.files:
-                        send_handle(self._control, file.fileno(), self.process.pid)
+                    if letter.files:
+                        self._send_files(letter.files)
             letter.encoded, letter.files = None, ()
         assert self.death is not None
-        self._control.close()
+        self._close_sockets()
         for letter in self._unanswered.values():
             letter.receive(Failed(self.death))
+
+    def _send_files(self, files: Sequence[BinaryIO]) -> None:
+        try:
+            socket.send_fds(self._socket, [b"."], [file.fileno() for file in files])
+        except OSError:
+            self._socket.sendall(b".")  # the writer waits for it, and then refuses
+
+    def _close_sockets(self) -> None:
+        self._control.close()
+        self._socket.close()
 
     def _receive(self) -> None:
         with contextlib.suppress(EOFError, OSError):
@@ -143,14 +168,11 @@ class WriterProcess:
 
     def hang_up(self) -> None:
         """Ends the writer, which first closes any file that is still open."""
-        with (
-            contextlib.suppress(OSError),
-            socket.socket(fileno=os.dup(self._control.fileno())) as control,
-        ):
-            control.shutdown(socket.SHUT_WR)
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
         self.process.wait()
 
     def disown(self) -> None:
         """In a forked child: the writer must not wait for this process."""
-        self._control.close()
+        self._close_sockets()
         self.process.returncode = 0  # not our child, so Popen must not warn that it still runs

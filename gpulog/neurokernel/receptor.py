@@ -12,7 +12,7 @@ from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
 from gpulog.cuda.exporters import as_array, as_host_array
 from gpulog.cuda.gpuarrays import as_gpuarray
-from gpulog.format.marker import has_writer
+from gpulog.format.locks import has_writer
 from gpulog.logger.connection import Connection
 from gpulog.logger.logger import Logger, Probe, recorder_of
 from gpulog.models import RECEPTOR

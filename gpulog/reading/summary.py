@@ -8,7 +8,7 @@ import numpy as np
 
 from gpulog.errors import DamageError
 from gpulog.format import findings
-from gpulog.format.marker import has_writer
+from gpulog.format.locks import has_writer
 from gpulog.format.spec import PRIVATE
 from gpulog.progress import Progress
 from gpulog.reading.kinds import view_of

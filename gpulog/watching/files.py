@@ -8,13 +8,13 @@ from typing import Any
 
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import current_opening
-from gpulog.format.marker import has_writer, is_at, is_on_this_machine
+from gpulog.format.locks import SILENCE, holds_journal, is_from_afar, is_locked
+from gpulog.format.marker import is_at
 from gpulog.reading.reader import FileReader
 from gpulog.reading.stored import StoredArray
 from gpulog.watching.journal_tracker import JournalTracker
 
 LIVE, CLOSED, ORPHANED, CRASHED = "live", "closed", "orphaned", "crashed"
-_SILENCE = 60  # seconds after which a writer on another machine, whose lock may not show, is dead
 
 
 class WatchedFile:
@@ -40,7 +40,7 @@ class WatchedFile:
         if not status.st_size and time.time() < status.st_mtime + 2:
             return  # its writer is about to take the lock, and must find that free
         while self.state == LIVE:
-            is_written, opening = has_writer(self.path), current_opening(self._file)
+            is_written, opening = is_locked(self.path), current_opening(self._file)
             try:
                 if opening and not opening[1]:
                     return self._follow_journal(is_written)
@@ -62,10 +62,15 @@ class WatchedFile:
             if is_written:
                 raise OSError(f"{journal_path(self.path)} is damaged") from None
         self.arrays, self.attrs, self.size = tracker.arrays(), tracker.attrs, tracker.size
-        driver = tracker.opening.get("driver")
-        is_afar = driver and not is_on_this_machine(driver)
-        if not is_written and not (is_afar and time.time() < tracker.changed_at + _SILENCE):
+        if not (is_written or self._shows_life(tracker)):
             self.state = CRASHED
+
+    def _shows_life(self, tracker: JournalTracker) -> bool:
+        """For a writer whose lock does not show here."""
+        if is_from_afar(tracker.opening):
+            return time.time() < tracker.changed_at + SILENCE
+        is_held = holds_journal(tracker.opening, self.path)
+        return is_held or tracker.is_replaced  # by its writer, just now
 
     def _read_closed(self) -> None:
         snapshot = self._handles.enter_context(FileReader(self.path)).snapshot

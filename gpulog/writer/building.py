@@ -8,6 +8,8 @@ from pathlib import Path
 
 from gpulog.errors import DamageError, WriteError, describe
 from gpulog.format.journal import journal_path
+from gpulog.format.marker import make_folder
+from gpulog.writer.hdf5_index import require_chunk_iter
 from gpulog.writer.store import Options, Store
 
 
@@ -27,7 +29,8 @@ def draft_of(path: Path) -> Iterator[Path]:
     """A name beside `path` that holds nothing on entry and nothing on exit."""
     draft = path.with_name(path.name + ".draft")
     litter = (draft, journal_path(draft), Path(f"{journal_path(draft)}.new"))
-    path.parent.mkdir(parents=True, exist_ok=True)
+    require_chunk_iter()
+    make_folder(path.parent)
     for name in litter:
         name.unlink(missing_ok=True)
     try:

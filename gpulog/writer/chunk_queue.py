@@ -13,6 +13,7 @@ from gpulog.format.bands import Band
 from gpulog.format.catalog import Node
 from gpulog.threads import usable_cores
 from gpulog.writer.hdf5_index import Hdf5Index
+from gpulog.writer.seal import Seal
 
 _MOST_QUEUED_BYTES = 64 << 20
 
@@ -27,8 +28,10 @@ class _Queued(NamedTuple):
 class ChunkQueue:
     """A node's `chunks` list only those that are written."""
 
-    def __init__(self, file: BinaryIO, index: Hdf5Index, shared_memory: mmap.mmap | None) -> None:
-        self._index = index
+    def __init__(
+        self, file: BinaryIO, index: Hdf5Index, seal: Seal, shared_memory: mmap.mmap | None
+    ) -> None:
+        self._index, self._seal = index, seal
         self._writer = native.ChunkWriter(file.fileno(), usable_cores(), shared_memory)
         self._queue: deque[_Queued] = deque()
         self._queued_bytes = 0
@@ -47,6 +50,7 @@ class ChunkQueue:
 
     def write_band(self, node: Node, band: Band, done: Callable[[], None] = lambda: None) -> None:
         """Only a node's very last band may be short. `done` says that its memory is free."""
+        self._seal.before_writing()
         spec = node.spec
         first = self._next_rows.get(spec.name, node.chunked_rows)
         self._next_rows[spec.name] = first + spec.height

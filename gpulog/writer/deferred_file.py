@@ -7,6 +7,8 @@ from typing import Any
 
 from gpulog import native
 
+_SUPERBLOCK_BYTES = 48  # they hold the file's size, so an earlier copy of it has others
+
 
 def write_at(descriptor: int, data: Any, offset: int) -> None:
     left = memoryview(data)
@@ -24,6 +26,7 @@ class DeferredFile:
         self._writing = threading.Lock()
         self._is_abandoned = False
         self.size = os.fstat(descriptor).st_size  # as HDF5 wants it; the file may be longer
+        self._least_size, self._superblock = self.size, self._read_superblock()
         self.stand_in = 0  # the address of the bytes that HDF5 takes for a chunk
         self.chunk_offset = -1  # where it last meant to put them
 
@@ -33,6 +36,21 @@ class DeferredFile:
                 offset, data = self._waiting[0]
                 write_at(self._descriptor, data, offset)
                 self._waiting.popleft()
+                if offset < _SUPERBLOCK_BYTES:
+                    self._superblock = self._read_superblock()
+
+    def _read_superblock(self) -> bytes:
+        return os.pread(self._descriptor, _SUPERBLOCK_BYTES, 0)
+
+    def reach_full_size(self) -> None:
+        if os.fstat(self._descriptor).st_size < self.size:
+            os.ftruncate(self._descriptor, self.size)
+        self._least_size = self.size
+
+    def is_as_written(self) -> bool:
+        with self._writing:
+            is_whole = os.fstat(self._descriptor).st_size >= min(self._least_size, self.size)
+            return is_whole and self._read_superblock() == self._superblock
 
     def abandon(self) -> None:
         """Nothing more reaches the disk."""

@@ -17,6 +17,7 @@ from gpulog.writer.open_file import OpenFile
 
 # What opening a path may fail with through no fault of the disk.
 _REFUSALS = (errno.EEXIST, errno.EBUSY, errno.EINVAL, errno.ENOTDIR, errno.EACCES, errno.EPERM)
+_REQUEST_RING, _BAND_RING = b"!", b"\0"  # the latter is the driver's
 
 
 class FileThread(threading.Thread):
@@ -42,7 +43,7 @@ class FileThread(threading.Thread):
             if not self._has_ended:
                 self._inbox.append((ticket, request))
                 try:
-                    os.write(self._button, b"!")
+                    os.write(self._button, _REQUEST_RING)
                 except BlockingIOError:
                     return True  # it is ringing already
             return not self._has_ended
@@ -59,10 +60,11 @@ class FileThread(threading.Thread):
         try:
             tell = functools.partial(self._answer, 0)
             file = OpenFile(self._request, self._memory, self._driver, tell)
+            opened = Done(file.describe(), self.warnings)
         except Exception as error:
             self.end()
             return self._answer(self._ticket, self._not_opened(error))
-        self._answer(self._ticket, Done(file.describe(), self.warnings))
+        self._answer(self._ticket, opened)
         try:
             self._serve(file)
         finally:
@@ -79,25 +81,24 @@ class FileThread(threading.Thread):
         doorbell.register(self._doorbell, select.POLLIN)
         while True:
             idle = 60 if self._failure else 0 if file.is_writing else file.due - time.monotonic()
-            if doorbell.poll(1e3 * min(60, max(0, idle))):
-                os.read(self._doorbell, 1 << 16)
+            has_rung = doorbell.poll(1e3 * max(0, idle))
+            rings = os.read(self._doorbell, 1 << 16) if has_rung else b""
             while self._inbox:
                 ticket, request = self._inbox.popleft()
-                answer = self._attempt(file, request)
+                answer = self._attempt(file, functools.partial(file.handle, request))
                 if ticket:
                     self._answer(ticket, answer)
                 elif isinstance(answer, Failed):
                     print(f"gpulog: {answer.error}; gpulog recover saves the rest", file=sys.stderr)
                 if isinstance(request, Close):
                     return
-            self._attempt(file, None)
+            self._attempt(file, functools.partial(file.work, _BAND_RING in rings))
 
-    def _attempt(self, file: OpenFile, request: Request | None) -> Answer:
-        """Without a request, it writes what has come."""
+    def _attempt(self, file: OpenFile, task: Callable[[], Answer]) -> Answer:
         if self._failure:
             return self._failure
         try:
-            return file.handle(request)
+            return task()
         except Exception as error:
             self._failure = Failed(write_error(self._request.path, error))
             file.abandon()

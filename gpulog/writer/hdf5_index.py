@@ -17,7 +17,7 @@ from gpulog.format.catalog import Node
 from gpulog.format.kinds import FixedSpec
 from gpulog.format.layout import MARKER, own_attrs
 from gpulog.format.marker import Marker
-from gpulog.format.spec import Spec
+from gpulog.format.spec import FORMAT_VERSION, Spec
 from gpulog.interrupts import noting_ctrl_c
 from gpulog.writer.deferred_file import DeferredFile
 from gpulog.writer.hdf5_attributes import (
@@ -30,7 +30,6 @@ from gpulog.writer.templates import Template, dataset_template, group_template
 
 # The object headers of HDF5 1.8 are small, and find one of many attributes without a search.
 _VERSIONS = ("v108", "v108")
-_ATTRIBUTES_IN_HEADER = 32
 
 
 def _adopt(made: Any, template: Template) -> Any:
@@ -46,7 +45,6 @@ def _new_group(parent: Any, name: bytes) -> Any:
 def _new_dataset(parent: Any, name: bytes | None, spec: Spec, rows: int = 0) -> Any:
     template = dataset_template(spec)
     settings, shape = template.settings.copy(), (rows, *spec.shape)
-    settings.set_attr_phase_change(_ATTRIBUTES_IN_HEADER, _ATTRIBUTES_IN_HEADER // 2)
     if spec.chunk:
         settings.set_chunk(spec.chunk)
         space = h5s.create_simple(shape, (h5s.UNLIMITED, *spec.shape))
@@ -70,6 +68,15 @@ def _set_attrs(owner: Any, attrs: dict[str, Any], may_exist: bool = True) -> Non
             add_attribute(owner, key.encode(), raw_attribute(value))
 
 
+def require_chunk_iter() -> None:
+    """Closing a file needs it, and would fail only after the whole run."""
+    if not hasattr(h5d.DatasetID, "chunk_iter"):
+        raise OSError(
+            f"h5py is built on HDF5 {h5py.version.hdf5_version}, which lacks chunk_iter; gpulog "
+            "needs HDF5 1.10.10, 1.12.3 or later, as in: pip install --force-reinstall h5py"
+        )
+
+
 def unindexed(file: BinaryIO, nodes: Iterable[Node]) -> Iterator[str]:
     """Reads a closed file's index back, and names each node that it does not have as written."""
     with h5py.File(file, "r") as opened:
@@ -78,7 +85,8 @@ def unindexed(file: BinaryIO, nodes: Iterable[Node]) -> Iterator[str]:
             dataset, found = h5d.open(root, node.spec.name.encode()), array("q")
             dataset.chunk_iter(lambda at, found=found: found.extend((at.byte_offset, at.size)))
             written = node.chunks[0::3], node.chunks[1::3]
-            if (dataset.shape[0], found[0::2], found[1::2]) != (node.rows, *written):
+            stored = dataset.get_create_plist().get_chunk(), dataset.shape[0]
+            if (*stored, found[0::2], found[1::2]) != (node.spec.chunk, node.rows, *written):
                 yield node.spec.name
 
 
@@ -87,7 +95,7 @@ def empty_image(marker: Marker, dt: float) -> bytes:
     text, (group, name) = np.frombuffer(bytes(marker), np.uint8), MARKER.encode().split(b"/")
     with h5py.File(image := io.BytesIO(), "w", libver=_VERSIONS) as file:
         root = _adopt(file["/"].id, group_template(is_root=True))
-        add_attribute(root, b"gpulog_format", raw_attribute(1))  # which closing may raise
+        add_attribute(root, b"gpulog_format", raw_attribute(FORMAT_VERSION))
         add_attribute(root, b"dt", raw_attribute(dt))
         spec = FixedSpec(MARKER, text.dtype)
         _fill(_new_dataset(_new_group(root, group), name, spec, len(text)), text)
@@ -171,8 +179,9 @@ class Hdf5Index:
             self._dataset(spec).set_extent((rows, *spec.shape))
 
     def cut_back(self, spec: Spec, rows: int) -> None:
-        """To whole bands, if the node has been made."""
+        """To whole bands, if the node has been made. With none left, its chunks may change."""
         with self._changing():
+            self._datasets.pop(spec.name, None)
             if spec.name in self:
                 h5d.open(self._root, spec.name.encode()).set_extent((rows, *spec.shape))
 
@@ -232,9 +241,11 @@ class Hdf5Index:
         with self._changing():
             self._file.flush()
             self._is_dirty = False
-        if os.fstat(self._descriptor).st_size < self._disk.size:
-            os.ftruncate(self._descriptor, self._disk.size)
+        self._disk.reach_full_size()
         return True
+
+    def is_as_written(self) -> bool:
+        return self._disk.is_as_written()
 
     def close(self) -> None:
         with self._changing():

@@ -4,10 +4,11 @@ import contextlib
 import itertools
 import json
 import os
+import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -19,6 +20,13 @@ from gpulog.format.marker import is_at, new_token, sync_folder
 
 _SLACK = 256 << 10  # a journal this small is not worth compacting
 _PIECE_BYTES = 1 << 20  # of a tail, copied at a time
+
+
+class _Counts(NamedTuple):
+    entries: int = 0  # three for each chunk
+    tail_rows: int = 0
+    rows: int = 0
+    steps: int = 0
 
 
 def locate(file: BinaryIO, last_seen: Path) -> Path | None:
@@ -59,21 +67,20 @@ def _data_of(changes: list[tuple[Node, int, int]]) -> Iterator[memoryview]:
 
 
 class JournalWriter:
-    """Each record holds what changed since the one before. With `sync`, each is on the disk."""
+    """Each record holds what changed since the one before."""
 
-    def __init__(self, path: Path, catalog: Catalog, about: dict[str, Any], sync: bool) -> None:
-        self._path, self._catalog, self._about, self._sync = (
-            journal_path(path),
-            catalog,
-            about,
-            sync,
-        )
+    def __init__(self, path: Path, catalog: Catalog, about: dict[str, Any], syncs: bool) -> None:
+        self._path, self._catalog = journal_path(path), catalog
+        self._about, self._syncs = about, syncs
         self._file: BinaryIO | None = None
         self._overhead = 0  # the bytes that a fresh journal would take, besides chunks and tails
         self.rewrite(durably=not catalog.is_empty)
 
     def is_beside(self, path: Path) -> bool:
-        return self._file is not None and is_at(self._file, journal_path(path))
+        """And as long as it was left, which it is not if another was copied over it."""
+        assert self._file is not None
+        is_whole = os.fstat(self._file.fileno()).st_size == self._file.tell()
+        return is_whole and is_at(self._file, journal_path(path))
 
     def follow(self, path: Path) -> None:
         """Starts a journal beside the file at `path`, unless this one is there."""
@@ -81,10 +88,11 @@ class JournalWriter:
             self._path = journal_path(path)
             return
         old = self._locate()
-        keep_orphan_journal(path)
         self._path = journal_path(path)
+        if old != self._path:
+            keep_orphan_journal(path)
         self.rewrite(durably=True)
-        if old:
+        if old and old != self._path:
             old.unlink(missing_ok=True)
 
     def _locate(self) -> Path | None:
@@ -94,9 +102,12 @@ class JournalWriter:
     def rewrite(self, durably: bool = False) -> None:
         """Replaces the journal with one record of the whole catalog."""
         catalog = self._catalog
-        self._known: dict[str, tuple[int, int, int, int]] = {}
+        self._known: dict[str, _Counts] = {}
+        self._live_bytes = 0  # of the chunks' entries and the tails
         attrs = [[name, *pair] for name, own in catalog.attrs.items() for pair in own.items()]
-        header = self._about | {
+        header = {
+            "alive": int(time.time()),
+            **self._about,
             "version": catalog.version,
             "dt": catalog.dt,
             "identity": catalog.identity,
@@ -107,9 +118,10 @@ class JournalWriter:
         }
         draft = self._path.with_name(self._path.name + ".new")
         file = draft.open("wb", buffering=0)
+        header["writer"] = os.getpid(), file.fileno()
         try:
             _write_all(file, itertools.chain([MAGIC], self._record(header, catalog.nodes.values())))
-            if self._sync or not catalog.is_empty:
+            if self._syncs or not catalog.is_empty:
                 os.fsync(file.fileno())  # or a power cut could leave neither journal
             draft.replace(self._path)
         except BaseException:
@@ -117,25 +129,35 @@ class JournalWriter:
             draft.unlink(missing_ok=True)
             raise
         self.close()
-        self._file = file
-        self._overhead = file.tell() - self._live_bytes()
-        if durably or self._sync:
+        self._file, self._synced_bytes = file, file.tell()
+        self._overhead = file.tell() - self._live_bytes
+        if durably or self._syncs:
             sync_folder(self._path.parent)
 
     def record(self, nodes: Iterable[Node] = (), attrs: Sequence[Sequence[Any]] = ()) -> None:
+        """It survives the death of any process, and after `sync` a power loss."""
         assert self._file is not None
-        before = self._file.tell()
         _write_all(self._file, self._record({"attrs": attrs} if attrs else {}, nodes))
-        if self._sync and self._file.tell() > before:
-            os.fsync(self._file.fileno())
 
-    def commit(self) -> None:
-        """Records every node, in a fresh journal if most of this one is superseded."""
+    def show_life(self) -> None:
+        """For other machines, on which the writer's lock may not show."""
         assert self._file is not None
-        if self._file.tell() > 2 * (self._live_bytes() + self._overhead) + _SLACK:
+        _write_all(self._file, self._record({"alive": int(time.time())}, ()))
+
+    def sync(self) -> None:
+        assert self._file is not None
+        if self._syncs and self._file.tell() > self._synced_bytes:
+            os.fsync(self._file.fileno())
+            self._synced_bytes = self._file.tell()
+
+    def commit(self, changed: Collection[Node]) -> None:
+        """Records these nodes, in a fresh journal if most of this one is superseded."""
+        assert self._file is not None
+        growth = sum(self._growth_of(node) for node in changed)
+        if self._file.tell() > 2 * (self._live_bytes + growth + self._overhead) + _SLACK:
             self.rewrite()
         else:
-            self.record(self._catalog.nodes.values())
+            self.record(changed)
 
     def close(self) -> None:
         if self._file is not None:
@@ -148,31 +170,35 @@ class JournalWriter:
         if path:
             path.unlink(missing_ok=True)
 
-    def _live_bytes(self) -> int:
-        return sum(8 * len(n.chunks) + n.tail.nbytes for n in self._catalog.nodes.values())
+    def _growth_of(self, node: Node) -> int:
+        """In live bytes, since it was last recorded."""
+        known = self._known.get(node.spec.name, _Counts())
+        new_tail_rows = len(node.tail) - known.tail_rows
+        return 8 * (len(node.chunks) - known.entries) + new_tail_rows * node.spec.row_bytes
 
     def _record(self, header: dict[str, Any], nodes: Iterable[Node]) -> Iterator[Any]:
         changes = []
         for node in nodes:
-            name, state = node.spec.name, (len(node.chunks), len(node.tail), node.rows, node.steps)
-            if (known := self._known.get(name)) == state:
+            name = node.spec.name
+            counts = _Counts(len(node.chunks), len(node.tail), node.rows, node.steps)
+            if self._known.get(name) == counts:
                 continue
-            if known is None:
+            if name not in self._known:
                 header.setdefault("specs", []).append(node.spec.to_json())
-            entries, tail_rows = known[:2] if known else (0, 0)
-            chunks = (len(node.chunks) - entries) // 3
-            tail_rows = 0 if chunks else tail_rows  # new chunks replace the old tail
-            change = [name, node.rows, node.steps, chunks, len(node.tail) - tail_rows]
+            known = self._known.get(name, _Counts())
+            chunks = (counts.entries - known.entries) // 3
+            tail_rows = 0 if chunks else known.tail_rows  # new chunks replace the old tail
+            change = [name, node.rows, node.steps, chunks, counts.tail_rows - tail_rows]
             header.setdefault("nodes", []).append(change)
-            changes.append((node, entries, tail_rows))
-            self._known[name] = state
+            changes.append((node, known.entries, tail_rows))
+            self._live_bytes += self._growth_of(node)
+            self._known[name] = counts
         if header:
             text = json.dumps(header).encode()
             crc, size = crc32(text), 0
             self._overhead += len(text) if "specs" in header else 0  # no later record replaces it
-            for piece in _data_of(
-                changes
-            ):  # twice, as all tails together are as large as the buffer
+            # The data are made twice, as all tails together are as large as the buffer.
+            for piece in _data_of(changes):
                 crc, size = crc32(piece, crc), size + len(piece)
             head = HEAD.pack(len(text), size, crc)
             yield head + CRC.pack(crc32(head)) + text

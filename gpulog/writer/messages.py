@@ -54,6 +54,7 @@ class Publish:
 
     number: int
     channels: dict[str, int]
+    syncs: bool  # or else they reach the disk with the next commit
 
 
 @dataclass

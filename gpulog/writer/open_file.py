@@ -4,14 +4,16 @@ import contextlib
 import functools
 import mmap
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from gpulog import native
 from gpulog.format.bands import Band, layout_of
 from gpulog.format.catalog import Catalog, Node
+from gpulog.format.locks import SILENCE
 from gpulog.format.marker import process_name
 from gpulog.format.spec import VECTORS
 from gpulog.writer import messages
@@ -20,6 +22,9 @@ from gpulog.writer.messages import Answer, Done, News, Refused, Request
 from gpulog.writer.opening import claim, open_store
 from gpulog.writer.store import Options
 from gpulog.writer.trials import PendingTrials
+
+_PULSE = SILENCE / 6  # seconds between two signs of life
+_MOST_UNCHUNKED_BYTES = 16 << 20
 
 
 @dataclass
@@ -44,14 +49,20 @@ class OpenFile:
             self._store = open_store(request.path, self._file, request.dt, request.rewind, options)
             undo.pop_all()
         self._trials = PendingTrials(memory, len(mapping))
-        self._tell, self._told_bytes, self._earlier_bytes = tell, 0, 0
+        self._tell, self._told_bytes = tell, 0
+        self._tail_bytes = 0  # by which the tails have grown since the file was opened
         self._lookout, self._checks_values = Lookout(), request.checks_values
         self._channels: dict[int, _Channel] = {}
         self._numbers: dict[str, int] = {}
         self._staged: dict[str, Node] = {}
         self._stage_number = 0
         self._interval = request.flush_interval
-        self.due = time.monotonic() + self._interval
+        self._commit_due = time.monotonic() + self._interval
+        self._pulse_due = time.monotonic() + _PULSE
+
+    @property
+    def due(self) -> float:
+        return min(self._commit_due, self._pulse_due)
 
     @property
     def is_writing(self) -> bool:
@@ -62,43 +73,65 @@ class OpenFile:
         nodes = {name: Node(n.spec, n.rows, n.steps) for name, n in catalog.nodes.items()}
         return replace(catalog, nodes=nodes)
 
-    def handle(self, request: Request | None) -> Answer:
+    def work(self, has_new_bands: bool) -> Answer:
+        """Between requests. Looking for bands takes time for each array, so only when told."""
+        numbers = self._buffer.with_full_bands() if has_new_bands else []
+        for number in numbers:
+            self._write_full_bands(number, self._buffer.counts(number)[0])
+        if not numbers:
+            self._store.chunks.finish_oldest()
+        if time.monotonic() >= self._pulse_due:
+            self._store.show_life()
+            self._pulse_due = time.monotonic() + _PULSE
+        # After a bad row, another array's tail may hold an earlier one.
+        if time.monotonic() >= self._commit_due or self._lookout.bad_rows:
+            self._commit()
+        return Done()
+
+    def handle(self, request: Request) -> Answer:
         """An exception means that the file has failed."""
         match request:
-            case None if time.monotonic() < self.due:
-                self._write_what_has_come()
-                if self._lookout.bad_rows:  # another array's tail may hold an earlier one
-                    self._commit()
-            case None | messages.Commit():
+            case messages.Commit():
                 self._commit()
             case messages.Stage(number, nodes):
                 self._stage_number = number
                 return self._stage(nodes)
             case messages.StageRows(self._stage_number, name, rows) if name in self._staged:
-                self._store.chunks.write_rows(self._staged[name], rows)
-            case messages.Publish(self._stage_number, channels):
+                self._store.add_band(self._staged[name], rows)
+            case messages.Publish(self._stage_number, channels, syncs):
                 self._publish(channels)
+                if syncs:
+                    self._store.sync()
             case messages.Publish():
                 return Refused(InterruptedError())
             case messages.SetAttribute(name, key, value):
-                self._prepare_journal()
-                self._store.set_attr(name, key, value)
+                self._set_attr(name, key, value)
             case messages.RemoveAttribute(name, key):
-                self._prepare_journal()
-                self._store.set_attr(name, key)
+                self._set_attr(name, key)
             case messages.Close(is_orphaned):
-                if is_orphaned:
-                    self._store.announce_closing()
-                self._commit(is_last=True)
-                self._store.catalog.is_orphaned = is_orphaned
-                self._store.close()
-                self._send_news()
-                self._file.close()
+                self._close(is_orphaned)
         return Done()
 
-    def abandon(self) -> None:
-        self._store.abandon()
+    def _close(self, is_orphaned: bool) -> None:
+        if is_orphaned:
+            self._store.announce_closing()
+        self._commit(is_last=True)
+        self._store.catalog.is_orphaned = is_orphaned
+        self._tail_bytes -= sum(channel.node.tail.nbytes for channel in self._channels.values())
+        self._store.close()
+        self._send_news()
         self._file.close()
+
+    def abandon(self) -> None:
+        with contextlib.suppress(Exception), self._file:  # NFS repeats a failure at each close
+            self._store.abandon()
+
+    def _set_attr(self, name: str, key: str, *value: Any) -> None:
+        """An array without a step is still being made, and reaches the disk with its first rows."""
+        self._prepare_journal()
+        self._store.set_attr(name, key, *value)
+        if not name or self._store.catalog.nodes[name].steps:
+            self._store.sync()
 
     def _band(self, channel: _Channel, slot: int, rows: int) -> Band:
         memory = self._memory[slot : slot + channel.layout.nbytes]
@@ -112,33 +145,32 @@ class OpenFile:
             self._lookout.look(band)
             self._store.chunks.write_band(channel.node, band, release)
 
-    def _write_what_has_come(self) -> None:
-        numbers = self._buffer.with_full_bands()
-        for number in numbers:
-            self._write_full_bands(number, self._buffer.counts(number)[0])
-        if not numbers:
-            self._store.chunks.finish_oldest()
-
     def _commit(self, is_last: bool = False) -> None:
-        self.due = time.monotonic() + self._interval
-        for number, channel in self._channels.items():
-            node, (rows, *steps) = channel.node, self._buffer.counts(number)
-            counts = rows, node.spec.whole_steps(rows, *steps)
-            if counts != (node.rows, node.steps):
-                self._write_full_bands(number, rows)
-                node.rows, node.steps, node.tail = *counts, np.empty(0)
-                if extra := rows % node.spec.height:
-                    node.tail = self._band(channel, self._buffer.next_slot(number), extra)
-                    self._lookout.look(node.tail)
-        self._store.commit()
+        self._commit_due = time.monotonic() + self._interval
+        for number in self._buffer.take_changed():
+            self._catch_up(number)
         if trials := self._trials.take_whole(self._store.catalog, is_last):
             self._store.add_trials(trials)
-            self._store.commit()
+        self._store.commit()
         self._send_news()
 
+    def _catch_up(self, number: int) -> None:
+        """Brings a node's counts and tail up to those of its channel."""
+        channel, (rows, *steps) = self._channels[number], self._buffer.counts(number)
+        node, counts = channel.node, (rows, channel.node.spec.whole_steps(rows, *steps))
+        if counts == (node.rows, node.steps):
+            return
+        self._write_full_bands(number, rows)
+        self._tail_bytes -= node.tail.nbytes
+        node.rows, node.steps, node.tail = *counts, np.empty(0)
+        if extra := rows % node.spec.height:
+            node.tail = self._band(channel, self._buffer.next_slot(number), extra)
+            self._lookout.look(node.tail)
+        self._tail_bytes += node.tail.nbytes
+        self._store.note_change(node)
+
     def _send_news(self) -> None:
-        tails = sum(channel.node.tail.nbytes for channel in self._channels.values())
-        news = News(max(0, self._store.chunks.written_bytes + tails - self._earlier_bytes))
+        news = News(max(0, self._store.chunks.written_bytes + self._tail_bytes))
         if self._lookout.bad_rows:
             news.not_finite = self._lookout.conclude(self._store.catalog, self._file)
             self._checks_values = False
@@ -146,10 +178,9 @@ class OpenFile:
             self._told_bytes = news.written_bytes
             self._tell(news)
 
-    def _prepare_journal(self, nodes: Iterable[Node] = ()) -> None:
+    def _prepare_journal(self) -> None:
         """A new one needs the tails as they are now, which only a commit finds."""
-        store = self._store
-        if store.has_moved() or store.version_with(nodes) > store.catalog.version:
+        if self._store.has_moved():
             self._commit()
 
     def _stage(self, nodes: list[Node]) -> Answer:
@@ -169,7 +200,7 @@ class OpenFile:
         return Done()
 
     def _publish(self, channels: dict[str, int]) -> None:
-        self._prepare_journal(self._staged.values())
+        self._prepare_journal()
         self._store.publish(list(self._staged.values()))
         self._staged = {}
         for name, number in channels.items():
@@ -177,8 +208,6 @@ class OpenFile:
             if name in self._numbers:  # by a call that Ctrl-C cut short
                 self._buffer.detach(self._numbers[name])
                 del self._channels[self._numbers[name]]
-            else:
-                self._earlier_bytes += node.tail.nbytes
             if self._checks_values:
                 self._lookout.follow(node)
             channel = _Channel(node, layout_of(node.spec))
@@ -188,3 +217,5 @@ class OpenFile:
                 band = self._band(channel, self._buffer.next_slot(number), 0)
                 band.fill(node.tail[:])
                 node.tail = band
+        if self._store.unchunked_bytes > _MOST_UNCHUNKED_BYTES:
+            self._commit()

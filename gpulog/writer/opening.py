@@ -10,9 +10,10 @@ from typing import BinaryIO
 from gpulog.format import trimming
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import current_opening, load
-from gpulog.format.marker import CLOSED, Marker, new_token, open_locked, read_marker
+from gpulog.format.locks import open_locked
+from gpulog.format.marker import CLOSED, Marker, make_folder, new_token, read_marker
 from gpulog.writer.additions import has_additions, linked_nodes
-from gpulog.writer.hdf5_index import empty_image
+from gpulog.writer.hdf5_index import empty_image, require_chunk_iter
 from gpulog.writer.journal_writer import keep_orphan_journal
 from gpulog.writer.recovery import recover_file
 from gpulog.writer.store import Options, Store
@@ -20,7 +21,8 @@ from gpulog.writer.store import Options, Store
 
 def claim(path: Path, mode: str) -> BinaryIO:
     """The locked file: empty, or in mode "a" perhaps closed and with rows in it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    require_chunk_iter()
+    make_folder(path.parent)
     if path.exists():
         if not path.is_file():
             raise OSError(errno.EINVAL, "not a regular file", str(path))

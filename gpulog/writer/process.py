@@ -1,32 +1,34 @@
 """The writer process. It serves all of one driver's loggers, and outlives the driver's crash."""
 
 import contextlib
+import errno
 import os
 import resource
-import signal
 import socket
 import sys
 import threading
 import time
 import warnings
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from typing import Any
 
 from gpulog.writer.file_thread import FileThread
 from gpulog.writer.messages import ADDRESS, Answer, Close, Open, Refused, decode, encode
 
+_HANDLES = 3  # that follow an `Open`
+
 
 class Dispatcher:
     """Hands each request to the thread of its file, so that no file waits for another."""
 
-    def __init__(self, control: Connection, driver: int) -> None:
-        self._control, self._driver = control, driver
+    def __init__(self, control: socket.socket, driver: int) -> None:
+        self._socket, self._driver = control, driver
+        self._control = Connection(os.dup(control.fileno()))
         self._files: dict[int, FileThread] = {}
         self._sending = threading.Lock()
 
     def serve(self) -> None:
-        with contextlib.suppress(EOFError, OSError, RuntimeError):  # the driver is gone
+        with contextlib.suppress(EOFError, OSError):  # the driver is gone
             while True:
                 self._dispatch(self._control.recv_bytes())
         for file in self._files.values():
@@ -48,7 +50,12 @@ class Dispatcher:
 
     def _open(self, logger: int, ticket: int, request: Open) -> None:
         self._files = {number: file for number, file in self._files.items() if file.is_alive()}
-        handles = [recv_handle(self._control) for _ in range(3)]
+        handles = socket.recv_fds(self._socket, 1, _HANDLES)[1]
+        if len(handles) < _HANDLES:
+            for handle in handles:
+                os.close(handle)
+            error = OSError(errno.EMFILE, "the writer has too many open files", str(request.path))
+            return self._answer(logger, ticket, Refused(error))
 
         def answer(ticket: int, answer: Answer) -> None:
             self._answer(logger, ticket, answer)
@@ -68,11 +75,11 @@ class Dispatcher:
             self._control.send_bytes(encoded)
 
 
-def _hang_up_when_orphaned(driver: int, control: int) -> None:
+def _hang_up_when_orphaned(driver: int, control: socket.socket) -> None:
     """A child that the driver forked may hold the socket open for ever."""
     while os.getppid() == driver:
         time.sleep(0.1)
-    socket.socket(fileno=os.dup(control)).shutdown(socket.SHUT_RDWR)
+    control.shutdown(socket.SHUT_RDWR)
 
 
 def _keep_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -80,10 +87,8 @@ def _keep_warning(message: Warning | str, *_: Any, **__: Any) -> None:
         thread.warnings.append(str(message))
 
 
-def main(driver: int, control: int) -> None:
-    # A scheduler signals every process of a job. This one ends when its driver has.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+def main(driver: int, descriptor: int) -> None:
+    control = socket.socket(fileno=descriptor)
     with contextlib.suppress(OSError, ValueError):  # each file takes half a dozen descriptors
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -91,6 +96,6 @@ def main(driver: int, control: int) -> None:
     warnings.showwarning = _keep_warning
     sys.setswitchinterval(0.001)  # so that a busy file delays the others' answers but little
     threading.Thread(target=_hang_up_when_orphaned, args=(driver, control), daemon=True).start()
-    Dispatcher(Connection(control), driver).serve()
+    Dispatcher(control, driver).serve()
     sys.stderr.flush()
     os._exit(0)  # all is on disk

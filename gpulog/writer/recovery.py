@@ -12,7 +12,8 @@ from gpulog.errors import DamageError
 from gpulog.format.catalog import Catalog, Node
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import load
-from gpulog.format.marker import new_token, open_locked, sync_folder
+from gpulog.format.locks import open_locked
+from gpulog.format.marker import new_token, sync_folder
 from gpulog.format.sources import NodeSource
 from gpulog.progress import Progress
 from gpulog.writer.additions import copy_additions

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import mmap
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,11 +27,13 @@ from gpulog.format.marker import (
     read_marker,
     sync_folder,
 )
+from gpulog.format.spec import CHUNK_BYTES, FORMAT_VERSION
 from gpulog.format.trials import TRIALS, Trial
 from gpulog.writer.chunk_queue import ChunkQueue
 from gpulog.writer.deferred_file import write_at
 from gpulog.writer.hdf5_index import Hdf5Index, empty_image, unindexed
 from gpulog.writer.journal_writer import JournalWriter, locate
+from gpulog.writer.seal import Seal
 from gpulog.writer.templates import dataset_template
 
 _TRIALS_CHUNK = 64 << 10
@@ -58,6 +61,11 @@ def _in_bands(blocks: Iterable[np.ndarray], height: int) -> Iterator[np.ndarray]
         yield np.concatenate(waiting)
 
 
+def _is_unchunked(node: Node) -> bool:
+    """Whether it is a fixed array whose chunks are still to be written."""
+    return bool(node.spec.chunk and not node.spec.grows and len(node.tail))
+
+
 class Store:
     def __init__(
         self,
@@ -71,6 +79,9 @@ class Store:
         self.path, self.catalog, self._file, self._sync = path, catalog, file, options.sync
         self._changed_attrs: dict[str, set[str]] = {}
         self._unpublished: dict[str, Node] = {}
+        self._changed: dict[str, Node] = {}  # since the last commit
+        self.unchunked_bytes = 0  # of the fixed arrays among them
+        catalog.version = FORMAT_VERSION
         marker = read_marker(file)
         assert marker is not None
         self._marker, marker.token = marker, new_token()
@@ -88,7 +99,8 @@ class Store:
                 self._index.remove(name)
             self._drop_last_bands()
             self._index.flush()
-            self.chunks = ChunkQueue(file, self._index, options.shared_memory)
+            self._seal = Seal(file, marker, self._index)
+            self.chunks = ChunkQueue(file, self._index, self._seal, options.shared_memory)
             undo.pop_all()
 
     @classmethod
@@ -121,6 +133,16 @@ class Store:
         """The node may then be given rows. It is no part of the recording until it is published."""
         self._unpublished[node.spec.name] = node
 
+    def add_band(self, node: Node, rows: np.ndarray) -> None:
+        """Of a fixed array. A small one stays in the journal until the next commit.
+
+        A chunk would have to reach the disk before the journal may point at it.
+        """
+        if len(rows) == node.rows and rows.nbytes <= CHUNK_BYTES:
+            node.tail = rows
+        else:
+            self.chunks.write_rows(node, rows)
+
     def fill(self, node: Node, blocks: Iterable[np.ndarray]) -> None:
         """Gives a new node all its rows, in blocks of any height."""
         node.rows = 0
@@ -143,23 +165,24 @@ class Store:
         for first in range(0, whole := len(text) // height * height, height):
             self.chunks.write_rows(node, text[first : first + height])
         node.tail, node.rows, node.steps = text[whole:], *[node.rows + len(lines)] * 2
-
-    def version_with(self, nodes: Iterable[Node]) -> int:
-        return max([self.catalog.version, *(node.spec.version for node in nodes)])
+        self.note_change(node)
 
     def publish(self, nodes: list[Node]) -> None:
         """Adds nodes to the recording, all of them or, in a crash, none."""
-        if (version := self.version_with(nodes)) > self.catalog.version:
-            self.catalog.version = version
-            self._finish_chunks()
-            self._journal.rewrite(durably=True)  # an older gpulog looks only at its first record
-        if any(node.rows and node.spec.chunk for node in nodes):
+        if any(node.rows > len(node.tail) and node.spec.chunk for node in nodes):
             self._finish_chunks()
         self._journal.record(nodes)
         for node in nodes:
             self.catalog.nodes[node.spec.name] = self._unpublished.pop(node.spec.name)
-            if node.chunks and not node.spec.grows:
+            if _is_unchunked(node):
+                self.note_change(node)
+                self.unchunked_bytes += node.tail.nbytes
+            elif node.chunks and not node.spec.grows:
                 self._index.complete(node)
+
+    def note_change(self, node: Node) -> None:
+        """A commit looks at no other node, so that it costs the same beside any number of them."""
+        self._changed[node.spec.name] = node
 
     def discard_unpublished(self) -> None:
         if self._unpublished:
@@ -182,6 +205,7 @@ class Store:
     def _finish_chunks(self) -> None:
         """So that the journal may point at them."""
         self.chunks.finish()
+        self._seal.after_writing()
         if self._index.flush() and self._sync:
             os.fsync(self._file.fileno())
 
@@ -190,19 +214,31 @@ class Store:
 
     def commit(self) -> None:
         """Makes every node's chunks, tail and counts survive any crash from now on."""
+        changed, self._changed, self.unchunked_bytes = self._changed.values(), {}, 0
+        for node in filter(_is_unchunked, changed):
+            self._write_tail(node, Band.holding(node.spec, node.tail[:]))
         self._finish_chunks()
         if path := locate(self._file, self.path):
             self.path = path
             self._journal.follow(path)
-            self._journal.commit()
+            self._journal.commit(changed)
         elif os.fstat(self._file.fileno()).st_nlink:  # it has a name, so closing still saves it
-            self._journal.record(self.catalog.nodes.values())
+            self._journal.record(changed)
         else:
             reason = "the file was deleted during the run, or moved to another file system"
             raise OSError(errno.ENOENT, reason)
+        self.sync()
+
+    def sync(self) -> None:
+        """With the option `sync`, all that the journal has is then on the disk."""
+        self._journal.sync()
+
+    def show_life(self) -> None:
+        self._journal.show_life()
 
     def announce_closing(self) -> None:
         """Asks the next writer to wait for this one, rather than give up."""
+        self._seal.before_writing()
         self._marker.write(self._file, CLOSING)
 
     def close(self) -> None:
@@ -217,6 +253,7 @@ class Store:
         self.chunks.finish()
         self._write_attrs()
         self.chunks.close()
+        self._seal.after_writing()
         self._index.close()
         for name in unindexed(self._file, [*self.catalog.nodes.values(), stored_catalog]):
             raise OSError(errno.EIO, f"{name} did not read back after closing")
@@ -229,9 +266,9 @@ class Store:
 
     def abandon(self) -> None:
         """Stops after a failure. The journal keeps what was committed."""
-        self._journal.close()
         self.chunks.close()
         self._index.abandon()
+        self._journal.close()  # last, since on NFS it repeats the failure
 
     def _drop_unfinished_steps(self) -> None:
         before = [node.rows for node in self._growing()]
@@ -248,14 +285,16 @@ class Store:
                 node.spec = replace(spec, chunk=(len(tail), *spec.chunk[1:]))
             if not isinstance(tail, Band) or node.spec is not spec:
                 tail = Band.holding(node.spec, tail[:])
-            self.chunks.write_band(node, tail, lambda: self._index.complete(node))
-            node.tail = np.empty(0)
+            self._write_tail(node, tail)
         elif not spec.is_virtual and (spec.grows or not node.chunks):  # or `publish` has done it
             self._index.complete(node)
 
+    def _write_tail(self, node: Node, band: Band) -> None:
+        self.chunks.write_band(node, band, functools.partial(self._index.complete, node))
+        node.tail = np.empty(0)
+
     def _write_attrs(self) -> None:
-        if self.catalog.version > 1:
-            self._index.set_attrs("", {"gpulog_format": self.catalog.version})
+        self._index.set_attrs("", {"gpulog_format": self.catalog.version})
         for name, keys in self._changed_attrs.items():
             values = self.catalog.attrs.get(name, {})
             shown = [key for key in sorted(keys) if native_attr(key, 0) is not None]

@@ -39,6 +39,7 @@ struct Source {
     int64_t span, parts;                       // a group sums `span` of a column's values, in one of `parts` parts
     int64_t pitch;                             // from one row to the next in a block
     int64_t width, member_stride;              // the columns of one member, and from one member to the next
+    uint64_t overflow_mark;                    // see below; 0 if every value fits
 
     ANYWHERE int64_t offset_in_member(int64_t column) const { return (selected ? selected[column] : column) * column_stride; }
     ANYWHERE int64_t column_offset(int64_t column) const {
@@ -50,6 +51,10 @@ struct Source {
 // the counts behind the set bits. The mark is the launch's serial number if a count is not 1, and
 // only then do the counts cross the bus. Nothing is zeroed: a stale mark costs a needless copy.
 ANYWHERE int64_t spike_head_bytes(int64_t columns) { return 4 + (columns + WARP - 1) / WARP * 4; }
+
+// In a block, a row that `store_as` narrows is followed by a word, in which a value that does not
+// fit leaves the array's mark. That is a random number, so the word need not be zeroed first.
+constexpr int64_t MARK_BYTES = sizeof(uint64_t);
 
 // For `append` and `extend`.
 struct RowsJob {

@@ -16,6 +16,14 @@ __device__ inline int64_t split(const Source& source, int64_t& index) {
 template <class T>
 __device__ inline T read(const char* address) { return *reinterpret_cast<const T*>(address); }
 
+template <class Kept, class Given>
+__device__ inline Kept narrow(Given value, const Source& source, char* target) {
+    const Kept kept = convert<Kept>(value);
+    if (overflows(widen(value), widen(kept)))
+        *reinterpret_cast<uint64_t*>(target + source.pitch - MARK_BYTES) = source.overflow_mark;
+    return kept;
+}
+
 // Neighbouring threads take neighbouring values.
 template <class Given, class Kept>
 struct Gather {
@@ -30,13 +38,13 @@ struct Gather {
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i) values[i] = read<Given>(row + source.offset_in_member(next + i * threads));
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; ++i) kept[next + i * threads] = convert<Kept>(values[i]);
+            for (int i = 0; i < AT_ONCE; ++i) kept[next + i * threads] = narrow<Kept>(values[i], source, target);
         }
 #pragma unroll 1
         for (; next < total; next += threads) {
             int64_t index = next;
             const int64_t offset = split(source, index);
-            kept[next] = convert<Kept>(read<Given>(row + offset + source.column_offset(index)));
+            kept[next] = narrow<Kept>(read<Given>(row + offset + source.column_offset(index)), source, target);
         }
     }
 };
@@ -76,7 +84,7 @@ struct Sum {
             __syncthreads();
             if (lane < half) add(total, totals[threadIdx.x + half * span], 1.0);
         }
-        if (lane == 0 && place < source.inner) reinterpret_cast<Kept*>(target)[part * source.inner + place] = convert<Kept>(divide(total, source.divisor));
+        if (lane == 0 && place < source.inner) reinterpret_cast<Kept*>(target)[part * source.inner + place] = narrow<Kept>(divide(total, source.divisor), source, target);
         __syncthreads();  // before the next row uses `totals`
     }
 };

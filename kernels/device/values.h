@@ -116,3 +116,31 @@ struct Conversion<Complex<T>> {
 // As NumPy's astype does.
 template <class To, class From>
 ANYWHERE To convert(From value) { return Conversion<To>::from(widen(value)); }
+
+template <class T>
+constexpr bool IS_INTEGER = T(0.5) == 0;
+
+ANYWHERE bool is_infinite(float value) { return with_bits_of<uint32_t>(value) << 1 == 0xFFu << 24; }
+ANYWHERE bool is_infinite(double value) {
+    return with_bits_of<uint64_t>(value) << 1 == uint64_t(0x7FF) << 53;
+}
+
+// Whether converting has wrapped an integer, or made a finite value infinite. Both are widened.
+template <class Given, class Kept>
+ANYWHERE bool overflows(Given given, Kept kept) {
+    if constexpr (IS_INTEGER<Kept>) return (Given(kept) != given) | ((kept > 0) != (given > 0));
+    else if constexpr (sizeof(Kept) > sizeof(float) && sizeof(Kept) >= sizeof(Given)) return false;
+    else return is_infinite(kept) & (kept != given);
+}
+template <class Given, class Kept>
+ANYWHERE bool overflows(Given given, Complex<Kept> kept) {
+    return overflows(given, kept.real);
+}
+template <class Given, class Kept>
+ANYWHERE bool overflows(Complex<Given> given, Complex<Kept> kept) {
+    return overflows(given.real, kept.real) || overflows(given.imaginary, kept.imaginary);
+}
+template <int SIZE, int ALIGNMENT>
+ANYWHERE bool overflows(Bytes<SIZE, ALIGNMENT>, Bytes<SIZE, ALIGNMENT>) {
+    return false;
+}

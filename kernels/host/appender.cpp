@@ -35,7 +35,8 @@ RowForm Appender::describe(RowForm form) const {
     form.source.divisor = 1;
     if (!form.is_on_device) return packer.prepare(form), form;
     form.source.selected = selected_on_device, form.source.weights = weights_on_device;
-    plan_groups(form.source, packing.operation, form.type, channel.layout.row_bytes);
+    form.source.overflow_mark = packing.overflow_mark;
+    plan_groups(form.source, packing.operation, form.type, on_device->kept_pitch);
     if (const int64_t needed = on_device->block_bytes(form.source, 1); needed > device->size)
         throw std::invalid_argument(name + ": one row needs buffer_bytes=" + std::to_string(needed) + " or more on the device, not " + std::to_string(channel.buffer.budget));
     return form;
@@ -87,11 +88,23 @@ bool Appender::is_ready(bool from_device) {
     return !(on_device && on_device->has_ended) && (packing.operation == Operation::SPIKES || channel.room());
 }
 
-// This leaves the row's events in a step that has begun.
-void Appender::check_spikes(const RowForm& form, const char* row) {
-    if (packing.operation != Operation::SPIKES) return;
-    spikes.begin_step(clock.step_of(next_row()));
-    if (const char* fault = packer.find_spikes(form, row, spikes)) throw std::invalid_argument(name + ": " + fault);
+// Spikes are left as the events of a step that has begun.
+void Appender::check_row(const RowForm& form, const char* row) {
+    if (packing.operation == Operation::SPIKES) {
+        spikes.begin_step(clock.step_of(next_row()));
+        if (const char* fault = packer.find_spikes(form, row, spikes)) throw std::invalid_argument(name + ": " + fault);
+    } else if (packing.overflow_mark && !packer.pack(form, row)) {
+        throw std::invalid_argument(name + ": " + packing.overflow_fault());
+    }
+}
+
+void Appender::check_rows(const Rows& rows) {
+    require_open();
+    const std::lock_guard guard(turn);
+    const bool has_counts = packing.operation == Operation::SPIKES && rows.form.type.kind != 'b';
+    if (rows.form.is_on_device || !(has_counts || packing.overflow_mark)) return;
+    for (int64_t row = 0; row < rows.count; ++row)
+        if (clock.keeps(steps + row + 1)) check_row(rows.form, rows[row]);
 }
 
 // Takes at least one row, once the array is ready.
@@ -114,8 +127,13 @@ int64_t Appender::take_from_host(const Rows& rows, bool is_checked) {
         return spikes.put(), done;
     }
     if (packing.operation == Operation::GATHER && !form.convert && form.is_dense() && rows.stride == size) return channel.put(rows.first, count);
-    for (; done < count; ++done) channel.put(packer.pack(form, rows[done]), 1);
-    return count;
+    for (; done < count; ++done) {
+        const char* const packed = packer.pack(form, rows[done]);
+        if (!packed) break;
+        channel.put(packed, 1);
+    }
+    if (!done) throw std::invalid_argument(name + ": " + packing.overflow_fault());
+    return done;
 }
 
 // Python runs for an array that is not the one before.
@@ -130,7 +148,7 @@ Held Appender::describe_owner(const Rows& rows, nb::handle owner) const {
 }
 
 // Takes as many as one block has room for, which may be none.
-int64_t Appender::take_from_device(const Rows& rows, Held& source, Stream& stream) {
+int64_t Appender::take_from_device(const Rows& rows, Held& source, Stream& stream, const Streams& exported) {
     const RowForm& form = rows.form;
     Claim claim{on_device, &form.source, next_row(), 1, rows.count};
     const bool is_one_stretch = rows.count == 1 || rows.stride == form.source.pitch;
@@ -141,11 +159,15 @@ int64_t Appender::take_from_device(const Rows& rows, Held& source, Stream& strea
         is_queued = device->context.run(form.kernel, [&] {
             refuse_capture(stream);
             if (!device->reserve(&claim, 1)) return false;
+            device->follow(stream, exported);
             const uint64_t serial = device->new_serial();
             const RowsJob job{form.source, rows.first, claim.count, rows.stride, claim.target, uint32_t(serial)};
             if (form.kernel) cuda::launch(form.kernel, form.source.groups, claim.count, GROUP, stream.handle, &job);
             else cuda::driver().cuMemcpyDtoDAsync_v2(claim.target, rows.first, claim.count * form.source.pitch, stream.handle);
-            return device->commit(claim, serial, source.end = device->mark(stream)), true;
+            source.end = device->mark(stream);
+            device->hold_back(exported, stream, source.end);
+            device->commit(claim, serial, source.end);
+            return true;
         });
     }
     if (!is_queued) return 0;
@@ -153,16 +175,15 @@ int64_t Appender::take_from_device(const Rows& rows, Held& source, Stream& strea
     return claim.count;
 }
 
-void Appender::take(Rows rows, int64_t total, std::optional<int64_t> first_step, nb::handle owner, nb::handle stream_name) {
+void Appender::take(Rows rows, int64_t total, std::optional<int64_t> first_step, nb::handle owner, nb::handle stream_name, cuda::Handle exported) {
     require_open();
     const std::lock_guard guard(turn);
     require_open();
     const bool from_device = rows.form.is_on_device;
     Stream stream = from_device ? last_stream.find(stream_name) : Stream{};
+    const Streams others = exported && exported != stream.handle ? Streams{exported} : Streams{};
     Held source = from_device ? describe_owner(rows, owner) : Held{};
-    const bool may_be_bad = packing.operation == Operation::SPIKES && !from_device && rows.form.type.kind != 'b';
-    for (int64_t row = 0; may_be_bad && total > 1 && !first_step && row < total; ++row)
-        if (clock.keeps(steps + row + 1)) check_spikes(rows.form, rows[row]);  // so that a bad count stops the call unstarted
+    if (total > 1 && !first_step) check_rows(rows);  // so that a bad value stops the call unstarted
     Pause pause;
     for (int64_t done = 0; (done = first_step ? steps - *first_step : done) < total;) {
         require_usable();
@@ -173,7 +194,7 @@ void Appender::take(Rows rows, int64_t total, std::optional<int64_t> first_step,
         if (kept) {
             require(index >= 0 && (first_step ? index + kept <= rows.count : total <= rows.count), "the rows do not match the steps");
             const Rows part{rows.form, rows[index], kept, rows.stride * (first_step ? 1 : clock.every)};
-            if (is_ready(from_device)) taken = from_device ? take_from_device(part, source, stream) : take_from_host(part, false);
+            if (is_ready(from_device)) taken = from_device ? take_from_device(part, source, stream, others) : take_from_host(part, false);
         } else if (from_device) {
             device->context.run(false, [&] { refuse_capture(stream); });
         }
@@ -186,7 +207,7 @@ void Appender::take(Rows rows, int64_t total, std::optional<int64_t> first_step,
     if (from_device) device->let_go();
 }
 
-void Appender::take_events(std::vector<Event> events, int64_t more) {
+bool Appender::take_events(std::vector<Event> events, int64_t more, std::optional<int64_t> first_step) {
     require_open();
     const std::lock_guard guard(turn);
     require_open();
@@ -201,11 +222,13 @@ void Appender::take_events(std::vector<Event> events, int64_t more) {
     }
     if (!std::is_sorted(events.begin(), events.end())) std::sort(events.begin(), events.end());
     for (Pause pause; require_usable(), !is_ready(false);) channel.buffer.wait(pause);
+    if (first_step && *first_step != steps) return false;
     spikes.begin_step(steps + 1);
     for (const auto& [step, column] : events)
         if (column >= 0 && clock.keeps(steps + step)) spikes.repeat(steps + step, column, 1);
     spikes.end_step(clock.rows_after(steps + more)), spikes.put(), count(more);
     finish_step();
+    return true;
 }
 
 // A step of spikes counts before its events have room. If Ctrl-C ends the wait, the next call goes on with it.
@@ -240,10 +263,12 @@ bool Appender::append_device_row(nb::handle given, nb::handle stream) {
     require_open();
     const Held& latest = on_device->latest;
     if (address % known->form.alignment || !((latest.owner.is(row) && latest.address == first) || device->context.owns(first))) return false;
+    const nb::handle exported = entry(interface, NAME("stream"));
     nb::object name = nb::borrow(stream);
     if (name.is_none() && !known->find_stream.is_none()) name = known->find_stream(row);
-    else if (const nb::handle exported = entry(interface, NAME("stream")); name.is_none() && exported) name = nb::borrow(exported);
-    return take({known->form, first, 1, 0}, 1, {}, row, name), true;
+    else if (name.is_none() && exported) name = nb::borrow(exported);
+    take({known->form, first, 1, 0}, 1, {}, row, name, exported_stream(exported));
+    return true;
 }
 
 bool Appender::append_if_known(nb::handle row, nb::handle stream) {

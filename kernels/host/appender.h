@@ -33,11 +33,15 @@ class Appender {
     bool append_if_known(nb::handle row, nb::handle stream);
 
     // Logs `count` steps. If they are said to follow `first_step`, those that an interrupted call
-    // has logged are left out, and `rows` holds only the rows that are kept.
-    void take(Rows rows, int64_t count, std::optional<int64_t> first_step, nb::handle owner, nb::handle stream);
+    // has logged are left out, and `rows` holds only the rows that are kept. Their owner may
+    // have `exported` a stream on which it works.
+    void take(Rows rows, int64_t count, std::optional<int64_t> first_step, nb::handle owner, nb::handle stream, cuda::Handle exported = nullptr);
+    // Raises what `take` would for the values of these steps, as far as they are on the host.
+    void check_rows(const Rows& rows);
     // Logs `more` steps of spikes. An event is its step among those, from 1, and its position in a row.
+    // False if they were to follow `first_step`, and another call has come first.
     using Event = std::pair<int64_t, int64_t>;
-    void take_events(std::vector<Event> events, int64_t more);
+    bool take_events(std::vector<Event> events, int64_t more, std::optional<int64_t> first_step);
     void finish_step();
     void release();
     // For the end of a user's call. Python runs if the writer has found a value that is not finite.
@@ -49,7 +53,7 @@ class Appender {
     void require_open() const;
     void require_usable() const;
     bool is_ready(bool from_device);
-    void check_spikes(const RowForm& form, const char* row);
+    void check_row(const RowForm& form, const char* row);
     int64_t take_from_host(const Rows& rows, bool is_checked);
     void count(int64_t more);
     int64_t next_row() const { return clock.rows_after(steps); }
@@ -61,6 +65,7 @@ class Appender {
     int64_t steps;
     Turn turn;
     bool is_replaying = false;
+    int64_t captured_samples = 0;  // in all captures so far
     DeviceBuffer* device = nullptr;
     DeviceChannel* on_device = nullptr;
     std::shared_ptr<const KnownDeviceRow> known_device_row;
@@ -69,7 +74,7 @@ class Appender {
     bool append_host_row(nb::handle row);
     bool append_device_row(nb::handle row, nb::handle stream);
     Held describe_owner(const Rows& rows, nb::handle owner) const;
-    int64_t take_from_device(const Rows& rows, Held& source, Stream& stream);
+    int64_t take_from_device(const Rows& rows, Held& source, Stream& stream, const Streams& exported);
     void refuse_capture(const Stream& stream) const;
     [[noreturn]] void refuse() const;
 

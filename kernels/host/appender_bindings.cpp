@@ -19,9 +19,9 @@ std::vector<T> vector_of(nb::handle array) {
 }
 
 void construct(Appender* self, Channel& channel, std::string name, std::tuple<int64_t, int64_t, int64_t> clock,
-               Operation operation, Type kept, int64_t columns, nb::handle selected, nb::handle weights, double divisor) {
+               Operation operation, Type kept, int64_t columns, nb::handle selected, nb::handle weights, double divisor, uint64_t overflow_mark) {
     const auto [every, start, stop] = clock;
-    new (self) Appender(channel, name, {every, start, stop}, {operation, {kept.first, kept.second}, columns, vector_of<int64_t>(selected), vector_of<double>(weights), divisor});
+    new (self) Appender(channel, name, {every, start, stop}, {operation, {kept.first, kept.second}, columns, vector_of<int64_t>(selected), vector_of<double>(weights), divisor, overflow_mark});
 }
 
 RowForm describe(const Appender& self, Type type, Axis members, Axis columns, const std::vector<Axis>& axes, std::optional<std::pair<uintptr_t, int64_t>> kernel) {
@@ -40,17 +40,23 @@ void append(nb::pointer_and_handle<Appender> self, nb::handle row, nb::handle st
     self.p->report_news();
 }
 
-void take(Appender& self, const RowForm& form, uintptr_t first, int64_t count, int64_t stride, nb::handle owner, nb::handle stream, int64_t steps, std::optional<int64_t> first_step) {
-    self.take({form, reinterpret_cast<char*>(first), count, stride}, steps, first_step, owner, stream);
+void take(Appender& self, const RowForm& form, uintptr_t first, int64_t count, int64_t stride, nb::handle owner, nb::handle stream, int64_t steps, std::optional<int64_t> first_step, nb::handle exported) {
+    self.take({form, reinterpret_cast<char*>(first), count, stride}, steps, first_step, owner, stream, exported_stream(exported));
+}
+
+void check_rows(Appender& self, const RowForm& form, uintptr_t first, int64_t count, int64_t stride) {
+    self.check_rows({form, reinterpret_cast<char*>(first), count, stride});
 }
 
 // Both arrays are of int64. Without steps, all events belong to the first.
-void take_events(Appender& self, nb::handle positions, nb::handle steps, int64_t more) {
+bool take_events(Appender& self, nb::handle positions, nb::handle steps, int64_t more, std::optional<int64_t> first_step) {
     const auto places = vector_of<int64_t>(positions), own_steps = vector_of<int64_t>(steps);
     require(steps.is_none() || own_steps.size() == places.size(), "the events do not match their steps");
     std::vector<Appender::Event> events(places.size());
     for (size_t i = 0; i < events.size(); ++i) events[i] = {steps.is_none() ? 1 : own_steps[i], places[i]};
-    self.take_events(std::move(events), more), self.report_news();
+    const bool is_logged = self.take_events(std::move(events), more, first_step);
+    if (is_logged) self.report_news();
+    return is_logged;
 }
 
 std::tuple<int64_t, int64_t, int64_t> kept(const Appender& self, int64_t steps) {
@@ -67,10 +73,12 @@ void bind_appender(nb::module_& module) {
     nb::enum_<Operation>(module, "Operation").value("GATHER", Operation::GATHER).value("SUM", Operation::SUM).value("SPIKES", Operation::SPIKES);
     nb::class_<RowForm>(module, "RowForm");
     nb::class_<Appender>(module, "Appender")
-        .def("__init__", construct, "channel"_a, "name"_a, "clock"_a, "operation"_a, "kept"_a, "columns"_a, "selected"_a.none(), "weights"_a.none(), "divisor"_a, nb::keep_alive<1, 2>())
+        .def("__init__", construct, "channel"_a, "name"_a, "clock"_a, "operation"_a, "kept"_a, "columns"_a, "selected"_a.none(), "weights"_a.none(), "divisor"_a, "overflow_mark"_a, nb::keep_alive<1, 2>())
         .def_ro("name", &Appender::name)
         .def_prop_ro("operation", [](const Appender& self) { return self.packing.operation; })
         .def_ro("steps", &Appender::steps)
+        .def_ro("is_replaying", &Appender::is_replaying)
+        .def_ro("captured_samples", &Appender::captured_samples)
         .def_prop_ro("logged_bytes", [](const Appender& self) { return self.channel.logged_bytes(); })
         .def("report_news", &Appender::report_news)
         .def("append", append, "row"_a.none(), "stream"_a = nb::none(), "Logs the next step.")
@@ -81,8 +89,9 @@ void bind_appender(nb::module_& module) {
         .def("know_device_row", [](Appender& self, const RowForm& form, nb::object type, nb::object dtype, nb::dict interface, nb::object unwrap, nb::object find_stream) {
             self.known_device_row = std::make_shared<KnownDeviceRow>(KnownDeviceRow{form, type, dtype, interface, unwrap, find_stream});
         }, "form"_a, "type"_a, "dtype"_a.none(), "interface"_a, "unwrap"_a.none(), "find_stream"_a.none())
-        .def("take", take, "form"_a, "first"_a, "count"_a, "stride"_a, "owner"_a.none(), "stream"_a.none(), "steps"_a, "first_step"_a.none())
-        .def("take_events", take_events, "positions"_a, "steps"_a.none(), "more"_a)
+        .def("take", take, "form"_a, "first"_a, "count"_a, "stride"_a, "owner"_a.none(), "stream"_a.none(), "steps"_a, "first_step"_a.none(), "exported"_a = nb::none())
+        .def("check_rows", check_rows)
+        .def("take_events", take_events, "positions"_a, "steps"_a.none(), "more"_a, "first_step"_a.none())
         .def("kept", kept)
         .def("finish_step", &Appender::finish_step)
         .def("wait_for_turn", [](Appender& self) { self.turn.lock(), self.turn.unlock(); })

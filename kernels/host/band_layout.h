@@ -22,7 +22,7 @@ struct BandLayout : BandShape {
     void scatter(char* band, int64_t first, const char* rows, int64_t count) const {
         const auto stream = vector_kernels().stream;
         const auto copy = [&](char* to, const char* from, int64_t size) {
-            size >= PAGE && chunk_bytes() >= LARGE_CHUNK ? stream(to, from, size) : void(memcpy(to, from, size));
+            size >= SHORT_COPY && chunk_bytes() >= LARGE_CHUNK ? stream(to, from, size) : void(memcpy(to, from, size));
         };
         if (is_plain()) return copy(band + first * row_bytes, rows, count * row_bytes);
         for (int64_t row = 0; row < count; ++row)

@@ -44,11 +44,13 @@ struct Held {
 // One array's way through the device.
 struct DeviceChannel {
     DeviceChannel(Channel& channel, std::string name, StepClock clock, const Packing& packing, cuda::Handle finishing_kernel)
-        : channel(channel), name(name), clock(clock), operation(packing.operation), divisor(packing.divisor), finishing_kernel(finishing_kernel), spikes(channel, packing.kept_columns()) {}
+        : channel(channel), name(name), clock(clock), operation(packing.operation), divisor(packing.divisor), finishing_kernel(finishing_kernel),
+          overflow_mark(packing.overflow_mark), overflow_fault(packing.overflow_fault()),
+          kept_pitch(packing.kept_pitch(channel.layout.row_bytes)), spikes(channel, packing.kept_columns()) {}
 
     // A sum's partial rows are followed by its finished ones.
     int64_t block_bytes(const Source& source, int64_t rows) const {
-        return round_up(rows * source.pitch, ALIGNMENT) + (operation == Operation::SUM ? round_up(rows * channel.layout.row_bytes, ALIGNMENT) : 0);
+        return round_up(rows * source.pitch, ALIGNMENT) + (operation == Operation::SUM ? round_up(rows * kept_pitch, ALIGNMENT) : 0);
     }
 
     static constexpr int64_t ALIGNMENT = 32;
@@ -58,6 +60,9 @@ struct DeviceChannel {
     const Operation operation;
     const double divisor;
     const cuda::Handle finishing_kernel;
+    const uint64_t overflow_mark;
+    const std::string overflow_fault;
+    const int64_t kept_pitch;
 
     std::shared_ptr<Block> block;  // that is being filled; under the buffer's mutex
     Held latest;                   // under the GIL

@@ -9,10 +9,13 @@
 
 namespace {
 
+using Counts = std::tuple<int64_t, int64_t, int64_t>;  // rows, steps and kept steps
+
 struct ChannelReader {
     BandShape shape;
     int64_t next_band;                 // the first that has not been taken
     std::map<int64_t, int64_t> slots;  // by band, of those that are not yet written
+    Counts seen{-1, -1, -1};           // by `take_changed`
 };
 
 struct BufferReader {
@@ -25,9 +28,20 @@ struct BufferReader {
     void attach(int64_t number, const BandLayout& layout) { channels[number] = {layout, counters(number).written_bands, {}}; }
 
     // In the reverse of the order in which the driver counts, so no step is ahead of its rows.
-    std::tuple<int64_t, int64_t, int64_t> counts(int64_t number) const {
+    Counts counts(int64_t number) const {
         const int64_t steps = counters(number).steps, kept_steps = counters(number).kept_steps;
         return {counters(number).rows, steps, kept_steps};
+    }
+
+    // The channels whose counts have changed since the last call.
+    std::vector<int64_t> take_changed() {
+        std::vector<int64_t> numbers;
+        for (auto& [number, channel] : channels) {
+            const Counts now = counts(number);
+            if (now != channel.seen) numbers.push_back(number);
+            channel.seen = now;
+        }
+        return numbers;
     }
 
     std::vector<int64_t> with_full_bands() const {
@@ -66,6 +80,7 @@ void bind_buffer_reader(nb::module_& module) {
         .def("attach", &BufferReader::attach)
         .def("detach", [](BufferReader& self, int64_t number) { self.channels.erase(number); })
         .def("counts", &BufferReader::counts)
+        .def("take_changed", &BufferReader::take_changed)
         .def("with_full_bands", &BufferReader::with_full_bands)
         .def("next_slot", &BufferReader::next_slot)
         .def("take_band", &BufferReader::take_band)

@@ -31,7 +31,7 @@ bool DeviceBuffer::place(Claim& claim, bool is_tight) {
     if (!array.block) {
         const int64_t height = array.channel.layout.height;
         const int64_t wanted = array.operation == Operation::SPIKES ? 4096 : height - claim.first_row % height;
-        const int64_t row_bytes = source.pitch + (array.operation == Operation::SUM ? array.channel.layout.row_bytes : 0);
+        const int64_t row_bytes = source.pitch + (array.operation == Operation::SUM ? array.kept_pitch : 0);
         const int64_t share = std::min(wanted, size / std::max<int64_t>(4, 2 * arrays.size()) / row_bytes);
         const int64_t capacity = claim.least * (is_tight ? 1 : std::max<int64_t>(1, share / claim.least));
         const int64_t bytes = array.block_bytes(source, capacity), start = arena.take(bytes);
@@ -65,6 +65,25 @@ EventRef DeviceBuffer::mark(Stream& stream) {
     if (event == open_events.end()) (*(event = open_events.insert(event, events.take())))->stream_id = id;
     driver().cuEventRecord((*event)->handle, stream.handle);
     return *event;
+}
+
+// Work that is being captured does not run, and waiting for it would draw `stream` into the capture.
+static bool is_apart(const Stream& stream, cuda::Handle other) {
+    return other != stream.handle && !cuda::is_capturing(other);
+}
+
+void DeviceBuffer::follow(const Stream& stream, const Streams& others) {
+    for (const cuda::Handle other : others) {
+        if (!is_apart(stream, other)) continue;
+        const EventRef queued = events.take();
+        driver().cuEventRecord(queued->handle, other);
+        driver().cuStreamWaitEvent(stream.handle, queued->handle, 0);
+    }
+}
+
+void DeviceBuffer::hold_back(const Streams& others, const Stream& stream, const EventRef& end) {
+    for (const cuda::Handle other : others)
+        if (is_apart(stream, other)) driver().cuStreamWaitEvent(other, end->handle, 0);
 }
 
 void DeviceBuffer::commit(const Claim& claim, uint64_t own_serial, const EventRef& end, const Gate* gate) {

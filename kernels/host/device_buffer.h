@@ -33,6 +33,9 @@ class DeviceBuffer {
     bool reserve(Claim* claims, size_t count);  // for all or for none
     uint64_t new_serial() { return serial += uint32_t(serial + 1) ? 1 : 2; }  // 0 means none on the GPU
     EventRef mark(Stream& stream);
+    // Around the reads of sources that other streams work on, so that neither overtakes the other.
+    void follow(const Stream& stream, const Streams& others);
+    void hold_back(const Streams& others, const Stream& stream, const EventRef& end);
     void commit(const Claim& claim, uint64_t serial, const EventRef& end, const Gate* gate = nullptr);
 
     // The rest is called with the GIL.

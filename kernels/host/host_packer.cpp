@@ -4,8 +4,6 @@
 
 namespace {
 
-using Converter = void (*)(const char*, char*, int64_t);
-
 // Rows may lie at any address.
 template <class T>
 T load(const char* address) { return with_bits_of<T>(*reinterpret_cast<const Unaligned<T>*>(address)); }
@@ -33,8 +31,15 @@ template <class T>
 constexpr int RANK<Complex<T>> = 4;
 
 template <class From, class To>
-void convert_all(const char* __restrict from, char* __restrict to, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) reinterpret_cast<To*>(to)[i] = convert<To>(load<From>(from + i * sizeof(From)));
+bool convert_all(const char* __restrict from, char* __restrict to, int64_t count) {
+    int overflowed = 0;
+    for (int64_t i = 0; i < count; ++i) {
+        const From given = load<From>(from + i * sizeof(From));
+        const To kept = convert<To>(given);
+        reinterpret_cast<To*>(to)[i] = kept;
+        overflowed |= overflows(widen(given), widen(kept));
+    }
+    return !overflowed;
 }
 
 Converter converter(ValueType from, ValueType to) {
@@ -158,8 +163,9 @@ const char* HostPacker::pack(const RowForm& form, const char* row) {
     row = dense(form, row);
     if (form.convert) {
         const int64_t count = form.source.columns * form.source.inner;
-        form.convert(row, with_room(converted, count * (is_summed ? form.type.total() : packing.kept).size), count);
-        row = converted.data();
+        char* const to = with_room(converted, count * (is_summed ? form.type.total() : packing.kept).size);
+        if (!form.convert(row, to, count) && !is_summed) return nullptr;
+        row = to;
     }
     return is_summed ? sum(form, row) : row;
 }
@@ -180,7 +186,9 @@ const char* HostPacker::sum(const RowForm& form, const char* values) {
     const char* const bytes = reinterpret_cast<char*>(totals.data());
     if (form.type.total() == packing.kept) return bytes;
     if (!convert_totals) convert_totals = converter(form.type.total(), packing.kept);
-    return convert_totals(bytes, with_room(stored, members * source.inner * packing.kept.size), members * source.inner), stored.data();
+    const int64_t count = members * source.inner;
+    char* const to = with_room(stored, count * packing.kept.size);
+    return convert_totals(bytes, to, count) ? to : nullptr;
 }
 
 const char* HostPacker::find_spikes(const RowForm& form, const char* row, SpikeEvents& events) {

@@ -7,7 +7,7 @@ class HostPacker {
    public:
     explicit HostPacker(const Packing& packing) : packing(packing) {}
     void prepare(RowForm& form) const;
-    // The row as it is stored, until the next call.
+    // The row as it is stored, until the next call. Null if a value does not fit.
     const char* pack(const RowForm& form, const char* row);
     // Adds the row's spikes to the step that has begun. Returns what is wrong with them, or null.
     const char* find_spikes(const RowForm& form, const char* row, SpikeEvents& events);
@@ -17,7 +17,7 @@ class HostPacker {
     const char* sum(const RowForm& form, const char* values);
 
     const Packing& packing;
-    void (*convert_totals)(const char*, char*, int64_t) = nullptr;
+    Converter convert_totals = nullptr;
     std::vector<char> gathered, converted, stored;
     std::vector<double> totals;
 };

@@ -1,5 +1,6 @@
 #include "probe.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -23,8 +24,10 @@ void Probe::Turns::release() {
 Probe::Probe(std::vector<Input> given, nb::object sources) : inputs(std::move(given)), sources(sources) {
     require(!inputs.empty(), "a probe needs an array");
     std::sort(inputs.begin(), inputs.end(), [](const Input& a, const Input& b) { return a.appender->channel.number < b.appender->channel.number; });
-    for (const Input& input : inputs)
+    for (Input& input : inputs) {
+        if (!input.find_address.is_none()) input.address = nb::cast<uintptr_t>(input.find_address());
         if (input.form.is_on_device) members.push_back(&input);
+    }
     require_room(1, "one sample of these " + std::to_string(members.size()) + " arrays on the GPU");
 }
 
@@ -61,11 +64,11 @@ std::vector<char> Probe::tables_to_upload() {
     return bytes;
 }
 
-void Probe::use_device(char* uploaded, nb::object memory, Kernels own, int64_t most_members, nb::object finder, nb::object noter) {
+void Probe::use_device(char* uploaded, nb::object memory, Kernels own, int64_t most_members, StreamFinders own_finders, nb::object noter) {
     require(!members.empty() && int64_t(members.size()) <= most_members, "the kernel does not fit the probe");
     const auto move = [&](auto*&... table) { ((table = reinterpret_cast<std::remove_reference_t<decltype(table)>>(uploaded + uintptr_t(table))), ...); };
     move(tables.gate, tables.members, tables.reservations, tables.member_of_group, tables.progress);
-    device = members[0]->appender->device, kernels = own, find_stream = finder, note_capture = noter;
+    device = members[0]->appender->device, kernels = own, finders = own_finders, note_capture = noter;
     sources = nb::make_tuple(sources, memory);
     job.resize(FIRST_TARGET + most_members);
 }
@@ -81,7 +84,27 @@ void Probe::hold_sources(const EventRef& end) {
     for (const Input* member : members) device->hold(*member->appender->on_device, held);
 }
 
+Streams Probe::other_streams(nb::handle given) const {
+    const nb::handle find = given.is_none() ? finders.others_by_default : finders.exported;
+    Streams others;
+    if (find.is_none()) return others;
+    const nb::object found = find();
+    for (const nb::handle handle : found) others.push_back(exported_stream(handle));
+    return others;
+}
+
+// Python may run.
+void Probe::require_unmoved() const {
+    for (const Input& input : inputs) {
+        if (input.find_address.is_none() || nb::cast<uintptr_t>(input.find_address()) == input.address) continue;
+        throw std::invalid_argument(
+            input.appender->name + ": its source has moved to other memory since the probe was made, "
+            "as after resize_ or share_memory_; make a new probe, or append it instead");
+    }
+}
+
 bool Probe::are_ready(bool for_replay) {
+    require_unmoved();
     bool all = true;
     for (const Input& input : inputs) {
         Appender& array = *input.appender;
@@ -91,7 +114,7 @@ bool Probe::are_ready(bool for_replay) {
     return all;
 }
 
-Probe::Outcome Probe::sample_on_device(Stream& stream) {
+Probe::Outcome Probe::sample_on_device(Stream& stream, const Streams& others) {
     claims.clear();
     for (const Input* member : members)
         if (const Appender& array = *member->appender; array.clock.keeps(array.steps + 1))
@@ -109,8 +132,10 @@ Probe::Outcome Probe::sample_on_device(Stream& stream) {
                 job[FIRST_TARGET + number] = is_kept ? claims[claim++].target : nullptr;
             }
             const uint64_t serial = device->new_serial();
+            device->follow(stream, others);
             launch_sample(stream, 0, serial);
             end = device->mark(stream);
+            device->hold_back(others, stream, end);
             for (const Claim& claim : claims) device->commit(claim, serial, end);
             return Outcome::QUEUED;
         });
@@ -124,12 +149,13 @@ void Probe::sample(nb::handle given) {
     const Turns turns(inputs);
     const nb::object name = name_of(given);
     Stream stream = device ? last_stream.find(name) : Stream{};
+    const Streams others = other_streams(given);
     const auto is_kept_on_host = [](const Input& input) { return !input.form.is_on_device && input.appender->clock.keeps(input.appender->steps + 1); };
     for (Pause pause;; first().channel.buffer.wait(pause)) {
         if (!are_ready(false)) continue;
         for (const Input& input : inputs)
-            if (is_kept_on_host(input)) input.appender->check_spikes(input.form, input.row);
-        const Outcome outcome = device ? sample_on_device(stream) : Outcome::QUEUED;
+            if (is_kept_on_host(input)) input.appender->check_row(input.form, input.row);
+        const Outcome outcome = device ? sample_on_device(stream, others) : Outcome::QUEUED;
         if (outcome == Outcome::CAPTURING) return capture_sample(stream, name, given.is_none());
         if (outcome == Outcome::QUEUED) break;
     }
@@ -156,17 +182,18 @@ struct Replaying {
     }
 };
 
-using GivenInput = std::tuple<nb::object, RowForm, uintptr_t, int>;
+using GivenInput = std::tuple<nb::object, RowForm, uintptr_t, int, std::optional<nb::object>>;
 
 void construct(Probe* self, const std::vector<GivenInput>& given, nb::object sources) {
     std::vector<Probe::Input> inputs;
-    for (const auto& [appender, form, row, kind] : given) inputs.push_back({appender, nb::cast<Appender*>(appender), form, reinterpret_cast<char*>(row), kind});
+    for (const auto& [appender, form, row, kind, find_address] : given)
+        inputs.push_back({appender, nb::cast<Appender*>(appender), form, reinterpret_cast<char*>(row), kind, find_address.value_or(nb::none())});
     new (self) Probe(std::move(inputs), sources);
 }
 
-void use_device(Probe& self, uintptr_t tables, nb::object memory, std::tuple<uintptr_t, uintptr_t, uintptr_t> kernels, int64_t members, nb::object find_stream, nb::object note_capture) {
+void use_device(Probe& self, uintptr_t tables, nb::object memory, std::tuple<uintptr_t, uintptr_t, uintptr_t> kernels, int64_t members, nb::tuple finders, nb::object note_capture) {
     const auto [sample, open_gate, close_gate] = kernels;
-    self.use_device(reinterpret_cast<char*>(tables), memory, {cuda::Handle(sample), cuda::Handle(open_gate), cuda::Handle(close_gate)}, members, find_stream, note_capture);
+    self.use_device(reinterpret_cast<char*>(tables), memory, {cuda::Handle(sample), cuda::Handle(open_gate), cuda::Handle(close_gate)}, members, {finders[0], finders[1], finders[2]}, note_capture);
 }
 
 }  // namespace
@@ -183,7 +210,7 @@ void bind_probe(nb::module_& module) {
             const std::vector<char> tables = self.tables_to_upload();
             return nb::bytes(tables.data(), tables.size());
         })
-        .def("use_device", use_device, "tables"_a, "memory"_a, "kernels"_a, "members"_a, "find_stream"_a.none(), "note_capture"_a)
+        .def("use_device", use_device, "tables"_a, "memory"_a, "kernels"_a, "members"_a, "stream_finders"_a, "note_capture"_a)
         .def("sample", &Probe::sample, "stream"_a = nb::none(), "Logs one step of each array.")
         .def("replay", [](nb::pointer_and_handle<Probe> self, nb::object stream) { return Replaying{nb::borrow(self.h), stream, self.p}; }, "stream"_a = nb::none())
         .def("end_replay", [](Probe& self) { if (self.is_replaying()) self.end_replay(false); });

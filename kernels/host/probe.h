@@ -10,6 +10,14 @@ class Probe {
         RowForm form;
         const char* row;
         int kind;  // its place among the KINDS of kernels/device/probe.cu
+        nb::object find_address;  // gives where its source is now, or is None if that cannot move
+        uintptr_t address = 0;    // what that gave at first
+    };
+    // Each may be None. See gpulog/logger/probes.py.
+    struct StreamFinders {
+        nb::object own = nb::none();                // the stream for a call that names none
+        nb::object others_by_default = nb::none();  // the further ones for such a call
+        nb::object exported = nb::none();           // the further ones for any other call
     };
     struct Kernels {
         cuda::Handle sample, open_gate, close_gate;
@@ -18,7 +26,7 @@ class Probe {
     // `sources` keeps all the rows alive.
     Probe(std::vector<Input> inputs, nb::object sources);
     std::vector<char> tables_to_upload();
-    void use_device(char* uploaded, nb::object memory, Kernels kernels, int64_t members, nb::object find_stream, nb::object note_capture);
+    void use_device(char* uploaded, nb::object memory, Kernels kernels, int64_t members, StreamFinders finders, nb::object note_capture);
 
     void sample(nb::handle stream);
     void begin_replay(nb::handle stream);
@@ -48,15 +56,18 @@ class Probe {
         nb::object probe, stream_name;
         Turns turns;
         Stream stream;
+        Streams others;
         std::vector<Claim> claims;
         GateJob job;
         uint64_t serial;
     };
 
     enum class Outcome { QUEUED, NO_ROOM, CAPTURING };
-    nb::object name_of(nb::handle stream) const { return stream.is_none() && !find_stream.is_none() ? find_stream() : nb::borrow(stream); }
+    nb::object name_of(nb::handle stream) const { return stream.is_none() && !finders.own.is_none() ? finders.own() : nb::borrow(stream); }
+    Streams other_streams(nb::handle given) const;
+    void require_unmoved() const;
     bool are_ready(bool for_replay);
-    Outcome sample_on_device(Stream& stream);
+    Outcome sample_on_device(Stream& stream, const Streams& others);
     void capture_sample(Stream stream, nb::handle name, bool is_found);
     void launch_sample(const Stream& stream, uint64_t capture, uint32_t serial);
     void require_room(int64_t samples, const std::string& what) const;
@@ -65,7 +76,8 @@ class Probe {
 
     std::vector<Input> inputs;
     std::vector<const Input*> members;  // those on the device
-    nb::object sources, find_stream = nb::none(), note_capture;
+    nb::object sources, note_capture;
+    StreamFinders finders;
     DeviceBuffer* device = nullptr;
     Kernels kernels{};
     ProbeTables tables{};

@@ -22,6 +22,7 @@ void Probe::capture_sample(Stream stream, nb::handle name, bool is_found) {
     std::fill(job.begin(), job.end(), nullptr);
     device->context.run(true, [&] { launch_sample(stream, capture, 0); });
     ++captured_samples, may_be_capturing = true;
+    for (const Input& input : inputs) ++input.appender->captured_samples;
 }
 
 // False if there is no room yet. An array that keeps none of the steps claims no rows, but must
@@ -38,6 +39,7 @@ bool Probe::open_gate(Replay& opening) {
     if (cuda::is_capturing(opening.stream.handle)) throw std::runtime_error("`replay` goes around a launch of the graph, and cannot be used during CUDA graph capture");
     if (!device->reserve(opening.claims.data(), opening.claims.size())) return false;
     if (gate_closed && gate_closed->stream_id != opening.stream.id()) driver().cuStreamWaitEvent(opening.stream.handle, gate_closed->handle, 0);
+    device->follow(opening.stream, opening.others);
     GateJob& gate = opening.job = {tables, capture, uint32_t(captured_samples), uint32_t(opening.serial = device->new_serial())};
     // The launch for the first members opens the gate, so it comes last.
     for (gate.first = (members.size() - 1) / GateJob::AT_ONCE * GateJob::AT_ONCE; gate.first >= 0; gate.first -= GateJob::AT_ONCE) {
@@ -56,6 +58,7 @@ void Probe::begin_replay(nb::handle given) {
     std::unique_ptr<Replay> opening(new Replay{nb::find(this), name_of(given), Turns(inputs)});
     require_room(captured_samples, "the capture of " + std::to_string(captured_samples) + " samples");
     opening->stream = last_stream.find(opening->stream_name);
+    opening->others = other_streams(given);
     for (Pause pause; !(are_ready(true) && open_gate(*opening));) first().channel.buffer.wait(pause);
     for (const Input& input : inputs) input.appender->is_replaying = true;
     replay = std::move(opening), may_be_capturing = false;
@@ -73,6 +76,7 @@ void Probe::end_replay(bool was_launched) {
         ending->job.is_optional = !was_launched;
         cuda::launch(kernels.close_gate, 1, 1, GROUP, stream.handle, &ending->job);
         gate_closed = end = device->mark(stream);
+        device->hold_back(ending->others, stream, end);
         if (!was_launched) {
             uint32_t done = 0;
             driver().cuMemcpyDtoHAsync_v2(&done, tables.progress, sizeof done, stream.handle);

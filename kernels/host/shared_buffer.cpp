@@ -41,7 +41,7 @@ void Channel::publish(int64_t added) {
 int64_t Channel::put(const char* given, int64_t count) {
     if ((count = std::min(count, room()))) layout.scatter(current, next_row(), given, count), publish(count);
     // A short row is stored through the cache, and the next one's lines can come while the driver computes.
-    if (layout.row_bytes < PAGE && free_rows && layout.is_plain())
+    if (layout.row_bytes < SHORT_COPY && free_rows && layout.is_plain())
         for (int64_t at = 0; at < layout.row_bytes; at += 64) __builtin_prefetch(current + next_row() * layout.row_bytes + at, 1);
     return count;
 }

@@ -3,12 +3,17 @@
 // A slot holds one band of one channel, chunk after chunk, and ends with a SlotLink. The driver
 // stores a row before it counts it, and the writer counts a band only when it has done with it.
 #pragma once
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdint>
 
 #include "arena.h"
 
-constexpr int64_t PAGE = 4096, MOST_CHANNELS = 16384;
+// A direct write must share no page with one through the page cache.
+inline const int64_t PAGE = sysconf(_SC_PAGESIZE);
+constexpr int64_t LARGEST_PAGE = 64 << 10, MOST_CHANNELS = 16384;
+constexpr int64_t SHORT_COPY = 4096;  // below this size, rows go through the processor's cache
 constexpr int64_t LARGE_CHUNK = 256 << 10;  // from this size on, a chunk starts at a page, for direct I/O
 
 using Counter = std::atomic<int64_t>;
@@ -28,16 +33,18 @@ struct SlotLink {
 
 struct SharedHeader {
     // The driver waits for the writer, or soon will.
-    alignas(PAGE) std::atomic<bool> hurry;
-    alignas(PAGE) ChannelCounters channels[MOST_CHANNELS];
+    std::atomic<bool> hurry;
+    char padding[LARGEST_PAGE - sizeof hurry];
+    ChannelCounters channels[MOST_CHANNELS];
 };
+static_assert(sizeof(SharedHeader) % LARGEST_PAGE == 0, "the slots start at a page");
 
 struct BandShape {
     int64_t height, chunks, chunk_row_bytes;
 
     int64_t chunk_bytes() const { return height * chunk_row_bytes; }
     int64_t alignment() const { return chunk_bytes() >= LARGE_CHUNK ? PAGE : 16; }
-    int64_t chunk_pitch() const { return round_up(chunk_bytes(), alignment()); }
+    int64_t chunk_pitch() const { return (chunk_bytes() + alignment() - 1) & -alignment(); }
     int64_t bytes() const { return chunks * chunk_pitch(); }
     int64_t slot_bytes() const { return bytes() + alignment(); }
     SlotLink& link(char* slot) const { return *reinterpret_cast<SlotLink*>(slot + bytes()); }

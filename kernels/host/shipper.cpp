@@ -32,24 +32,38 @@ struct Shipper {
         return false;
     }
 
-    void copy(const char* rows) {
-        const int64_t size = channel.layout.row_bytes;
+    bool leave_out_overflows(const char* rows) {
+        if (!array.overflow_mark) return false;
+        const char* const first_mark = rows + (batch.first + 1) * array.kept_pitch - MARK_BYTES;
+        std::vector<uint64_t> marks(end - batch.first);
+        downloader.to_host({first_mark, end - batch.first, MARK_BYTES, array.kept_pitch}, marks.data());
+        const auto marked = std::find(marks.begin(), marks.end(), array.overflow_mark);
+        end = batch.first + (marked - marks.begin());
+        return marked != marks.end();
+    }
+
+    const char* copy(const char* rows) {
+        const bool has_overflowed = leave_out_overflows(rows);
+        const int64_t size = channel.layout.row_bytes, pitch = array.kept_pitch;
         for (int64_t row = batch.first, count; row < end; row += count) {
             until_there_is_room([&] { return channel.room(); });
             count = std::min(end - row, channel.room());
-            downloader.to_band({rows + row * size, count, size, size}, channel.layout, channel.slot(), channel.next_row());
+            downloader.to_band({rows + row * pitch, count, size, pitch}, channel.layout, channel.slot(), channel.next_row());
             channel.publish(count);
         }
+        return has_overflowed ? array.overflow_fault.c_str() : nullptr;
     }
 
-    void finish_sums() {
-        const int64_t size = channel.layout.row_bytes, total_bytes = source.pitch / source.parts / source.inner;
+    // Returns where the finished rows are.
+    const char* finish_sums() {
+        const int64_t size = array.kept_pitch, total_bytes = source.pitch / source.parts / source.inner;
         char* const finished = block.memory + round_up(block.capacity * source.pitch, DeviceChannel::ALIGNMENT);
         Source parts{nullptr, nullptr, array.divisor, source.parts, source.inner * total_bytes, source.inner, 1, {source.inner}, {total_bytes}};
         parts.groups = source.groups / source.parts, parts.span = source.span, parts.parts = 1, parts.pitch = size, parts.width = parts.columns;
+        parts.overflow_mark = array.overflow_mark;
         const RowsJob job{parts, block.memory + batch.first * source.pitch, end - batch.first, source.pitch, finished + batch.first * size};
         cuda::launch(array.finishing_kernel, parts.groups, job.rows, GROUP, downloader.stream, &job);
-        copy(finished);
+        return finished;
     }
 
     // One part of each row, which is brought over for many rows at once.
@@ -91,6 +105,12 @@ struct Shipper {
         return fault;
     }
 
+    // Returns what is wrong with the row before which it has stopped, or null.
+    const char* move_rows() {
+        if (array.operation == Operation::SPIKES) return unpack_spikes();
+        return copy(array.operation == Operation::SUM ? finish_sums() : block.memory);
+    }
+
     std::string end_array(const std::string& reason) {
         array.end_reason = array.name + ": " + reason, array.has_ended = true;
         return array.end_reason;
@@ -100,9 +120,7 @@ struct Shipper {
         for (const EventRef& event : batch.events) cuda::driver().cuStreamWaitEvent(downloader.stream, event->handle, 0);
         const bool is_cut = !array.has_ended && leave_out_missed_replays();
         if (array.has_ended || batch.first == end) downloader.wait();
-        else if (array.operation == Operation::GATHER) copy(block.memory);
-        else if (array.operation == Operation::SUM) finish_sums();
-        else if (const char* fault = unpack_spikes()) return end_array(std::string(fault) + ", so the array ends before that step");
+        else if (const char* fault = move_rows()) return end_array(std::string(fault) + ", so the array ends before that step");
         // The probe reports this, once for all its arrays.
         if (is_cut) end_array("the graph was not launched on the stream of a `replay`, so the array ends before it");
         return {};

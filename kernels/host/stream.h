@@ -2,6 +2,7 @@
 #pragma once
 #include <atomic>
 #include <utility>
+#include <vector>
 
 #include "cuda_driver.h"
 #include "python.h"
@@ -21,6 +22,15 @@ struct Stream {
         return known_id;
     }
 };
+
+using Streams = std::vector<cuda::Handle>;
+
+// From the entry of an array's interface, which may be missing. Null if it names none.
+inline cuda::Handle exported_stream(nb::handle entry) {
+    if (!entry || entry.is_none()) return nullptr;
+    const auto handle = cuda::Handle(nb::cast<uintptr_t>(entry));
+    return handle ? handle : cuda::LEGACY_STREAM;
+}
 
 // While the same object names the stream, neither Python nor the driver is asked about it again.
 class LastStream {

@@ -7,6 +7,7 @@ joined.h5 is a virtual merge of the closed one. codecs.h5 has ROWS under each ot
 import json
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from support import DT, ROOT, contents, counts_of, logger, ramp, read, read_stock
@@ -78,6 +79,9 @@ def test_version_1_is_read_restored_and_continued(stored, name):
             array.extend(rows[20:])
     assert_whole(path, 25)
     equal(read_stock(path, "lpu/V"), ROWS)
+    with h5py.File(path) as file:
+        catalog = json.loads(file[layout.CATALOG][...].tobytes())
+        assert file.attrs["gpulog_format"] == catalog["version"] == 2
 
 
 def test_version_1_is_recovered(stored):
@@ -101,7 +105,7 @@ def test_todays_writer_stores_the_same(stored, path):
 
 def test_a_later_version_is_refused(path, monkeypatch):
     logger(path).close()
-    assert json.loads(read_stock(path, layout.CATALOG).tobytes())["version"] == 1
+    assert json.loads(read_stock(path, layout.CATALOG).tobytes())["version"] == 2
     monkeypatch.setattr("gpulog.format.spec.FORMAT_VERSION", 0)
     with pytest.raises(OSError, match="upgrade gpulog"):
         read(path, "V")

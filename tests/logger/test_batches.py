@@ -1,6 +1,5 @@
 """A batch axis on rows of the host and of a GPU, and the other dtypes and units of frameworks."""
 
-import h5py
 import numpy as np
 import pytest
 from backends import Exported
@@ -224,28 +223,3 @@ def test_a_batch_survives_a_crash_and_goes_on(backend, path, tmp_path):
     with gpulog.open(crashed) as recording:
         equal(recording["V"], rows % 4)
         equal(counts_of(recording["s"]), rows % 4)
-
-
-@pytest.mark.parametrize("feature", ["batch", "trial"])
-def test_only_a_file_that_needs_format_2_has_it(path, tmp_path, monkeypatch, feature):
-    with logger(path) as log:
-        log.create_array("old", 2).extend(ramp(3, 2))
-    with h5py.File(path) as file:
-        assert file.attrs["gpulog_format"] == 1
-    with logger(path, mode="a") as log:
-        log.create_array("old", 2).extend(ramp(2, 2, first=3))
-        if feature == "batch":
-            log.create_array("new", 2, batch=2)
-        else:
-            with log.trial():
-                pass
-            log.flush()
-        crashed = copy_as_crashed(path, tmp_path / "crashed.h5")
-    equal(read(crashed, "old"), ramp(5, 2))
-    for file in (path, gpulog.recover(crashed, tmp_path / "recovered.h5")):
-        with h5py.File(file) as opened:
-            assert opened.attrs["gpulog_format"] == 2
-    monkeypatch.setattr("gpulog.format.spec.FORMAT_VERSION", 1)
-    for file in (path, crashed):
-        with pytest.raises(OSError, match=r"format version 2.*upgrade gpulog"):
-            gpulog.open(file)

@@ -207,7 +207,7 @@ def test_the_file_alone_gives_times_units_ids_and_version(path):
     with h5py.File(path) as file:
         about = file["lpu/V"].attrs
         times = about["t0"] + (about["first_step"] + about["every"] * np.arange(3)) * about["dt"]
-        assert (about["units"], about["steps"], file.attrs["gpulog_format"]) == (b"mV", 6, 1)
+        assert (about["units"], about["steps"], file.attrs["gpulog_format"]) == (b"mV", 6, 2)
         assert file[about["ids"]][:].tolist() == [71, 9]
     np.testing.assert_allclose(times, [1.0002, 1.0004, 1.0006], rtol=1e-14)
     with tables.open_file(path) as file:
