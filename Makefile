@@ -38,9 +38,9 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Kills the writer at every write call, and fails every one.
+# Kills the writer at every write call, fails every one, and kills the driver around a first chunk.
 faults: $(VENV)/.test
-	$(PYTEST) --all-faults tests/writer/test_faults.py
+	$(PYTEST) --all-faults tests/writer/test_faults.py tests/writer/test_killed_driver.py
 
 sanitize: test-tools
 	$(BIN)/python tools/sanitize.py address,undefined $(TEST_OPTIONS)

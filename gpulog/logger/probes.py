@@ -43,7 +43,7 @@ def _address_finder(source: Any) -> Callable[[], int] | None:
     if hasattr(source, "data_ptr"):
         return source.data_ptr
     if hasattr(source, "gpudata"):
-        return lambda: int(source.gpudata)
+        return functools.partial(getattr, source, "ptr")
     if isinstance(source, np.ndarray) and source.flags.owndata:
         return functools.partial(native.address_of, source)
     return None

@@ -1,6 +1,7 @@
 """The writer's end of one logger: moves rows from the shared memory into its store."""
 
 import contextlib
+import errno
 import functools
 import mmap
 import time
@@ -40,6 +41,8 @@ class OpenFile:
         try:
             mapping = mmap.mmap(memory, 0)
         except OSError as error:
+            if error.errno == errno.EMFILE:
+                raise
             raise MemoryError(f"the writer has no room for buffer_bytes: {error}") from None
         self._memory, self._buffer = np.frombuffer(mapping, np.uint8), native.BufferReader(mapping)
         options = Options(request.sync, mapping, process_name(driver))

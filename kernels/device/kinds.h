@@ -17,11 +17,14 @@ template <class T>
 __device__ inline T read(const char* address) { return *reinterpret_cast<const T*>(address); }
 
 template <class Kept, class Given>
-__device__ inline Kept narrow(Given value, const Source& source, char* target) {
+__device__ inline Kept narrow(Given value, bool& has_overflowed) {
     const Kept kept = convert<Kept>(value);
-    if (overflows(widen(value), widen(kept)))
-        *reinterpret_cast<uint64_t*>(target + source.pitch - MARK_BYTES) = source.overflow_mark;
+    has_overflowed |= overflows(widen(value), kept);
     return kept;
+}
+
+__device__ inline void mark_overflow(const Source& source, char* target) {
+    *reinterpret_cast<uint64_t*>(target + source.pitch - MARK_BYTES) = source.overflow_mark;
 }
 
 // Neighbouring threads take neighbouring values.
@@ -31,21 +34,24 @@ struct Gather {
         const int64_t total = source.columns * source.inner, threads = source.groups * GROUP;
         int64_t next = group * GROUP + threadIdx.x;
         Kept* const kept = reinterpret_cast<Kept*>(target);
+        bool has_overflowed = false;
         // A thread with several values to take has their loads in flight together.
-        constexpr int AT_ONCE = 4;
+        // An unaligned value takes a register for each byte, so fewer of those fit.
+        constexpr int AT_ONCE = alignof(Given) == 1 && sizeof(Given) > 2 ? 2 : 4;
         for (; !source.axes && source.width == source.columns && next + (AT_ONCE - 1) * threads < total; next += AT_ONCE * threads) {
             Given values[AT_ONCE];
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i) values[i] = read<Given>(row + source.offset_in_member(next + i * threads));
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; ++i) kept[next + i * threads] = narrow<Kept>(values[i], source, target);
+            for (int i = 0; i < AT_ONCE; ++i) kept[next + i * threads] = narrow<Kept>(values[i], has_overflowed);
         }
 #pragma unroll 1
         for (; next < total; next += threads) {
             int64_t index = next;
             const int64_t offset = split(source, index);
-            kept[next] = narrow<Kept>(read<Given>(row + offset + source.column_offset(index)), source, target);
+            kept[next] = narrow<Kept>(read<Given>(row + offset + source.column_offset(index)), has_overflowed);
         }
+        if (has_overflowed) mark_overflow(source, target);
     }
 };
 
@@ -84,7 +90,12 @@ struct Sum {
             __syncthreads();
             if (lane < half) add(total, totals[threadIdx.x + half * span], 1.0);
         }
-        if (lane == 0 && place < source.inner) reinterpret_cast<Kept*>(target)[part * source.inner + place] = narrow<Kept>(divide(total, source.divisor), source, target);
+        if (lane == 0 && place < source.inner) {
+            bool has_overflowed = false;
+            const Kept kept = narrow<Kept>(divide(total, source.divisor), has_overflowed);
+            reinterpret_cast<Kept*>(target)[part * source.inner + place] = kept;
+            if (has_overflowed) mark_overflow(source, target);
+        }
         __syncthreads();  // before the next row uses `totals`
     }
 };

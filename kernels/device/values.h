@@ -120,17 +120,21 @@ ANYWHERE To convert(From value) { return Conversion<To>::from(widen(value)); }
 template <class T>
 constexpr bool IS_INTEGER = T(0.5) == 0;
 
-ANYWHERE bool is_infinite(float value) { return with_bits_of<uint32_t>(value) << 1 == 0xFFu << 24; }
-ANYWHERE bool is_infinite(double value) {
-    return with_bits_of<uint64_t>(value) << 1 == uint64_t(0x7FF) << 53;
-}
-
-// Whether converting has wrapped an integer, or made a finite value infinite. Both are widened.
+// Whether converting a widened value has wrapped it, or has made a finite one infinite.
 template <class Given, class Kept>
 ANYWHERE bool overflows(Given given, Kept kept) {
-    if constexpr (IS_INTEGER<Kept>) return (Given(kept) != given) | ((kept > 0) != (given > 0));
-    else if constexpr (sizeof(Kept) > sizeof(float) && sizeof(Kept) >= sizeof(Given)) return false;
-    else return is_infinite(kept) & (kept != given);
+    if constexpr (IS_INTEGER<Kept>) {
+        return (Given(kept) != given) | ((kept > 0) != (given > 0));
+    } else if constexpr (IS_INTEGER<Given> || sizeof(Kept) >= sizeof(Given)) {
+        return false;
+    } else {
+        const Kept infinity = with_bits_of<float>(0x7F800000);
+        return ((kept == infinity) | (kept == -infinity)) & (kept != given);
+    }
+}
+template <class Given>
+ANYWHERE bool overflows(Given given, Half kept) {
+    return (kept.bits & 0x7FFF) == 0x7C00 && widen(kept) != given;
 }
 template <class Given, class Kept>
 ANYWHERE bool overflows(Given given, Complex<Kept> kept) {

@@ -37,7 +37,7 @@ bool convert_all(const char* __restrict from, char* __restrict to, int64_t count
         const From given = load<From>(from + i * sizeof(From));
         const To kept = convert<To>(given);
         reinterpret_cast<To*>(to)[i] = kept;
-        overflowed |= overflows(widen(given), widen(kept));
+        overflowed |= overflows(widen(given), kept);
     }
     return !overflowed;
 }

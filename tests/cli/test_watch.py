@@ -101,9 +101,8 @@ def test_the_ranks_are_followed_until_they_close(tmp_path):
 
 
 def test_a_driver_that_is_killed(tmp_path):
-    program = (
-        "import gpulog; gpulog.Logger('run.h5', 0.5).create_array('V', 1).append([1e999]); input()"
-    )
+    program = "import gpulog; V = gpulog.Logger('run.h5', 0.5).create_array('V', 1)"
+    program += "; V.append([1e999]); input()"
     with started([sys.executable, "-c", program], cwd=tmp_path, stdin=subprocess.PIPE) as driver:
         wait_until(journal_of(tmp_path / "run.h5").exists)
         with piped(tmp_path) as watcher:

@@ -69,9 +69,9 @@ def test_device_memory_is_constant_and_all_is_given_back(driver, path):
     ("options", "kept_bytes"),
     [
         ({"select": range(0, 5000, 100)}, 50 * 8),
-        ({"store_as": "float32"}, 5000 * 4),
+        ({"store_as": "float32"}, 5000 * 4 + 8),  # and the word that tells of an overflow
         ({"reduce": "mean"}, 8),
-        ({"select": [1, 2], "reduce": [1, 2], "store_as": "float32"}, 4),
+        ({"select": [1, 2], "reduce": [1, 2], "store_as": "float32"}, 4 + 8),
     ],
 )
 def test_only_what_is_kept_crosses_the_bus_in_one_launch_a_row(driver, path, options, kept_bytes):

@@ -235,6 +235,35 @@ def test_an_array_whose_cuda_interface_raises_is_on_the_host(path):
         equal(recording["fixed"], [4, 5])
 
 
+def test_the_host_copy_of_an_array_on_another_kind_of_gpu_is_refused(path):
+    variable = GennVariable([4.0, 5, 6], backend="hip")
+    with logger(path) as log:
+        V = log.create_array("V", 3)
+        for use in (V.append, lambda x: log.write("V2", x), lambda x: log.probe({"V": x})):
+            with pytest.raises(TypeError, match=r"V2?: .*may be stale, so pull it"):
+                use(variable)
+
+
+def test_an_array_with_gradients_that_is_no_tensor_is_logged(backend, path):
+    """As Warp's are, which have no `detach`."""
+    values = backend.array([1.0, 2, 3])
+    protocol = "__array_interface__" if backend.device == "cpu" else "__cuda_array_interface__"
+    array = SimpleNamespace(requires_grad=True, **{protocol: getattr(values, protocol)})
+    with logger(path) as log:
+        V = log.create_array("V", 3)
+        V.append(array), V.append(array), log.probe({"V": array}).sample()
+    equal(read(path, "V"), [[1, 2, 3]] * 3)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="it cannot export one")
+def test_a_read_only_array_that_offers_only_dlpack_is_logged(path):
+    (values := ramp(2, 3)).flags.writeable = False
+    offers = {name: getattr(values, name) for name in ("__dlpack__", "__dlpack_device__")}
+    with logger(path) as log:
+        log.create_array("V", 3).extend(SimpleNamespace(**offers))
+    equal(read(path, "V"), values)
+
+
 def test_an_object_that_is_no_array_on_either_side_is_refused_with_its_own_reason(path):
     class Broken:
         __cuda_array_interface__ = HostBuffer.__cuda_array_interface__

@@ -326,3 +326,19 @@ def test_a_driver_that_is_killed_between_replays_or_in_one_leaves_whole_steps(cu
         assert steps >= (500 if name == "V" else 27)
         with np.errstate(over="ignore"):
             check(path, {name: options}, range(1, steps + 1))
+
+
+def test_a_trial_goes_around_a_replay_and_not_inside_it_or_a_capture(cuda, path):
+    with logger(path) as log:
+        simulator = Simulator(cuda, log, FEW)
+        with pytest.raises(RuntimeError, match="only captured"), log.trial():
+            graph = simulator.capture(3)
+        with simulator.probe.replay(simulator.stream):
+            with pytest.raises(RuntimeError, match="inside `replay`"), log.trial():
+                pass
+            graph.launch(simulator.stream)
+        with log.trial():
+            simulator.replay(simulator.capture(2))
+    simulator.check(path, 5)
+    with gpulog.open(path) as recording:
+        assert len(recording.trials) == 1 and len(recording["V"].sel(trial=0)) == 2

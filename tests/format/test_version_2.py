@@ -1,6 +1,7 @@
 """Files of format version 2 open for ever. Never rewrite those in format_2/.
 
 closed.h5 holds the study of study.py, and crashed.h5 is a copy of it made after a flush.
+In killed.h5, the catalog and HDF5 disagree about the shape of the chunks.
 """
 
 import shutil
@@ -73,3 +74,15 @@ def test_a_loaded_models_header_and_checkpoint_are_still_understood(stored):
         cells.restore(recording, "saved")
         cells.run(10, 10.0)
         np.testing.assert_allclose(cells["V"], recording["cortex/V"][19], rtol=1e-9)
+
+
+def test_a_file_whose_driver_was_killed_at_its_first_chunks_is_read_and_continued(stored):
+    with gpulog.open(path := stored / "killed.h5") as recording:
+        equal(counts_of(recording["spikes"]), np.eye(3)[np.arange(10) % 3])
+        assert recording["spikes"].ids.tolist() == [7, 5, 3] and not recording.check()
+        assert [list(x) for x in recording["ragged"]] == [list(range(n)) for n in range(10)]
+    with logger(path, mode="a") as log:
+        log.create_spikes("spikes", 3, ids=[7, 5, 3]).append([0, 1, 0])
+        log.create_ragged("ragged", "i8").append(range(10))
+    assert read_stock(path, "spikes").tolist() == [(n + 1, n % 3) for n in range(11)]
+    equal(read_stock(path, "ragged/values"), np.concatenate([np.arange(n) for n in range(11)]))

@@ -10,6 +10,7 @@ import snntorch
 import torch
 from support import counts_of, example, logger, read
 from torch._inductor.scheduler import Scheduler
+from torch.utils.checkpoint import checkpoint
 
 import gpulog
 from gpulog.torch import append, watch
@@ -276,3 +277,64 @@ def test_the_example(tmp_path):
         V = recording["hidden/V"]
         assert V.sel(trial=2).shape == (50, 16, 100)
         equal(counts_of(recording["hidden/spikes"]), V[:] > 1)
+
+
+TRANSFORMS = {
+    "functionalize": lambda step, x: torch.func.functionalize(step)(x),
+    "vmap": lambda step, x: torch.vmap(step)(x[None, :1]),
+    "grad": lambda step, x: torch.func.grad(lambda x: step(x).sum())(x),
+    "jvp": lambda step, x: torch.func.jvp(step, (x,), (x,)),
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_a_tensor_inside_a_transform_is_refused_by_its_arrays_name(path, transform):
+    module, x = torch.nn.ReLU(), torch.arange(6.0, device=DEVICE).reshape(2, 3)
+    with logger(path) as log:
+        watch(module, log, "h", ["V"])
+        own = log.create_array("own", (2, 3), "float32")
+        for _ in range(2):  # before the first row, and when its form is known
+            for name, step in (("h/V", module), ("own", lambda x: own.append(x + 0) or x)):
+                with pytest.raises(TypeError, match=f"{name}: .*transform of torch.func"):
+                    TRANSFORMS[transform](step, x)
+            module(x), own.append(x)
+    equal(read(path, "h/V"), read(path, "own"))
+    equal(read(path, "own"), [plain(x)] * 2)
+
+
+@pytest.mark.parametrize("move", ["share_memory_", "resize_", "data", "the base's resize_"])
+def test_a_probe_refuses_a_tensor_that_has_moved(path, move):
+    base = torch.ones(8, device="cpu" if move == "share_memory_" else DEVICE)
+    tensor = base[:4] if "base" in move else base[:4].clone()
+    with logger(path) as log:
+        log.create_array("V", 4, "float32")
+        (probe := log.probe({"V": tensor})).sample()
+        log.flush()
+        if move == "data":
+            tensor.data = tensor + 1
+        elif move == "share_memory_":
+            tensor.share_memory_()
+        else:
+            (base if "base" in move else tensor).resize_(10**6)
+        with pytest.raises(ValueError, match="V: its source has moved"):
+            probe.sample()
+    equal(read(path, "V"), [[1] * 4])
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_step_that_activation_checkpointing_repeats_is_recorded_once(path, reentrant):
+    module, x = torch.nn.Tanh(), torch.ones(2, 3, device=DEVICE, requires_grad=True)
+    with logger(path) as log:
+        watch(module, log, "h", ["V"])
+        y = checkpoint(lambda x: module(x).sin(), x, use_reentrant=reentrant)
+        y.sum().backward()
+    equal(read(path, "h/V"), [plain(x.tanh())])
+
+
+def test_an_output_that_store_as_refuses_leaves_the_others_unlogged(path):
+    module = torch.nn.Identity()
+    with logger(path) as log:
+        watch(module, log, "h", ["spikes", "V"], store_as="float16")
+        with pytest.raises(ValueError, match="h/V: a value is outside"):
+            module((torch.ones(1, 2), torch.full((1, 2), 7e4)))
+        assert log["h/spikes"].steps == log["h/V"].steps == 0

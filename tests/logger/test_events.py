@@ -116,3 +116,42 @@ def test_indices_as_numpy_and_torch_find_them(path):
                 spikes.append_indices(find(mask))
     with gpulog.open(path) as recording:
         np.testing.assert_array_equal(counts_of(recording["s"]), np.tile(masks, (3, 1)))
+
+
+@pytest.mark.parametrize("form", ["s", "ms / 1000", "ms * 0.001", "steps * dt"])
+def test_float32_times_on_the_grid_stay_on_their_steps(path, form):
+    steps = np.arange(1, 20_001)
+    ms = (steps * 0.1).astype("f4")
+    times = {
+        "s": (steps * DT).astype("f4"),
+        "ms / 1000": ms / np.float32(1000),
+        "ms * 0.001": ms * np.float32(0.001),
+        "steps * dt": steps.astype("f4") * np.float32(DT),
+    }[form]
+    with logger(path) as log:
+        spikes = log.create_spikes("s", 1)
+        for piece in np.split(times, 200):
+            spikes.extend_events(piece, np.zeros(100, int), until=piece[-1])
+        spikes.extend_events(
+            np.float32([2.000_01]), [0], until=3
+        )  # a tenth of a step is no rounding
+    equal(read_stock(path, "s")["step"], [*steps, 20_001])
+
+
+def test_events_keep_their_times_when_another_call_comes_in_between(path, monkeypatch):
+    with logger(path) as log:
+        spikes = log.create_spikes("s", 2)
+        take, others = spikes._appender.take_events, [2]
+
+        def after_another_thread(*given):
+            if others:
+                take(np.zeros(0, np.int64), None, others.pop(0) - spikes.steps, None)
+            return take(*given)
+
+        monkeypatch.setattr(spikes._appender, "take_events", after_another_thread)
+        spikes.extend_events([5 * DT], [1], until=10 * DT)
+        others.append(12)
+        with pytest.raises(ValueError, match="is not after the last step"):
+            spikes.extend_events([11 * DT], [1], until=20 * DT)
+        assert spikes.steps == 12
+    assert read_stock(path, "s").tolist() == [(5, 1)]

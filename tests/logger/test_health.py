@@ -131,7 +131,7 @@ def test_the_earliest_of_several_arrays_is_named(path):
             log.flush()
 
 
-def test_tables_ragged_arrays_reductions_and_narrowed_values(tmp_path):
+def test_tables_ragged_arrays_and_reductions(tmp_path):
     def found(name, create, rows):
         log = logger(path := tmp_path / f"{name}.h5", on_nonfinite="raise")
         create(log).extend(rows)
@@ -150,8 +150,25 @@ def test_tables_ragged_arrays_reductions_and_narrowed_values(tmp_path):
     )
     mean = found("c", lambda log: log.create_array("x", 2, reduce="mean"), [[1, np.nan]])
     assert mean.startswith("nan at neuron mean")
-    narrow = found("d", lambda log: log.create_array("x", 2, store_as="f2"), [[1, 1e6]])
-    assert narrow.startswith("inf at neuron 1")
+
+
+@pytest.mark.parametrize(
+    ("given", "where"),
+    [
+        (np.nan, "w is first nan at row 0"),
+        ([[1, 2], [3, np.inf]], "w is first inf at neuron 1, row 1"),
+        ({"a": [1.0], "b": np.array([(1, np.nan)], "i4, f4")}, "w/b is first .*nan.* at row 0"),
+    ],
+)
+def test_a_written_array_is_reported_once_and_stored(path, given, where):
+    with logger(path, on_nonfinite="raise") as log:
+        log.write("fine", {"text": "nan", "none": np.empty(0), "x": [1.5]})
+        with pytest.raises(FloatingPointError, match=where):
+            log.write("w", given)
+        log.write("again", np.nan)
+        log.create_array("V", 1).append([np.nan])
+    with gpulog.open(path) as recording:
+        assert "w" in recording
 
 
 def test_a_continued_file_is_judged_by_its_new_rows(path):
@@ -169,7 +186,8 @@ def test_a_continued_file_is_judged_by_its_new_rows(path):
 def test_a_logger_that_is_closed_at_exit_still_tells(path):
     program = """
         import sys, gpulog
-        gpulog.Logger(sys.argv[1], 1, on_nonfinite="raise").create_array("V", 1).append([1e999])
+        log = gpulog.Logger(sys.argv[1], 1, on_nonfinite="raise")
+        log.create_array("V", 1).append([1e999])
     """
     assert "V is first inf" in python(program, path).stderr
     equal(read_stock(path, "V"), [[np.inf]])
@@ -181,33 +199,46 @@ def test_an_unknown_reaction_is_refused(path):
     assert not path.exists()
 
 
-OVERFLOWING = """
+POLE = """
+MODEL(Pole) {
+    INPUT("uA");
+    STATE(V, "mV", 0);
+    INLINE real advance(const real& I) { V = 1 / (I - 2); return 0 * I; }
+};
+"""
+MEETING_THE_POLE = """
 duration: {}
 lpus:
   soma:
-    model: HodgkinHuxley
+    model: pole.h
     size: 4
-    stimulus: {{pulses: [{{start: 0.01, stop: 0.02, amplitude: [1, 1, 1, 70000]}}]}}
-    record: {{I: {{store_as: float16}}}}
+    stimulus: {{pulses: [{{start: 0.01, stop: 0.02, amplitude: [1, 1, 1, 2]}}]}}
+    record: [V]
 """
+
+
+def write_experiment(folder, duration):
+    (folder / "pole.h").write_text(POLE)
+    (folder / "a.yaml").write_text(MEETING_THE_POLE.format(duration))
+    return folder / "a.yaml"
 
 
 @pytest.mark.parametrize("count", [1, pytest.param(2, marks=needs_mpi)])
 def test_a_run_stops_with_a_closed_file(tmp_path, count):
-    (tmp_path / "a.yaml").write_text(OVERFLOWING.format(3000))
+    write_experiment(tmp_path, 3000)
     command = "run", "a.yaml", "--device", "cpu", "--on-nonfinite", "raise"
     (line,) = cli(*command, status=2, cwd=tmp_path, launcher=ranks(count)).stderr.splitlines()
-    assert "soma/I is first inf at neuron 3, t = 0.0101 s" in line
-    assert 100 < len(read_stock(tmp_path / "a.h5", "soma/I")) < 30_000_000
+    assert "soma/V is first inf at neuron 3, t = 0.0101 s" in line
+    assert 100 < len(read_stock(tmp_path / "a.h5", "soma/V")) < 30_000_000
 
 
 def test_a_run_warns_once_and_goes_on(tmp_path):
-    (source := tmp_path / "a.yaml").write_text(OVERFLOWING.format(0.05))
+    source = write_experiment(tmp_path, 0.05)
     command = "run", source, "--device", "cpu", "-o", tmp_path / "a.h5", "--on-nonfinite"
     assert "must be" in cli_here(*command, "stop", status=2).stderr
     (line,) = cli(*command, "warn").stderr.splitlines()
-    assert "warning" in line and "soma/I is first inf" in line
-    assert len(read_stock(tmp_path / "a.h5", "soma/I")) == 500
+    assert "warning" in line and "soma/V is first inf" in line
+    assert len(read_stock(tmp_path / "a.h5", "soma/V")) == 500
 
 
 def test_the_bytes_of_a_run(path):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -98,6 +99,17 @@ def test_every_dtype_and_rank(backend, path, dtype):
             equal(stored, rows[name])
 
 
+def fit(rows, dtype):
+    """With 0 for the values that are outside the range of the dtype."""
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        fits = (rows.astype(object) >= low) & (rows.astype(object) <= high)
+    else:
+        with np.errstate(over="ignore"):
+            fits = np.isfinite(rows.astype(dtype))
+    return np.where(fits, rows, np.zeros((), rows.dtype))
+
+
 def test_the_host_converts_and_sums_every_dtype_as_numpy_does(path):
     dtypes = [np.dtype(code) for code in "?bhilBHILefdgFDG"]
     pairs = [(a, b) for a in dtypes for b in dtypes if np.can_cast(a, b, "same_kind")]
@@ -108,12 +120,12 @@ def test_the_host_converts_and_sums_every_dtype_as_numpy_does(path):
         }
     with logger(path, buffer_bytes=32 << 20) as log:
         for own, kept in pairs:
-            log.create_array(f"{own}_{kept}", 67, own, store_as=kept).extend(rows[own])
+            log.create_array(f"{own}_{kept}", 67, own, store_as=kept).extend(fit(rows[own], kept))
         for own in dtypes:
             log.create_array(f"{own}_sum", 67, own, reduce="sum").extend(rows[own])
     with gpulog.open(path) as recording, np.errstate(over="ignore"):
         for own, kept in pairs:
-            equal(recording[f"{own}_{kept}"][:], rows[own].astype(kept), strict=True)
+            equal(recording[f"{own}_{kept}"][:], fit(rows[own], kept).astype(kept), strict=True)
         for own in dtypes:
             expected = rows[own].astype(complex).sum(axis=1, keepdims=True)
             np.testing.assert_allclose(recording[f"{own}_sum"][:], expected, 1e-13)
@@ -124,8 +136,9 @@ def test_every_half_and_every_tie_between_two_converts_as_in_numpy(backend, path
     ordered = np.append(np.sort(halves[np.isfinite(halves)]).astype(float), 65536)
     ties = (ordered[1:] + ordered[:-1]) / 2
     doubles = np.concatenate(
-        [np.nextafter(ties, -1e9), ties, np.nextafter(ties, 1e9), [np.nan, -np.inf, 1e300, 1e-300]]
+        [np.nextafter(ties, -1e9), ties, np.nextafter(ties, 1e9), [np.nan, -np.inf, 1e-300]]
     )
+    doubles = doubles[~(doubles >= 65520)]  # those are refused
     with logger(path, buffer_bytes=16 << 20) as log:
         log.create_array("wider", halves.size, "f2", store_as="f4").append(backend.array(halves))
         log.create_array("narrower", doubles.size, store_as="f2").append(backend.array(doubles))
@@ -350,3 +363,27 @@ def test_a_bad_logger_option_touches_no_file(path, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         logger(path, **options)
     assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("create", "reason"),
+    [
+        (lambda log: log.create_array("x", 2**40), "the limit is 2,147,483,647"),
+        (lambda log: log.create_array("x", (2**20, 2**20), select=[1]), "the limit is"),
+        (lambda log: log.create_array("x", 2, batch=2**40), "the limit is"),
+        (lambda log: log.create_spikes("x", 2**40), "the limit is"),
+        (lambda log: log.create_spikes("x", 2**20, batch=2**20), "the limit is"),
+        (lambda log: log.create_array("x", 2**31 - 1), "do not fit the buffer"),
+        (lambda log: log.create_array("x", 5, ids=range(2**31)), "more entries than the 5"),
+        (lambda log: log.create_array("x", 5, select=range(2**70)), "more entries than the 5"),
+        (lambda log: log.create_array("x", 2**30, chunkshape=(1, 1)), "over 1,048,576 chunks"),
+    ],
+)
+def test_a_huge_size_is_refused_before_it_takes_memory(path, create, reason):
+    with logger(path) as log:
+        tracemalloc.start()
+        with pytest.raises(ValueError, match=reason):
+            create(log)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1 << 20

@@ -291,3 +291,17 @@ def test_a_sample_raises_after_a_failure_and_after_close(backend, path):
     for late in (probe.sample, probe.replay().__enter__, lambda: log.probe({"V": row})):
         with pytest.raises(ValueError, match="is closed"):
             late()
+
+
+def test_a_source_that_has_been_given_other_memory_is_refused(backend, path):
+    source, other = backend.array(np.ones(4)), backend.array(np.zeros(4))
+    with logger(path) as log:
+        log.create_array("V", 4)
+        (probe := log.probe({"V": source})).sample()
+        if backend.device == "cpu":
+            source.resize(10**7, refcheck=False)
+        else:
+            source.gpudata, other.gpudata = other.gpudata, source.gpudata
+        with pytest.raises(ValueError, match="V: its source has moved"):
+            probe.sample()
+    equal(read(path, "V"), [[1] * 4])

@@ -1,7 +1,9 @@
 """Trials: which steps they hold, and which of them a crash or a rewind leaves."""
 
 import json
+import os
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -207,3 +209,15 @@ def test_an_empty_trial_of_a_continued_file_is_at_its_end(path):
     with logger(path, mode="a") as log, log.trial():
         pass
     assert labels_of(path, "start") == labels_of(path, "stop") == [7 * DT]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the notes lie on a disk")
+def test_the_notes_of_trials_do_not_pile_up_in_the_shared_memory(path):
+    with logger(path, flush_interval=float("inf")) as log:
+        V, memory = log.create_array("V", 1), log._recorder.buffer.files[0]
+        for number in range(300):
+            with log.trial(text=f"{number:100000}"):
+                V.append([1.0])
+            assert os.fstat(memory.fileno()).st_blocks * 512 < 6 << 20  # of 30 MB
+    with gpulog.open(path) as recording:
+        assert [int(trial["text"]) for trial in recording.trials] == list(range(300))

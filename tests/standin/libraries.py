@@ -110,10 +110,13 @@ class HostBuffer:
 
 
 class GennVariable:
+    """On a GPU that is not NVIDIA's, it differs from one on the CPU only by its model."""
+
     __cuda_array_interface__ = HostBuffer.__cuda_array_interface__
 
-    def __init__(self, values):
+    def __init__(self, values, backend="single_threaded_cpu"):
         self.view = np.array(values)
+        self.group = SimpleNamespace(_model=SimpleNamespace(backend_name=backend))
 
 
 class TracerArrayConversionError(TypeError):

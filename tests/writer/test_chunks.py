@@ -81,7 +81,7 @@ def test_a_buffer_that_is_over_half_full_is_in_a_hurry():
     memory, (doorbell, button) = mmap.mmap(-1, native.HEADER_BYTES + (1 << 20)), os.pipe()
     channel = native.SharedBuffer(memory, 21 * 816, button).open_channel(layout, 0, 0, 0)
     gather, hurries = native.Operation.GATHER, []
-    array = native.Appender(channel, "x", (1, 0, 99), gather, ("f", 8), 100, None, None, 1)
+    array = native.Appender(channel, "x", (1, 0, 99), gather, ("f", 8), 100, None, None, 1, 0)
     array.know_host_row(array.describe(("f", 8), (1, 0), (100, 8), [], None), np.ones(100))
     for row in ramp(20, 100):
         array.append(row)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tables
 from faults import FAULT_MARKS, KINDS
-from power_loss import Disk, changes_in
+from power_loss import SYNCED, Disk, changes_in
 from support import DT, contents, copy_as_crashed, counts_of, journal_of, logger, python, ramp
 
 import gpulog
@@ -21,31 +21,31 @@ STEPS = 100
 ROWS = ramp(STEPS, 5)
 COUNTS = np.random.default_rng(0).poisson(0.4, (STEPS, 400))  # enough events to fill chunks
 VECTORS = [np.arange(step % 4) + step for step in range(STEPS)]
-WEIGHTS = ramp(3, 2)
+WEIGHTS, IDS = ramp(3, 2), range(1000, 1400)
 WIDE, WIDE_FROM = ramp(STEPS, 8300), 70  # its chunks are large enough for direct I/O
 
 
 class Scenario:
     """Writes, closes, reopens with a rewind, and continues a crashed copy."""
 
-    def __init__(self, folder, sync=False, on_promise=lambda promises: None):
+    def __init__(self, folder, on_promise=lambda promises: None, **options):
         self.path, self.copy = folder / "run.h5", folder / "copy.h5"
         self.committed = {}  # by file: the steps that a flush or a close has promised
-        self._sync, self._on_promise = sync, on_promise
+        self._options, self._on_promise = options, on_promise
 
     def promise(self, path, steps):
         self.committed[path] = steps
         self._on_promise(dict(self.committed))
 
     def opening(self, path, first, stops, **options):
-        with logger(path, flush_interval=3600, **{"sync": self._sync} | options) as log:
+        with logger(path, flush_interval=3600, **self._options | options) as log:
             if not first:
                 log.attrs["note"] = "kept"
                 log.write("fixed", {"weights": WEIGHTS, "n": 3})
             arrays = [
                 (log.create_array("split", 5, chunkshape=(1, 5)), ROWS),  # its B-tree splits at 64
                 (log.create_array("lpu/V", 5, every=2, chunkshape=(8, 3)), ROWS),
-                (log.create_spikes("lpu/spikes", 400), COUNTS),
+                (log.create_spikes("lpu/spikes", 400, ids=IDS), COUNTS),
                 (log.create_ragged("ragged", int), VECTORS),
             ]
             if first:  # the others keep their compression
@@ -65,7 +65,7 @@ class Scenario:
 
     def play(self):
         self.opening(self.path, 0, [3, 21, 70], compression="zlib")
-        self.opening(self.path, 70, [78], mode="a", sync=True)
+        self.opening(self.path, 70, [78], mode="a")
         self.promise(self.path, 75)
         self.opening(self.path, 75, [85], mode="a", rewind=75 * DT)
         self.opening(self.copy, 85, [91, STEPS], mode="a")
@@ -82,6 +82,7 @@ def assert_exact_prefix(path, committed):
         np.testing.assert_array_equal(split, ROWS[: split.steps])
         np.testing.assert_array_equal(v, ROWS[1 : v.steps : 2])
         np.testing.assert_array_equal(counts_of(spikes), COUNTS[: spikes.steps])
+        np.testing.assert_array_equal(spikes.ids, IDS)
         assert [x.tolist() for x in ragged] == [x.tolist() for x in VECTORS[: ragged.steps]]
         if committed > WIDE_FROM:
             wide = recording["wide"]
@@ -153,14 +154,14 @@ def test_recovery_can_be_stopped_anywhere_and_run_again(faults, tmp_path, kind):
         assert_recovers(path)
 
 
-def losses(faults, tmp_path, monkeypatch, sync, shares):
+def losses(faults, tmp_path, monkeypatch, shares, **options):
     """After each change, what a power loss may leave, and what had been promised by then."""
     (trace := tmp_path / "trace").touch()
     monkeypatch.setenv("FAULT_TRACE", str(trace))
     faults.arm()
     promises = [(0, {})]
     scenario = Scenario(
-        faults.folder, sync, lambda now: promises.append((trace.stat().st_size, now))
+        faults.folder, lambda now: promises.append((trace.stat().st_size, now)), **options
     )
     scenario.crash_a_copy = lambda: None
     elsewhere = Scenario(tmp_path)  # leaves a crashed file for the scenario to continue
@@ -186,10 +187,10 @@ def digests(path):
 
 
 @pytest.mark.filterwarnings("ignore:.* is damaged", "ignore:.* is kept as")  # of a torn record
-def test_with_sync_a_commit_survives_a_power_loss_at_every_point(faults, tmp_path, monkeypatch):
+def test_by_default_a_commit_survives_a_power_loss_at_every_point(faults, tmp_path, monkeypatch):
     shares = [0, 0.3, 0.7, 1] if faults.is_exhaustive else [0.5]
     checked = set()  # a change to one file leaves the other's bytes as they were
-    for count, promised in enumerate(losses(faults, tmp_path, monkeypatch, True, shares)):
+    for count, promised in enumerate(losses(faults, tmp_path, monkeypatch, shares)):
         for path, committed in promised.items():
             if (state := (committed, digests(path))) not in checked:
                 assert_exact_prefix(path, committed)
@@ -201,8 +202,65 @@ def test_with_sync_a_commit_survives_a_power_loss_at_every_point(faults, tmp_pat
 
 @pytest.mark.filterwarnings("ignore:.* is damaged")
 def test_without_sync_the_same_power_loss_does_cost_rows(faults, tmp_path, monkeypatch):
-    states = losses(faults, tmp_path, monkeypatch, False, [0])
+    states = losses(faults, tmp_path, monkeypatch, [0], sync=False)
     promised = next(own for own in states if len(own) == 2)
     (path,) = [path for path in promised if path.name == "run.h5"]
     with pytest.raises(OSError):
         assert_exact_prefix(path, promised[path])
+
+
+@pytest.fixture
+def trace(faults, tmp_path, monkeypatch):
+    (trace := tmp_path / "trace").touch()
+    monkeypatch.setenv("FAULT_TRACE", str(trace))
+    faults.arm()
+    return trace
+
+
+def synced(trace):
+    return [name for _, kind, name, _, _ in changes_in(trace) if kind == SYNCED]
+
+
+def test_each_call_that_commits_survives_a_power_loss_as_it_returns(faults, trace, tmp_path):
+    disk, random, done = Disk(faults.folder), np.random.default_rng(0), 0
+    (after := tmp_path / "after").mkdir()
+
+    def left():
+        nonlocal done
+        for end, *change in changes_in(trace):
+            if end > done:
+                disk.change(*change)
+                done = end
+        disk.lose_power(after, random, 0)
+        return gpulog.open(after / "run.h5")
+
+    with logger(faults.folder / "run.h5", flush_interval=3600) as log:
+        assert left().dt == DT
+        log.attrs["note"] = 1
+        assert left().attrs == {"note": 1}
+        for name, values in (("small", WEIGHTS), ("large", WIDE[:20])):
+            log.write(name, values)
+            np.testing.assert_array_equal(left()[name], values)
+        (V := log.create_array("V", 2, ids=[7, 5])).attrs["early"] = 1
+        log.flush()
+        assert (left()["V"].ids.tolist(), left()["V"].attrs) == ([7, 5], {"early": 1})
+        V.append(WEIGHTS[0]), log.flush()
+        V.attrs["late"] = 2
+        assert left()["V"].attrs == {"early": 1, "late": 2}
+
+
+def test_the_new_folders_of_a_file_are_synced(faults, trace):
+    with logger(faults.folder / "a/b/run.h5"):
+        assert {"disk", "a", "b"} <= set(synced(trace))
+
+
+def test_making_arrays_and_appending_wait_for_no_sync(faults, trace):
+    with logger(faults.folder / "run.h5", flush_interval=3600) as log:
+        before = len(synced(trace))
+        for number in range(100):
+            array = log.create_array(f"{number}/V", 5, ids=range(number, number + 5))
+            array.attrs["number"] = number
+            array.extend(ROWS)
+        assert len(synced(trace)) == before
+        log.flush()
+        assert synced(trace)[before:] == ["run.h5", "run.h5.journal"]

@@ -277,8 +277,9 @@ def test_a_driver_may_start_with_closed_streams(tmp_path, closed):
 def test_the_files_of_pool_workers_that_never_close_read_whole(tmp_path, ending):
     code = """
         import multiprocessing, sys, h5py, numpy as np, gpulog
+        logs = []
         def work(name):
-            log = gpulog.Logger(name, 1e-4, flush_interval=60)
+            logs.append(log := gpulog.Logger(name, 1e-4, flush_interval=60))
             log.create_array("V", 2).extend(np.ones((9, 2)))
         pool = multiprocessing.get_context("fork").Pool(2)
         pool.map(work, names := ["a.h5", "b.h5", "c.h5"])
