@@ -15,7 +15,7 @@ Rows = Iterable[np.ndarray]
 
 
 def with_gpulog(path: Path, rows: Rows, width: int, compression: str | None = None) -> float:
-    with gpulog.Logger(path, 1e-4, compression=compression) as log:
+    with gpulog.Logger(path, 1e-4, compression=compression, sync=False) as log:  # like the rest
         array = log.create_array("array", width)
         began = time.perf_counter()
         for row in rows:

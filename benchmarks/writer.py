@@ -41,7 +41,7 @@ def processor_time(pid: int) -> float:
     return time.clock_gettime(clock.value)
 
 
-def _writers_time() -> float:
+def writers_time() -> float:
     return processor_time(shared_writer().process.pid)
 
 
@@ -65,10 +65,10 @@ def with_gpulog(
     with gpulog.Logger(path, 1e-4, **options) as log:
         array = log.create_array("V", sample.shape[1])
         log.flush()  # so that the writer has finished starting
-        began = np.array([time.perf_counter(), time.process_time(), _writers_time()])
+        began = np.array([time.perf_counter(), time.process_time(), writers_time()])
         for row in _at_a_rate(rows, bytes_per_second) if bytes_per_second else rows:
             array.append(row)
-    cost = Cost(*[time.perf_counter(), time.process_time(), _writers_time()] - began)
+    cost = Cost(*[time.perf_counter(), time.process_time(), writers_time()] - began)
     with h5py.File(path) as file:
         _check(file["V"], sample, steps)
     return cost
