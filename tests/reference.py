@@ -5,7 +5,8 @@ from math import exp, expm1
 from types import SimpleNamespace
 
 import numpy as np
-from scipy.integrate import solve_ivp
+from scipy.integrate import odeint, solve_ivp
+from scipy.interpolate import CubicSpline
 
 _NAMES = (
     "cap cc1lin cc2 ck1lin ck2 clmax cnmax cx1lin cx2 ef Fvol gl hmc1 hmc2 inf inhmax k1 k2 kI "
@@ -19,16 +20,19 @@ _VALUES = (
 CASCADE = dict(zip(_NAMES.split(), map(float, _VALUES.split()), strict=True))
 STATES = ("bLR", "aG", "cAMP", "Ca", "CaCaM", "aCaMK", "IX", "V_cilium")
 _START = [0, 0, 0, 0, 1e-5, 0, 0, 0]
-_ACCURATE = {"method": "LSODA", "rtol": 1e-9, "atol": 1e-11}
+_TOLERANCES = {"rtol": 1e-9, "atol": 1e-11}
+_ACCURATE = {"method": "LSODA", **_TOLERANCES}
+_SAMPLE = 1e-5  # s
+
+
+def _ratio(u):
+    return u / expm1(u) if u else 1.0
 
 
 def _rates(v):
-    def ratio(u):
-        return u / expm1(u) if u else 1.0
-
     return (
-        (0.1 * ratio((10 - v) / 10), 0.125 * exp(-v / 80)),
-        (ratio((25 - v) / 10), 4 * exp(-v / 18)),
+        (0.1 * _ratio((10 - v) / 10), 0.125 * exp(-v / 80)),
+        (_ratio((25 - v) / 10), 4 * exp(-v / 18)),
         (0.07 * exp(-v / 20), 1 / (exp((30 - v) / 10) + 1)),
     )
 
@@ -37,38 +41,37 @@ def steady_gates(v):
     return [a / (a + b) for a, b in _rates(v)]
 
 
-def _soma_slopes(state, current):
-    v, n, m, h = state
+def _soma_slopes(state, ms, current_at):
+    v, n, m, h = state.tolist()
+    (a_n, b_n), (a_m, b_m), (a_h, b_h) = _rates(v)
     ionic = 120 * m**3 * h * (v - 115) + 36 * n**4 * (v + 12) + 0.3 * (v - 10.613)
-    return [
-        current - ionic,
-        *(a * (1 - x) - b * x for (a, b), x in zip(_rates(v), (n, m, h), strict=True)),
-    ]
-
-
-def _crossing(_, state, *__):
-    return state[0] - 25
-
-
-_crossing.direction = 1
-
-
-@functools.cache
-def soma(current, seconds):
-    """Its times are in ms."""
-    start, span = [0, *steady_gates(0)], (0, 1e3 * seconds)
-    return solve_ivp(
-        lambda _, y: _soma_slopes(y.tolist(), current),
-        span,
-        start,
-        events=_crossing,
-        dense_output=True,
-        **_ACCURATE,
+    return (
+        current_at(ms) - ionic,
+        a_n * (1 - n) - b_n * n,
+        a_m * (1 - m) - b_m * m,
+        a_h * (1 - h) - b_h * h,
     )
 
 
+def soma(current_at, times):
+    """V, n, m and h at these times in s, from rest at time 0. `current_at` takes a time in ms."""
+    # odeint is solve_ivp's LSODA without Python between its steps, and so several times quicker.
+    start, ms = [0, *steady_gates(0)], np.r_[0, 1e3 * times]
+    return odeint(_soma_slopes, start, ms, (current_at,), **_TOLERANCES)[1:].T
+
+
+def _spike_times(current_at, seconds):
+    """Between samples 10 us apart, a straight line finds a crossing to 0.1 us."""
+    times = _SAMPLE * np.arange(1, round(seconds / _SAMPLE) + 1)
+    v = soma(current_at, times)[0]
+    before = np.flatnonzero((v[:-1] < 25) & (v[1:] >= 25))
+    return times[before] + _SAMPLE * (25 - v[before]) / (v[before + 1] - v[before])
+
+
+@functools.cache
 def soma_spikes(current):
-    return soma(current, 1).t_events[0] / 1e3
+    """In 1 s."""
+    return _spike_times(lambda _: current, 1)
 
 
 def _currents(state, p):
@@ -133,22 +136,19 @@ def drive_at(times, odours, seconds_each):
 @functools.cache
 def receptor(odour):
     """For a pulse from 0.2 s to 1.2 s, in 2 s: I_drive as a function of time, and the spikes."""
-    p = SimpleNamespace(**CASCADE)
+    # The soma does not act on the cascade, so that is solved first, in far longer steps.
+    times = np.linspace(0, 2, 20_001)
+    drive = CubicSpline(times, drive_at(times, [0, *[odour] * 5, *[0] * 4], 0.2))
+    cubics = drive.c.T.tolist()
 
-    def slopes(_, y, level):
-        y = y.tolist()
-        currents = _currents(y[4:], p)
-        per_ms = _soma_slopes(y[:4], currents["I_drive"] + 10)
-        return [1e3 * slope for slope in per_ms] + _cascade_slopes(y[4:], level, p, currents)
+    def current_at(ms):
+        """The spline and the bias, without NumPy's cost for each call."""
+        piece = min(int(10 * ms), len(cubics) - 1)
+        x = (ms - piece / 10) / 1e3
+        a, b, c, d = cubics[piece]
+        return ((a * x + b) * x + c) * x + d + 10
 
-    state, times, drive, spikes = [0, *steady_gates(0), *_START], [], [], []
-    for span, level in (((0, 0.2), 0), ((0.2, 1.2), odour), ((1.2, 2), 0)):
-        part = solve_ivp(slopes, span, state, events=_crossing, args=[level], **_ACCURATE)
-        state = part.y[:, -1]
-        times += list(part.t)
-        drive += [_currents(y[4:], p)["I_drive"] for y in part.y.T.tolist()]
-        spikes += list(part.t_events[0])
-    return functools.partial(np.interp, xp=times, fp=drive), np.array(spikes)
+    return drive, _spike_times(current_at, 2)
 
 
 @functools.cache

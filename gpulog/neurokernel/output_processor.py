@@ -1,7 +1,6 @@
 """An output processor for Neurodriver's LPUs."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -59,10 +58,10 @@ class OutputProcessor:
             raise ValueError(unknown("variable", variable, stored))
         places, wanted = stored[variable]["uids"], self._wanted[variable]
         wanted = list(places if wanted is None or not len(wanted) else dict.fromkeys(wanted))
-        if not (found := sorted((uid for uid in wanted if uid in places), key=places.get)):
-            raise ValueError(f"{variable}: {unknown('uid', wanted[0], places)}")
-        if missing := [uid for uid in wanted if uid not in places]:
-            warnings.warn(f"{variable} has no uid {', '.join(map(str, missing))}", stacklevel=1)
+        for uid in wanted:
+            if uid not in places:
+                raise ValueError(f"{variable}: {unknown('uid', uid, places)}")
+        found = sorted(wanted, key=places.get)
         ids = [f"/{column}" for column in range(stored[variable]["buffer"].size)]  # of no uid
         for uid, column in places.items():
             ids[column] = str(uid)

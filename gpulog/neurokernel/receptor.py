@@ -1,9 +1,6 @@
 """Neurokernel's class, on gpulog's kernel and logger."""
 
-import errno
-import itertools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,17 +9,18 @@ from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
 from gpulog.cuda.exporters import as_array, as_host_array
 from gpulog.cuda.gpuarrays import as_gpuarray
-from gpulog.format.marker import has_writer
-from gpulog.logger.connection import Connection
-from gpulog.logger.logger import Logger, Probe, recorder_of
+from gpulog.logger.logger import Logger
 from gpulog.models import RECEPTOR
+from gpulog.neurokernel.debugging import DebugFiles
 from gpulog.neurokernel.synapses import Synapses, device_pointer
-from gpulog.neurons.debug_files import debug_paths, open_pair
 from gpulog.neurons.engines import CpuEngine, CudaEngine, Engine
+from gpulog.neurons.faults import Faults
 from gpulog.neurons.job import Buffer, KernelJob, require_aligned
-from gpulog.neurons.simulation import check_dt
+from gpulog.neurons.simulation import check_dt, check_size
+from gpulog.neurons.stimulus import require_in_range
 
 _FLOAT = np.dtype(np.float64)
+_INPUT_LIMITS = RECEPTOR.input.limits(_FLOAT)
 _STARTING = {"V": "V", "V_prev": "V", "X_1": "n", "X_2": "m", "X_3": "h"}
 _STATE_COLUMNS = (
     *("bLR", "aG", "cAMP", "Ca", "CaCaM", "aCaMK", "IX"),
@@ -45,31 +43,22 @@ def _spike_flags(spk: Any, size: int) -> Buffer:
     return flags[:size]
 
 
-def _open_debug_files(lpu: Any, size: int, dt: float) -> tuple[Any, Logger, Logger]:
-    if lpu is not None:
-        return lpu, *open_pair(debug_paths(Path(), str(lpu)), size, dt)
-    for number in itertools.count(1):
-        name = "anon" if number == 1 else f"anon_{number}"
-        paths = debug_paths(Path(), name)
-        try:
-            if not (paths[0].exists() and has_writer(paths[0])):
-                return name, *open_pair(paths, size, dt)
-        except OSError as error:
-            if error.errno not in (errno.EBUSY, errno.EEXIST):  # another process was quicker
-                raise
-    raise AssertionError
-
-
 def _live(name: str) -> Any:
     """An array that the kernel uses. Assigning copies into it, so it cannot be left behind."""
 
     def get(self: "Olfactory_receptor") -> Any:
+        self._may_have_new_rates |= name == "binding_rate"
         return self._shown[name]
 
     def assign(self: "Olfactory_receptor", given: Any) -> None:
+        self._may_have_new_rates |= name == "binding_rate"
         if given is self._shown[name]:  # as after +=
             return
         target, values = self._arrays[name], as_host_array(given)
+        if name == "I":
+            require_in_range(values.reshape(-1), _INPUT_LIMITS, RECEPTOR)
+        elif field := RECEPTOR.settable.get(_STARTING.get(name, name)):
+            field.checked(values.reshape(-1), values.size)
         with self._engine.on():
             self._engine.upload(target, values.reshape(target.shape) if values.ndim else values)
 
@@ -108,9 +97,9 @@ class Olfactory_receptor:
         for key in ("id", *_STARTING):
             if key not in n_dict:
                 raise KeyError(f"n_dict has no {key!r}")
-        size = self.num_neurons = len(n_dict["id"])
-        if not size:
+        if not len(n_dict["id"]):
             raise ValueError("n_dict has no neurons")
+        size = self.num_neurons = check_size(len(n_dict["id"]))
         self.dt, self.debug, self.LPU_id, self.spk = check_dt(dt), debug, LPU_id, spk
         flags = _spike_flags(spk, size)
         require_aligned("spk", flags)
@@ -122,28 +111,23 @@ class Olfactory_receptor:
         self._synapses = Synapses(n_dict, size, self._engine)
         rates = np.random.rand(size, 1)
         self._allocate(n_dict, rates)
-        self._job = KernelJob(RECEPTOR, _FLOAT, size, self.dt, self._fields() | {"spikes": flags})
+        fields, marks = self._fields() | {"spikes": flags}, self._engine.fault_marks
+        self._job = KernelJob(RECEPTOR, _FLOAT, size, self.dt, fields, marks, _INPUT_LIMITS)
         self._engine.prepare(self._job)
-        self._step = self._job.pack(1, self._arrays["I"].reshape((1, size)))
+        self._step = self._job.pack(1, self._arrays["I"].reshape((1, size)), checks_input=True)
+        self._faults = Faults(marks, RECEPTOR, size, None)
+        self._may_have_new_rates = False
         self.I_file: Logger | None = None
         self.V_file: Logger | None = None
-        self._probes: list[Probe] = []
-        self._connections: list[Connection] = []
+        self._files: DebugFiles | None = None
         if debug:
-            self.LPU_id, self.I_file, self.V_file = _open_debug_files(LPU_id, size, self.dt)
-            self.I_file.write("binding_rate", rates[:, 0])
-            self._record(self.I_file, {"array": "I", "I_drive": "I_drive"}, n_dict["id"])
-            self._record(self.V_file, {"array": "V"}, n_dict["id"])
+            self._files = DebugFiles(LPU_id, self.dt, n_dict["id"], self._arrays, rates[:, 0])
+            self.LPU_id = self._files.lpu
+            self.I_file, self.V_file = self._files.logs
 
     def __repr__(self) -> str:
         about = f"{self.num_neurons} neurons on {self._engine.name}, dt = {self.dt:g} s"
         return f"<gpulog Olfactory_receptor: {about}>"
-
-    def _record(self, log: Logger, variables: dict[str, str], ids: Any) -> None:
-        for name, variable in variables.items():
-            log.create_array(name, self.num_neurons, units=RECEPTOR.outputs[variable], ids=ids)
-        self._probes.append(log.probe({name: self._arrays[v] for name, v in variables.items()}))
-        self._connections.append(recorder_of(log).connection)
 
     def _allocate(self, n_dict: Mapping[str, Any], rates: np.ndarray) -> None:
         size, fields = self.num_neurons, {field.name: field for field in RECEPTOR.variables}
@@ -190,30 +174,51 @@ class Olfactory_receptor:
                 self._synapses.sum_on_device(synapse_state, voltage, current, st)
 
     def eval(self, st: Any = None) -> None:
-        """Advances by dt with the input I.
+        """Advances by dt with the input I, which is an odour and cannot be negative.
 
         `st` is a CUDA stream.
 
             cells.eval()
         """
-        for connection in self._connections:
-            connection.check("eval")
+        self._faults.raise_any()
+        if isinstance(odours := self._arrays["I"], np.ndarray):  # on a GPU the kernel checks them
+            require_in_range(odours, _INPUT_LIMITS, RECEPTOR)
         with self._engine.on(st):
+            if self._files:
+                self._files.require_open()
+                self._store_rates(self._files)
             self._engine.copy(self._arrays["V_prev"], self._arrays["V"])
             self._engine.launch(self._job, self._step, 1)
-            for probe in self._probes:
-                probe.sample(st)
+            if self._files:
+                self._files.sample(st)
+
+    def _store_rates(self, files: DebugFiles) -> None:
+        """Reading a GPU's means waiting, so that is done only after the attribute was used."""
+        rates = self._arrays["binding_rate"]
+        if isinstance(rates, np.ndarray):
+            files.store_rates(rates)
+        elif self._may_have_new_rates:
+            files.store_rates(self._engine.download(rates))
+        self._may_have_new_rates = False
 
     def post_run(self) -> None:
-        """Closes the debug files.
+        """Waits for the last step, and closes any debug files.
 
-        It does nothing if there are none.
+        It raises what has gone wrong on a GPU, if `eval` has not.
 
             cells.post_run()
         """
+        files = self._files if self._files and self._files.is_open else None
         try:
-            if self.I_file is not None:
-                self.I_file.close()
+            with self._engine.on():
+                rates = self._engine.download(self._arrays["binding_rate"])
         finally:
-            if self.V_file is not None:
-                self.V_file.close()
+            if self._files:
+                self._files.close()
+        self._faults.raise_unreported()
+        may_have_missed = isinstance(self._engine, CudaEngine) and not self._may_have_new_rates
+        if files and may_have_missed and not files.has_rates(rates):
+            raise ValueError(
+                "binding_rate was changed through a reference that was kept, so the debug file "
+                "lacks that change: use the attribute binding_rate each time you change it"
+            )

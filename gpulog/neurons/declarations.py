@@ -15,6 +15,7 @@ from gpulog.neurons.model import Field, Model
 _RESERVED = {
     *("self", "size", "dt", "device", "dtype", "ids", "seed", "substep", "substeps"),
     *("I", "spikes", "parameters", "model", "model_source", "sha256", "steps", "noise_key"),
+    "parameter_changes",
 }
 
 

@@ -17,6 +17,7 @@ from gpulog.cuda.compiler import Kernel
 from gpulog.cuda.context import Context, LastUse, Memory
 from gpulog.cuda.driver import CudaError, NoGpuError, call
 from gpulog.neurons.cpu_library import kernels_address
+from gpulog.neurons.faults import FaultMarks, pinned_marks
 from gpulog.neurons.job import Buffer, KernelJob, Variant
 from gpulog.neurons.model import Model
 from gpulog.threads import kernel_threads
@@ -31,6 +32,7 @@ class CpuEngine:
 
     def __init__(self) -> None:
         self._threads = kernel_threads()
+        self.fault_marks = FaultMarks()
 
     def on(self, stream: Any = None) -> AbstractContextManager[None]:
         return _NOTHING
@@ -70,6 +72,7 @@ class CudaEngine:
         )
         context.release_with(self, self._in_flight.close)
         self._stream = driver.LEGACY_STREAM
+        self.fault_marks = pinned_marks(context, self._last_use)
 
     @contextlib.contextmanager
     def on(self, stream: Any = None) -> Iterator[None]:

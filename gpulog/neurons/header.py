@@ -29,7 +29,8 @@ class Header:
     def source(self) -> str:
         """For the start of a compiler's main file, where `#pragma once` would draw a warning."""
         text = re.sub(r"#[ \t]*pragma[ \t]+once", "", self.text)
-        return f'#include "model.h"\n#line 1 "{self.label}"\n{text}\n\n#line 1 "gpulog"\n'
+        prelude = '#define IS_LOADED_MODEL\n#include "model.h"'
+        return f'{prelude}\n#line 1 "{self.label}"\n{text}\n\n#line 1 "gpulog"\n'
 
     def mistake(self, line: int, problem: str) -> ValueError:
         return ValueError(f"{self.path}, line {line}: {problem}")

@@ -1,5 +1,6 @@
 """Packs the Job structure of kernels/models/advance.h."""
 
+import ctypes
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -58,6 +59,8 @@ class KernelJob:
     size: int
     dt: float
     fields: Mapping[str, Buffer | float]
+    fault_marks: ctypes.Array
+    input_limits: tuple[float, float]
     noise_key: int = 0
     first_neuron: int = 0
 
@@ -70,9 +73,14 @@ class KernelJob:
         self._no_outputs = pack_outputs(self.model, {})
         parameters = [field.name for field in self.model.parameters]
         values = (self.fields.get(name, 0.0) for name in (*parameters, *self.model.outputs))
-        self._packed_fields = b"".join(map(self._pack_field, values))
+        packed_fields = b"".join(map(self._pack_field, values))
         self.variant = variant_of(self.model, self.fields)
         self._noise = struct.pack("<Q2q", self.noise_key, self.first_neuron, self.variant.is_noisy)
+        marks = ctypes.addressof(self.fault_marks)
+        self._ends = {
+            checks: packed_fields + struct.pack("<2q2d", marks, checks, *self.input_limits)
+            for checks in (False, True)
+        }
 
     def _pack_field(self, value: Buffer | float) -> bytes:
         if isinstance(value, float):
@@ -80,7 +88,12 @@ class KernelJob:
         return self._field.pack(address_of(value), _stride(value, -1), 0)
 
     def pack(
-        self, steps: int, stimulus: Buffer | float, outputs: bytes | None = None, done: int = 0
+        self,
+        steps: int,
+        stimulus: Buffer | float,
+        outputs: bytes | None = None,
+        done: int = 0,
+        checks_input: bool = False,
     ) -> bytes:
         """A stimulus array has the axes (steps or 1, size or 1). The noise goes on after `done`."""
         if isinstance(stimulus, float):
@@ -88,4 +101,4 @@ class KernelJob:
         else:
             source = address_of(stimulus), _stride(stimulus, -1), 0.0, _stride(stimulus, 0)
         head = self._head.pack(self.size, steps, self.dt, done, self._noise, *source)
-        return head + (outputs or self._no_outputs) + self._packed_fields
+        return head + (outputs or self._no_outputs) + self._ends[checks_input]

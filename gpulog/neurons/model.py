@@ -36,7 +36,7 @@ class Field:
             )
         wrong = ~np.isfinite(values) | (values < self.low) | (values > self.high)
         if wrong.any():
-            raise ValueError(f"{self.name} must be {self._range()}, not {values[wrong].flat[0]}")
+            raise ValueError(f"{self.name} must be {self.range_text}, not {values[wrong].flat[0]}")
         with np.errstate(over="ignore"):
             too_large = np.isinf(values.astype(dtype))
         if too_large.any():
@@ -45,7 +45,14 @@ class Field:
             )
         return values.astype(np.float64).reshape(values.shape[:1])
 
-    def _range(self) -> str:
+    def limits(self, dtype: np.dtype) -> tuple[float, float]:
+        """The range as `dtype` rounds it. Infinity and NaN lie outside."""
+        most = float(np.finfo(dtype).max)
+        low, high = np.clip([self.low, self.high], -most, most).astype(dtype)
+        return float(low), float(high)
+
+    @property
+    def range_text(self) -> str:
         if self.high < math.inf:
             return f"from {self.low:g} to {self.high:g}"
         if self.low == -math.inf:
@@ -66,6 +73,20 @@ class Model:
     @property
     def settable(self) -> dict[str, Field]:
         return {f.name: f for f in (*self.parameters, *self.variables) if not f.derived}
+
+    @property
+    def header_hash(self) -> bytes:
+        return self.header.sha256.encode() if self.header else b""
+
+    @property
+    def input_rule(self) -> str:
+        unit = f", in {self.input.unit}" if self.input.unit else ""
+        return f"the input of {self.name} must be {self.input.range_text}{unit}"
+
+    @property
+    def spike_dtype(self) -> np.dtype:
+        """Of the kernel's rows of spikes. A loaded model's have -1 for a wrong count."""
+        return np.dtype(np.int16 if self.header else np.uint8)
 
     @property
     def outputs(self) -> dict[str, str]:

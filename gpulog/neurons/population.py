@@ -58,7 +58,8 @@ class Population:
     ) -> None:
         """From now on, logs each of `variables` to `log`, at `name`/variable.
 
-        `array_options` are those of `Logger.create_array`.
+        `array_options` are those of `Logger.create_array`. The parameters are stored too, and so is
+        each later change of one. No other population may have this `name`, or the same noise.
 
             cells.record(log, "antenna", ["V", "spikes"], every=10)
         """
@@ -68,7 +69,7 @@ class Population:
         """Advances by `steps`. On a GPU it may return before the work, on `stream`, is done.
 
         `stimulus` is one number, one for each neuron, or an array with a row for each step.
-        `progress` shows a bar in a terminal.
+        A value outside the model's range is refused. `progress` shows a bar in a terminal.
 
             cells.run(10_000, 20.0)
         """

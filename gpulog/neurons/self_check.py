@@ -12,7 +12,8 @@ _INPUTS = [0, 0.01, 0.1, 1, 10, 100, 1000, -10]  # one of which should make a ne
 
 
 def _spikes(simulation: Simulation, inputs: np.ndarray, steps_at_once: int) -> np.ndarray:
-    state, spikes = simulation.state, np.zeros((_STEPS, len(inputs)), np.uint8)
+    state = simulation.state
+    spikes = np.zeros((_STEPS, len(inputs)), state.model.spike_dtype)
     for rows in np.split(spikes, _STEPS // steps_at_once):
         outputs = pack_outputs(state.model, {"spikes": (rows, range(steps_at_once))})
         state.advance(steps_at_once, inputs[None], outputs)
@@ -41,6 +42,8 @@ def mistake_in(model: Model) -> str | None:
             return f"the state {field.name} starts as NAN: give it a default, or fill it in settle"
     spikes_agree = np.array_equal(_spikes(at_once, inputs, _STEPS), _spikes(in_steps, inputs, 1))
     for field in model.variables:
-        if not np.allclose(at_once.read(field.name), in_steps.read(field.name), equal_nan=True):
+        # Past the check of the spikes: these inputs may be ones that no user would give.
+        ends = at_once.state.read(field.name), in_steps.state.read(field.name)
+        if not np.allclose(*ends, equal_nan=True):
             return _depends_on_calls(field.name, field.derived)
     return None if spikes_agree else _depends_on_calls("the number of spikes", False)

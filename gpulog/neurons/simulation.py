@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -15,10 +14,12 @@ from gpulog.interrupts import noting_ctrl_c
 from gpulog.logger.appenders import Appender
 from gpulog.logger.logger import Logger
 from gpulog.logger.recorder import Recorder
-from gpulog.neurons import storing
+from gpulog.neurons.checkpoints import read_checkpoint, write_checkpoint
 from gpulog.neurons.engines import choose_engine
 from gpulog.neurons.job import variant_of
 from gpulog.neurons.model import Field, Model
+from gpulog.neurons.parameters import write_random_parameters
+from gpulog.neurons.recorded_lpus import RecordedLpus
 from gpulog.neurons.seeding import Seeding
 from gpulog.neurons.state import State
 from gpulog.neurons.stimulus import Stimulus
@@ -31,6 +32,7 @@ ARRAY_OPTIONS = [
     o for o in inspect.signature(Logger.create_array).parameters if o not in _OWN_OPTIONS
 ]
 SPIKE_OPTIONS = ("select", "start", "stop")
+MOST_NEURONS = 2**31 - 1  # as many as a logger takes values in a row
 _MOST_STEPS = 1 << 16  # in one launch
 
 
@@ -39,6 +41,15 @@ def check_dt(dt: Any) -> float:
     if not 1e-6 * (1 - 1e-9) <= positive_number("dt", dt) <= 1e-2 * (1 + 1e-9):
         raise ValueError(f"dt must be from 1e-06 to 0.01, in seconds, not {dt}")
     return float(dt)
+
+
+def check_size(size: Any) -> int:
+    if whole_number("size", size, 1) > MOST_NEURONS:
+        raise ValueError(
+            f"size must be at most {MOST_NEURONS:,} (2**31 - 1), not {int(size):,}: "
+            "split the neurons among several populations"
+        )
+    return int(size)
 
 
 def check_precision(dtype: Any) -> np.dtype:
@@ -59,7 +70,7 @@ def settable_field(model: Model, name: str) -> Field:
 
 
 class Simulation:
-    """The parameters that are `swept` change from trial to trial, and so are not stored."""
+    """The parameters that are `swept` are not stored, since the trials' labels give them."""
 
     def __init__(
         self,
@@ -75,7 +86,7 @@ class Simulation:
     ) -> None:
         self._model = model
         self._constants = [field for field in model.parameters if field.name not in swept]
-        size, dt, dtype = whole_number("size", size, 1), check_dt(dt), check_precision(dtype)
+        size, dt, dtype = check_size(size), check_dt(dt), check_precision(dtype)
         self._ids = None if ids is None else distinct_ids("ids", ids, size)
         start = {name: np.array(0.0) for name in model.outputs}
         start |= {name: np.array(field.default) for name, field in model.settable.items()}
@@ -86,14 +97,14 @@ class Simulation:
         self.state = State(model, size, dt, dtype, self.engine, seeding)
         with self.engine.on():
             self.state.assign(start)
-        self._warned_of_input = False
         self._taps = Taps(self.state)
+        self._lpus = RecordedLpus(self.state, self._constants, self._ids)
         steps_by_time = self.engine.neuron_steps / size / max(1, dt / 1e-4)
         self._most_steps = min(max(16, int(steps_by_time)), _MOST_STEPS)
 
     @property
     def time(self) -> float:
-        return self.state.steps * self.state.dt
+        return self.state.time
 
     def summary(self) -> str:
         state = self.state
@@ -105,6 +116,7 @@ class Simulation:
             raise KeyError(unknown("variable", variable, self.state.fields))
         with self.engine.on():
             values = self.state.read(variable)
+        self.state.faults.raise_any()
         return values if values.ndim else np.full(self.state.size, values)
 
     def assign(self, variable: str, values: Any) -> None:
@@ -112,13 +124,16 @@ class Simulation:
             raise KeyError(unknown("variable", variable, self.state.fields))
         field = settable_field(self._model, variable)
         checked = field.checked(values, self.state.size, self.state.dtype)
-        with self.engine.on():
-            self.state.assign({variable: checked})
+        self._set({variable: checked}, self.state.steps, self.state.noise_key)
 
     def reset(self, values: Mapping[str, np.ndarray]) -> None:
         """The starting states again, and these checked values."""
-        with self.engine.on():
-            self.state.assign({**self._starting_states, **values})
+        self._set({**self._starting_states, **values}, self.state.steps, self.state.noise_key)
+
+    def _set(self, values: Mapping[str, np.ndarray], steps: int, noise_key: int) -> None:
+        with self._lpus.setting(values, noise_key), self.engine.on():
+            self.state.steps, self.state.noise_key = steps, noise_key
+            self.state.assign(values)
 
     def record(
         self, log: Recorder, lpu: str, variables: str | Iterable[str], array_options: dict[str, Any]
@@ -132,12 +147,12 @@ class Simulation:
                 raise ValueError(unknown("variable", variable, self._model.outputs))
             if variables.count(variable) > 1:
                 raise ValueError(f"{variable} is listed twice")
-            self._origin(log, f"{lpu}/{variable}")
-        # Traces have more options to get wrong, and then no array should be left behind.
-        for variable in sorted(variables, key=lambda variable: variable == "spikes"):
-            self.tap(log, f"{lpu}/{variable}", variable, array_options)
-        with self.engine.on():
-            storing.write_parameters(log, lpu, self._constants, self.state, self._ids)
+        with self._lpus.adding(log, lpu):
+            for variable in variables:
+                self._origin(log, f"{lpu}/{variable}")
+            # Traces have more options to get wrong, and then no array should be left behind.
+            for variable in sorted(variables, key=lambda variable: variable == "spikes"):
+                self.tap(log, f"{lpu}/{variable}", variable, array_options)
 
     def _origin(self, log: Recorder, path: str) -> float:
         """The t0 of the array at `path`, which must be new or end at the population's time."""
@@ -170,10 +185,11 @@ class Simulation:
 
     def write_random_parameters(self, log: Recorder) -> None:
         with self.engine.on():
-            storing.write_random_parameters(log, "", self._constants, self.state, self._ids)
+            write_random_parameters(log, "", self._constants, self.state, self._ids)
 
     def run(self, steps: int, stimulus: Any, progress: bool = False, stream: Any = None) -> None:
         steps = whole_number("steps", steps, 0)
+        self.state.faults.raise_any()
         source = Stimulus(stimulus, steps, self.state, stream)
         if source.on_device is not None and stream is None:
             stream = source.on_device.stream_for(None)
@@ -186,37 +202,27 @@ class Simulation:
             noting_ctrl_c() as interrupted,  # so that the state and the logs stop at one step
         ):
             for count, block in source.blocks(height):
-                if source.stray is not None and not self._warned_of_input:
-                    self._warn_of_input(source.stray)
                 plan = self._taps.plan(count, stream)
-                with self.engine.reading(block, count / height):
-                    self.state.advance(count, block, plan.outputs)
-                    self._taps.log(plan, count, stream)
+                if self._lpus.may_have_changes:
+                    self._lpus.store_changes()
+                try:
+                    with self.engine.reading(block, count / height):
+                        self.state.advance(count, block, plan.outputs, source.on_device is not None)
+                        self._taps.log(plan, count, stream)
+                finally:  # it says more than a logger that refuses the same spikes
+                    self.state.faults.raise_any()
                 bar.advance(count)
                 if interrupted:
                     raise KeyboardInterrupt
                 self._taps.report_news()
 
-    def _warn_of_input(self, value: float) -> None:
-        self._warned_of_input, meaningful = True, self._model.input
-        side = (
-            f"below {meaningful.low:g}" if value < meaningful.low else f"above {meaningful.high:g}"
-        )
-        warnings.warn(
-            f"the stimulus of {self._model.name} is {value:g} {meaningful.unit}; {side} "
-            "it has no meaning, and the states leave their ranges",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-
     def save(self, log: Recorder, name: str) -> None:
         with self.engine.on():
-            storing.write_checkpoint(log, name, self.state, self._ids)
+            write_checkpoint(log, name, self.state, self._ids)
 
     def restore(self, recording: Any, name: str) -> None:
-        values, steps, key = storing.read_checkpoint(recording, name, self.state, self._ids)
-        if steps != self.state.steps and self._taps.drop_closed():
+        values, steps, key = read_checkpoint(recording, name, self.state, self._ids)
+        if steps != self.state.steps and (self._taps.drop_closed() or self._lpus.drop_closed()):
             raise ValueError("restore would move the clock of an open log: call it before record")
-        with self.engine.on():
-            self.state.steps, self.state.noise_key = steps, key
-            self.state.assign(values)
+        self._set(values, steps, key)
+        self._lpus.is_restored = True

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gpulog.neurons.engines import Engine
+from gpulog.neurons.faults import Faults
 from gpulog.neurons.job import Buffer, KernelJob
 from gpulog.neurons.model import Model
 from gpulog.neurons.seeding import Seeding
@@ -21,9 +22,15 @@ class State:
         self.model, self.size, self.dt, self.dtype, self.engine = model, size, dt, dtype, engine
         self.steps, self.noise_key = 0, seeding.noise_key()
         self._first_neuron = seeding.first_neuron
+        self.input_limits = model.input.limits(dtype)
+        self.faults = Faults(engine.fault_marks, model, size, dt)
         self.fields: dict[str, Buffer | float] = {}
         self._parameters = {field.name for field in model.parameters}
         self._stimuli: dict[int, Buffer] = {}  # by their width
+
+    @property
+    def time(self) -> float:
+        return self.steps * self.dt
 
     def assign(self, values: Mapping[str, np.ndarray]) -> None:
         """Then settles any state that is NaN, and brings the derived variables up to date."""
@@ -36,7 +43,8 @@ class State:
                 self.fields[name] = self.engine.empty((self.size,), dtype)
             self.engine.upload(self.fields[name], value)
         noise = self.noise_key, self._first_neuron
-        self._job = KernelJob(self.model, self.dtype, self.size, self.dt, self.fields, *noise)
+        layout = self.model, self.dtype, self.size, self.dt, self.fields
+        self._job = KernelJob(*layout, self.engine.fault_marks, self.input_limits, *noise)
         self.engine.prepare(self._job)
         for _ in range(2):  # what is derived from a state can be found only once that has settled
             self.advance(0, 0.0)
@@ -58,6 +66,13 @@ class State:
         self.engine.upload(rows := rows[: len(stimulus)], stimulus)
         return rows
 
-    def advance(self, steps: int, stimulus: Buffer | float, outputs: bytes | None = None) -> None:
-        self.engine.launch(self._job, self._job.pack(steps, stimulus, outputs, self.steps), steps)
+    def advance(
+        self,
+        steps: int,
+        stimulus: Buffer | float,
+        outputs: bytes | None = None,
+        checks_input: bool = False,
+    ) -> None:
+        packed = self._job.pack(steps, stimulus, outputs, self.steps, checks_input)
+        self.engine.launch(self._job, packed, steps)
         self.steps += steps

@@ -1,6 +1,5 @@
 """Feeds a run its input, one block of steps at a time."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.exporters import as_array, as_host_array, is_on_device
 from gpulog.neurons.engines import CudaEngine
 from gpulog.neurons.job import Buffer, require_aligned
+from gpulog.neurons.model import Model
 from gpulog.neurons.state import State
 
 
@@ -20,33 +20,37 @@ def _is_lazy(given: Any) -> bool:
     return len(getattr(given, "shape", ())) == 2 and hasattr(given, "__getitem__")
 
 
-def _finite(values: Any, dtype: np.dtype, first_row: int | None) -> np.ndarray:
-    values = as_host_array(values)
-    if values.dtype.kind not in "biuf":
-        raise TypeError(f"the stimulus must be real numbers, not {values.dtype}")
-    converted = np.asarray(values)
-    if converted.dtype != dtype or not (converted.flags.c_contiguous and converted.flags.aligned):
-        with np.errstate(over="ignore"):
-            converted = np.array(values, dtype, order="C")
-    if not np.isfinite(converted).all():
-        place = tuple(np.argwhere(~np.isfinite(converted))[0])
-        where = "" if first_row is None else f" in row {first_row + place[0]}, column {place[1]}"
-        raise ValueError(f"the stimulus is not finite{where}: {values[place]}")
-    return converted
+def require_in_range(
+    values: np.ndarray, limits: tuple[float, float], model: Model, first_row: int = 0
+) -> None:
+    """`values` are one for all, one for each neuron, or rows of either."""
+    low, high = limits
+    if low <= values.min() and values.max() <= high:  # a NaN is the least and the greatest
+        return
+    place = tuple(np.argwhere(~((low <= values) & (values <= high)))[0])
+    where = f" for neuron {place[0]}" if len(place) == 1 else ""
+    if len(place) == 2:
+        where = f" in row {first_row + place[0]}, column {place[1]}"
+    fault = "out of range" if np.isfinite(values[place]) else "not finite"
+    raise ValueError(
+        f"the stimulus is {fault}{where}: it is {values[place]!s}, but {model.input_rule}"
+    )
 
 
 class Stimulus:
-    """A scalar, (size,), (steps, size) or (steps, 1): on the host, on a device, or lazy."""
+    """A scalar, (size,), (steps, size) or (steps, 1): on the host, on a device, or lazy.
+
+    The host's values are checked here, and a lazy array's as they are read. The kernel checks
+    those on a device, since looking at them would mean waiting.
+    """
 
     def __init__(self, given: Any, steps: int, state: State, stream: Any) -> None:
         self._steps, self._state, size, dtype = steps, state, state.size, state.dtype
-        # A value outside the model's range. Only the host's are seen, since a GPU's mean waiting.
-        self.stray: float | None = None
         self.on_device: DeviceArray | None = None
         self._varies, self.bytes_per_step = False, 0
-        if type(given) in (float, int) and abs(given) < 1e38:  # spares a short run all of NumPy
+        low, high = state.input_limits
+        if type(given) in (float, int) and low <= given <= high:  # spares a short run all of NumPy
             self._values: Any = float(given)
-            self._note_stray(self._values)
             return
         values: Any = given if _is_lazy(given) else as_array(given, stream)
         shape = tuple(values.shape)
@@ -62,12 +66,12 @@ class Stimulus:
             self._check_on_device(values)
         self.on_device = values if isinstance(values, DeviceArray) else None
         if not self._varies:
-            values = values if self.on_device is not None else self._checked(values, None)
+            values = values if self.on_device is not None else self._checked(values)
             values = values.reshape((1, *(shape or (1,))))
         elif isinstance(values, np.ndarray):
             height = max(1, (1 << 20) // shape[1])
             for first in range(0, steps, height):  # so that a bad value stops the run unstarted
-                _finite(values[first : min(steps, first + height)], dtype, first)
+                self._checked(values[first : min(steps, first + height)], first)
         self._values = values
         self.bytes_per_step = (
             shape[1] * dtype.itemsize if self._varies and self.on_device is None else 0
@@ -99,15 +103,12 @@ class Stimulus:
         rows = self._checked(rows, first) if self._varies else rows
         return float(rows[0, 0]) if rows.size == 1 else self._state.place(rows)
 
-    def _checked(self, given: Any, first_row: int | None) -> np.ndarray:
-        values = _finite(given, self._state.dtype, first_row)
-        if self._state.model.input.low > -math.inf:
-            self._note_stray(values.min())
-        if self._state.model.input.high < math.inf:
-            self._note_stray(values.max())
+    def _checked(self, given: Any, first_row: int = 0) -> np.ndarray:
+        values, dtype = np.asarray(as_host_array(given)), self._state.dtype
+        if values.dtype.kind not in "biuf":
+            raise TypeError(f"the stimulus must be real numbers, not {values.dtype}")
+        if values.dtype != dtype or not (values.flags.c_contiguous and values.flags.aligned):
+            with np.errstate(over="ignore"):
+                values = np.array(values, dtype, order="C")
+        require_in_range(values, self._state.input_limits, self._state.model, first_row)
         return values
-
-    def _note_stray(self, value: float) -> None:
-        meaningful = self._state.model.input
-        if not meaningful.low <= value <= meaningful.high:
-            self.stray = value

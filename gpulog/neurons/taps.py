@@ -30,7 +30,9 @@ class Taps:
         self.bytes_per_step = 0.0
 
     def add(self, variable: str, array: Appender) -> None:
-        self._keep([*zip(self._variables, self._arrays, strict=True), (variable, array)])
+        taps = [*zip(self._variables, self._arrays, strict=True), (variable, array)]
+        # A wrong count of spikes raises as it is logged, which must cost the traces no row.
+        self._keep(sorted(taps, key=lambda tap: tap[0] == "spikes"))
 
     def drop_closed(self) -> bool:
         """True if any array is left."""
@@ -46,7 +48,7 @@ class Taps:
         self.bytes_per_step, self._plans = self._state.size * sum(sizes), {}
 
     def _dtype_of(self, variable: str) -> np.dtype:
-        return np.dtype(np.uint8) if variable == "spikes" else self._state.dtype
+        return self._state.model.spike_dtype if variable == "spikes" else self._state.dtype
 
     def plan(self, steps: int, stream: Any) -> _Plan:
         kept = []

@@ -35,6 +35,9 @@ struct Job {
     Output outputs[VARIABLES + 2];  // then the input and the spikes
     Field<T> fields[PARAMETERS + VARIABLES + 1];  // the parameters, the variables and the last input
     Field<int32_t> last_spikes;
+    FaultMarks* faults;
+    int64_t checks_input;  // on a GPU, where the host has not seen it
+    double input_low, input_high;
 };
 
 // Copies between a neuron's fields and an array of them. Loops then run over the array, and since
@@ -106,17 +109,19 @@ INLINE void advance(const Job<Model, T>& job, int64_t first) {
     neuron.start({job.dt, job.steps_done, {job.noise.key, job.noise.first_neuron + first, job.noise.is_on}, job.steps == 0});
 
     real input = job.input.shared, spikes = 0;
+    [[maybe_unused]] SpikeCheck<T> check;
     for (int step = 0; step < job.steps; ++step) {
         if (job.input.data && (step == 0 || job.input_step_stride)) {
             const T* row = job.input.data + step * job.input_step_stride;
             input = job.input.stride ? load(row + first * job.input.stride, job.input.stride, count) : real(*row);
         }
-        spikes = neuron.step(input);
+        spikes = neuron.template step<CHECKS_SPIKES>(input);
+        if constexpr (CHECKS_SPIKES) spikes = check.checked(spikes);
         Copy<false, real>{{}, fields, variables}.part(neuron);
         EACH_FIELD for (int i = 0; i < Task::VARIABLES; ++i)
             record<T>(variables[i], job.outputs[i], step, job.size, first, count);
         record<T>(input, job.outputs[Task::VARIABLES], step, job.size, first, count);
-        record<uint8_t>(spikes, job.outputs[Task::VARIABLES + 1], step, job.size, first, count);
+        record<SpikeCount>(spikes, job.outputs[Task::VARIABLES + 1], step, job.size, first, count);
     }
 
     Copy<false, real>{{}, fields, variables}.part(neuron);
@@ -124,4 +129,5 @@ INLINE void advance(const Job<Model, T>& job, int64_t first) {
     if (job.steps == 0) return;
     keep(input, job.fields[Task::PARAMETERS + Task::VARIABLES], first, count);
     keep(spikes, job.last_spikes, first, count);
+    if constexpr (CHECKS_SPIKES) check.report(job, first, count);
 }

@@ -1,5 +1,6 @@
 // Takes a model through the substeps of each step, and gives it its noise. model.h includes this.
 #pragma once
+#include "faults.h"
 #include "noise.h"
 
 #ifndef MAY_BE_NOISY  // a GPU's kernel is compiled without noise if there is none, to spare registers
@@ -34,14 +35,15 @@ struct Stepper : Neuron {
         if (launch.settles) own.settle();
     }
 
-    // Advances by dt, and returns the number of spikes.
+    // Advances by dt, and returns the number of spikes. With CHECKS, a substep's wrong one gives NaN.
+    template <bool CHECKS = false>
     INLINE real step(const real& input) {
         Neuron& own = model();
         real spikes = 0;
         own.begin_step();
         // The last stands apart, so that the loop need not keep what only the step's end reads.
-        for (int i = 1; i < own.substeps; ++i) spikes += next_substep(input);
-        spikes += next_substep(input);
+        for (int i = 1; i < own.substeps; ++i) spikes += counted<CHECKS>(next_substep(input));
+        spikes += counted<CHECKS>(next_substep(input));
         return spikes;
     }
 
@@ -49,6 +51,12 @@ struct Stepper : Neuron {
     static constexpr bool HAS_NOISE = CountsOf<Neuron>::NOISES;
     Noise<real> normals;
     bool is_noisy;
+
+    template <bool CHECKS>
+    INLINE static real counted(const real& spikes) {
+        if constexpr (CHECKS) return count_or_nan(spikes);
+        else return spikes;
+    }
 
     INLINE real next_substep(const real& input) {
         if constexpr (HAS_NOISE) return model().advance(input, MAY_BE_NOISY && is_noisy ? normals.next() : real(0));

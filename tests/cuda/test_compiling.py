@@ -58,8 +58,10 @@ def test_the_real_nvcc_compiles_every_kernel_without_local_memory(
         f"{path.parent.name}/{path.name}" for path in (ROOT / "kernels").rglob("*.cu")
     }
     lines = [f"#define {name} {value}" for name, value in definitions.items()]
-    if "NEURON" in definitions:
-        lines += ['#include "models/models.h"', read_header(ROOT / "examples/izhikevich.h").source]
+    if definitions.get("NEURON") == "Izhikevich":
+        lines.append(read_header(ROOT / "examples/izhikevich.h").source)
+    elif "NEURON" in definitions:
+        lines.append('#include "models/models.h"')
     (tmp_path / "k.cu").write_text("\n".join([*lines, f'#include "{file}"', ""]))
     command = [
         standin.real_nvcc(),

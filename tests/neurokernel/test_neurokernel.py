@@ -1,12 +1,15 @@
 import os
+from pathlib import Path
+from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 import tables
-from support import DT, logger, read, read_stock
+from support import DT, cli_here, copy_as_crashed, logger, read, read_stock
 
 import gpulog
-from gpulog.neurokernel import Olfactory_receptor
+from gpulog.neurokernel import Olfactory_receptor, OutputProcessor
 
 equal = np.testing.assert_array_equal
 
@@ -123,3 +126,163 @@ def test_the_state_starts_as_in_neurokernel(backend):
     neurons = Olfactory_receptor(n_dict, backend.array(np.zeros(2, np.int32)), DT)
     expected = [0, 0, 0, 0, 1e-5, 0, 0, 1, 0, 0, 0, 0, 0]
     np.testing.assert_array_equal(backend.get(neurons.state), [expected] * 2)
+
+
+def start(backend=None, lpu_id="a", size=2, debug=True):
+    spk = np.zeros(size, np.int32)
+    return Olfactory_receptor(
+        neurons(size), backend.array(spk) if backend else spk, DT, debug, lpu_id
+    )
+
+
+@pytest.mark.parametrize("odour", [-1.0, np.nan, np.inf])
+def test_an_input_outside_the_range_is_refused(backend, odour):
+    lpu = start(backend)
+    with pytest.raises(ValueError, match=r"for neuron 1: .* 0 or more"):
+        lpu.I = [1, odour]
+    lpu.eval()
+    source = backend.array([1, odour])
+    backend.assign(lpu.I, source)
+    with pytest.raises(ValueError, match=r"for neuron 1: .* 0 or more"):
+        lpu.eval()
+        lpu.post_run()
+    lpu.post_run()
+    finite = np.isfinite(read("a_V.h5", "array")).tolist()
+    assert finite == [[True, True]] + [[True, False]] * (backend.device == "cuda")
+
+
+def test_eval_raises_what_the_gpu_has_found(cuda):
+    lpu = start(cuda, debug=False)
+    lpu.I.set(np.array([-1.0, 0]))
+    with pytest.raises(ValueError, match="on the GPU was out of range for neuron 0"):
+        lpu.eval()
+        cuda.get(lpu.V)
+        lpu.eval()
+
+
+@pytest.mark.parametrize(("name", "value"), [("binding_rate", -1), ("X_2", 2), ("V", np.nan)])
+def test_an_assigned_value_outside_its_range_is_refused(name, value):
+    with pytest.raises(ValueError, match="must be"):
+        setattr(start(debug=False), name, value)
+
+
+def test_a_change_of_the_binding_rates_is_stored_with_its_time(backend):
+    lpu, halves = start(backend), backend.array([[0.5], [0.25]])
+    lpu.binding_rate = 1
+    lpu.eval()
+    lpu.eval()
+    backend.assign(lpu.binding_rate, halves)
+    lpu.eval()
+    lpu.post_run()
+    with gpulog.open("a_I.h5") as recording:
+        stored = [list(vector) for vector in recording["parameter_changes/binding_rate"]]
+    assert stored == [[0, 1, 1], [], [2 * DT, 0.5, 0.25]]
+    start(backend).post_run()  # it is still a debug file
+
+
+def test_a_change_of_the_binding_rates_that_the_gpu_hid_is_reported(cuda):
+    lpu = start(cuda)
+    rates = lpu.binding_rate
+    lpu.eval()
+    rates.set(np.ones((2, 1)))
+    lpu.eval()
+    with pytest.raises(ValueError, match="the debug file lacks that change"):
+        lpu.post_run()
+    assert len(read("a_V.h5", "array")) == 2
+
+
+def main_recording(name):
+    Path("run.yaml").write_text("duration: 1 ms\nlpus: {a: {model: HodgkinHuxley, size: 2}}")
+    cli_here("run", "run.yaml", "--device", "cpu", "-o", name)
+
+
+def drivers_recording(name):
+    with logger(name) as log:
+        log.create_array("array", 2).append(np.ones(2))
+
+
+def only_attributes(name):
+    with logger(name) as log:
+        log.attrs["subject"] = "fly"
+
+
+def plain_array(name):
+    with h5py.File(name, "w") as file:
+        file["array"] = np.ones((3, 2))
+
+
+def neurokernels_file(name, *others):
+    with tables.open_file(name, "w") as file:
+        for node in ("array", *others):
+            file.create_earray("/", node, tables.Float64Atom(), (0, 5)).append(np.ones((1, 5)))
+
+
+@pytest.mark.parametrize("name", ["a_I.h5", "a_V.h5"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        main_recording,
+        drivers_recording,
+        only_attributes,
+        plain_array,
+        lambda name: neurokernels_file(name, "notes"),
+        lambda name: Path(name).write_text("notes"),
+    ],
+)
+def test_debugging_replaces_no_other_file(name, make):
+    start().post_run()
+    os.unlink(name)
+    make(name)
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    with pytest.raises(FileExistsError, match=f"replaces only a debug file.*{name}"):
+        start()
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+def test_an_lpu_without_an_id_passes_over_other_files():
+    Path("anon_V.h5").write_text("notes")
+    (lpu := start(lpu_id=None)).post_run()
+    assert (lpu.LPU_id, Path("anon_V.h5").read_text()) == ("anon_2", "notes")
+
+
+def from_neurokernel():
+    neurokernels_file("a_I.h5")
+    neurokernels_file("a_V.h5")
+
+
+def from_the_command():
+    Path("run.yaml").write_text("duration: 1 ms\nlpus: {a: {model: HodgkinHuxley, size: 3}}")
+    cli_here("run", "run.yaml", "--device", "cpu", "--debug")
+
+
+def from_a_crash():
+    lpu = start(lpu_id="crashed", size=3)
+    for log, letter in ((lpu.I_file, "I"), (lpu.V_file, "V")):
+        log.flush()
+        copy_as_crashed(f"crashed_{letter}.h5", f"a_{letter}.h5")
+    lpu.post_run()
+
+
+def from_a_crash_at_the_start():
+    logger("a_I.h5").close()
+    Path("a_V.h5").touch()
+
+
+@pytest.mark.parametrize(
+    "make", [from_neurokernel, from_the_command, from_a_crash, from_a_crash_at_the_start]
+)
+def test_debugging_replaces_any_debug_file(make):
+    make()
+    lpu = start()
+    lpu.eval()
+    lpu.post_run()
+    assert read("a_I.h5", "array").shape == read("a_V.h5", "array").shape == (1, 2)
+
+
+def test_an_output_processor_refuses_an_unknown_uid(path):
+    processor = OutputProcessor([("V", ["left", "rihgt"])], path)
+    variables = {"V": {"uids": {"left": 0, "right": 1}}}
+    processor.LPU_obj = SimpleNamespace(memory_manager=SimpleNamespace(variables=variables))
+    with pytest.raises(ValueError, match="V: unknown uid 'rihgt'; did you mean 'right'"):
+        processor._pre_run()
+    assert not path.exists()

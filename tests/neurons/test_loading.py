@@ -86,8 +86,8 @@ def test_ranges_random_defaults_and_units_come_from_the_header(backend, tmp_path
         cells.run(100, 3)
     np.testing.assert_allclose(read_stock(path, "a/x")[-1], 3 + (start - 3) * np.exp(-0.01 / tau))
     equal(read(path, "a/tau"), tau)
-    with pytest.warns(RuntimeWarning, match="is 6 nA; above 5"):
-        cells.run(1, np.linspace(0, 6, 500))
+    with pytest.raises(ValueError, match=r"it is 6\.0, .* must be from 0 to 5, in nA"):
+        cells.run(1, np.r_[np.full(499, 5), 6])
     with pytest.raises(ValueError, match="tau must be finite and above 0"):
         model(1, DT, tau=0)
 

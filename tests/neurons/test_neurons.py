@@ -43,7 +43,7 @@ def test_gates_stand_at_the_time_of_v_at_the_smallest_step(backend, path):
     for dt, error in ((1e-6, 1e-5), (25e-6, 4e-3)):  # half a substep of lag would be 0.03
         cells = gpulog.HodgkinHuxley(1, dt, device=backend.device)
         with simulate(cells, path, ["n", "m", "h"], round(5e-3 / dt), 10.0) as recording:
-            exact = reference.soma(10, 5e-3).sol(1e3 * recording["lpu/m"].times)
+            exact = reference.soma(lambda _: 10, recording["lpu/m"].times)
             for row, gate in enumerate("nmh", 1):
                 assert np.abs(recording[f"lpu/{gate}"][:, 0] - exact[row]).max() < error
 
@@ -115,13 +115,12 @@ def test_the_reference_solutions(backend, path, dtype):
 
 
 @both_precisions
-@pytest.mark.filterwarnings("ignore:the stimulus of OlfactoryReceptor is -1")
 def test_everything_stays_finite_at_the_extremes(backend, path, dtype):
     options = {"device": backend.device, "dtype": dtype}
     somas = gpulog.HodgkinHuxley(6, DT, V=[0, 0, 10, 25, 10, -300], **options)
     somas["m"] = np.where(np.arange(6) == 5, 1, somas["m"])
     receptors = gpulog.OlfactoryReceptor(3, DT, binding_rate=1, **options)
-    for cells, levels in ((somas, [-100, 1000, 0, 0, -100, 0]), (receptors, [1e5, 0, -1])):
+    for cells, levels in ((somas, [-100, 1000, 0, 0, -100, 0]), (receptors, [1e5, 0, 1e-30])):
         stimulus = np.repeat([levels, levels[::-1]], 3000, axis=0)
         with simulate(cells, path, ["V", "m", "h"], 6000, stimulus) as recording:
             assert all(np.isfinite(recording[f"lpu/{name}"]).all() for name in ("V", "m", "h"))
@@ -338,24 +337,6 @@ def test_a_checkpoint_is_refused_for_other_ids(path):
             gpulog.HodgkinHuxley(2, DT, device="cpu", ids=["b", "a"]).restore(recording, "saved")
 
 
-@pytest.mark.parametrize("odour", [-3.0, [1, -3.0], np.array([[1.0]] * 9 + [[-3]])])
-def test_a_negative_odour_runs_with_one_warning(backend, odour):
-    cells = gpulog.OlfactoryReceptor(2, DT, device=backend.device)
-    with pytest.warns(RuntimeWarning, match="is -3 uM; below 0") as warned:
-        for _ in range(2):
-            cells.run(10, odour)
-    assert len(warned) == 1 and warned[0].filename == __file__
-    assert cells.time == 20 * DT
-
-
-@pytest.mark.filterwarnings("error")
-def test_no_odour_and_a_negative_current_are_not_warned_of():
-    gpulog.OlfactoryReceptor(2, DT, device="cpu").run(1, 0.0)
-    cells = gpulog.HodgkinHuxley(2, DT, device="cpu")
-    cells.run(10, -3.0)
-    assert (cells["V"] < 0).all()
-
-
 @pytest.mark.parametrize(("name", "value"), [("gNa", 1e39), ("V", [0, -1e39]), ("C", 4e38)])
 def test_a_value_that_float32_cannot_hold_is_refused(name, value):
     cells = gpulog.HodgkinHuxley(2, DT, device="cpu", dtype="float32")
@@ -367,17 +348,8 @@ def test_a_value_that_float32_cannot_hold_is_refused(name, value):
     np.testing.assert_array_equal(cells[name], before)
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("reopened", [False, True])
-@pytest.mark.parametrize("other", [{"gK": 30}, {"seed": 1}, {"gK": [36, 30]}])
-def test_a_second_populations_parameters_are_not_dropped_in_silence(path, other, reopened):
-    log = logger(path)
-    gpulog.OlfactoryReceptor(2, DT, device="cpu").record(log, "a", "V")
-    if reopened:
-        log.close()
-        log = logger(path, mode="a")
-    with log:
-        gpulog.OlfactoryReceptor(2, DT, device="cpu", gK=[36, 36]).record(log, "a", "n")
-        with pytest.warns(UserWarning, match="a holds other parameters"):
-            gpulog.OlfactoryReceptor(2, DT, device="cpu", **other).record(log, "a", "m")
-    assert read(path, "a/parameters/gK") == 36
+@pytest.mark.parametrize("size", [2**31, 2**40, np.int64(2**62), 10**30])
+@pytest.mark.parametrize("model", ["HodgkinHuxley", "OlfactoryReceptor"])
+def test_a_huge_size_is_refused_before_memory_is_taken(model, size):
+    with pytest.raises(ValueError, match="size must be at most 2,147,483,647"):
+        getattr(gpulog, model)(size, DT, ids=range(size))

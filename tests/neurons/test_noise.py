@@ -103,3 +103,47 @@ def test_reset_gives_the_starting_states_while_time_and_noise_run_on(backend, tm
     cells.reset()
     assert (cells.time, cells["gK"][0]) == (600 * DT, 30)
     assert contents(path)["a/parameters/noise"][-1] == "uA/cm2 sqrt(ms)"
+
+
+def somas(**values):
+    return gpulog.HodgkinHuxley(2, DT, **{"device": "cpu", **values})
+
+
+@pytest.mark.parametrize("values", [{"noise": 2}, {"noise": [0, 1], "seed": 7}])
+def test_the_same_noise_twice_in_one_logger_is_refused(backend, path, values):
+    with logger(path) as log:
+        somas(device=backend.device, **values).record(log, "E", "V")
+        receptors = gpulog.OlfactoryReceptor(2, DT, device=backend.device, **values)
+        with pytest.raises(ValueError, match=r"'I' would get the same noise as 'E'.* own seed"):
+            receptors.record(log, "I", "V")
+        somas(**values | {"seed": 1}).record(log, "I", "V")  # the name is still free
+
+
+def test_noise_that_is_set_or_restored_later_is_refused_too(path, tmp_path):
+    with logger(tmp_path / "saved.h5") as log:
+        somas(noise=1).save(log, "saved")
+    first, second, third = somas(), somas(), somas(seed=5)
+    with logger(path) as log, gpulog.open(tmp_path / "saved.h5") as recording:
+        for name, cells in (("a", first), ("b", second), ("c", third)):
+            cells.record(log, name, "V")
+        first["noise"] = 1
+        with pytest.raises(ValueError, match="same seed"):
+            second["noise"] = [0, 1]
+        with pytest.raises(ValueError, match="same seed"):
+            third.restore(recording, "saved")
+        equal([second["noise"], third["noise"]], 0)
+        third["noise"] = 1
+    second["noise"] = 1  # the logger is closed
+
+
+def test_a_seed_may_be_shared_without_noise_and_between_loggers(tmp_path):
+    noisy, twin, quiet = somas(noise=2), somas(noise=2), somas(noise=[0, 0])
+    with logger(tmp_path / "a.h5") as log, logger(tmp_path / "b.h5") as other:
+        noisy.record(log, "a", "V")
+        noisy.record(log, "again", "V")
+        quiet.record(log, "quiet", "V")
+        twin.record(other, "a", "V")
+        noisy["noise"] = twin["noise"] = 3
+        for cells in (noisy, twin):
+            cells.run(20, 0)
+    equal(read(tmp_path / "a.h5", "again/V"), read(tmp_path / "b.h5", "a/V"))
