@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from gpulog.format.kinds import TraceSpec
-from gpulog.format.marker import has_writer
+from gpulog.format.locks import has_writer
 from gpulog.logger.logger import Logger, Probe, recorder_of
 from gpulog.models import RECEPTOR
 from gpulog.neurons.changes import Changes, changes_path
