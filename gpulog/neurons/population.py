@@ -32,6 +32,7 @@ class Population:
     ) -> None:
         seeding = Seeding(whole_number("seed", seed, 0))
         self._simulation = Simulation(self._model, size, dt, device, dtype, ids, values, seeding)
+        self._logs: set[Logger] = set()  # one that nobody holds closes itself
 
     def __repr__(self) -> str:
         return f"<gpulog {self._model.name}: {self._simulation.summary()}>"
@@ -64,6 +65,7 @@ class Population:
             cells.record(log, "antenna", ["V", "spikes"], every=10)
         """
         self._simulation.record(recorder_of(log), clean_name(name), variables, array_options)
+        self._logs = {own for own in (*self._logs, log) if not recorder_of(own).is_closed}
 
     def run(self, steps: int, stimulus: Any, *, progress: bool = False, stream: Any = None) -> None:
         """Advances by `steps`. On a GPU it may return before the work, on `stream`, is done.

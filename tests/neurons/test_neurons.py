@@ -1,6 +1,7 @@
 """The models against SciPy, and the Population interface."""
 
 import _thread
+import gc
 
 import numpy as np
 import pytest
@@ -260,6 +261,17 @@ def test_recording_after_a_warm_up_in_two_runs_with_options(backend, tmp_path):
         equal(full["lpu/I"], np.full((28, 5), 80))
         equal(thinned["lpu/binding_rate"], cells["binding_rate"])
         assert (full["lpu/Ca"].units, full["lpu/parameters/bias"][()]) == ("uM", 10)
+
+
+def test_a_logger_stays_open_as_long_as_a_population_records_to_it(path):
+    cells = gpulog.HodgkinHuxley(2, DT, device="cpu")
+    cells.record(logger(path), "a", "V")
+    gc.collect()
+    cells["gK"] = 30
+    cells.run(5, 0)
+    del cells
+    logger(path, mode="a").close()  # which an open logger would not allow
+    assert len(read(path, "a/V")) == 5
 
 
 def test_binding_rates_depend_on_seed_and_index_alone():
