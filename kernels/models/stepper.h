@@ -35,7 +35,7 @@ struct Stepper : Neuron {
         if (launch.settles) own.settle();
     }
 
-    // Advances by dt, and returns the number of spikes. With CHECKS, a substep's wrong one gives NaN.
+    // Advances by dt, and returns the number of spikes. With CHECKS, a wrong number gives NaN.
     template <bool CHECKS = false>
     INLINE real step(const real& input) {
         Neuron& own = model();
