@@ -32,6 +32,7 @@ class Population:
     ) -> None:
         seeding = Seeding(whole_number("seed", seed, 0))
         self._simulation = Simulation(self._model, size, dt, device, dtype, ids, values, seeding)
+        self._logs: set[Logger] = set()  # one that nobody holds closes itself
 
     def __repr__(self) -> str:
         return f"<gpulog {self._model.name}: {self._simulation.summary()}>"
@@ -58,17 +59,19 @@ class Population:
     ) -> None:
         """From now on, logs each of `variables` to `log`, at `name`/variable.
 
-        `array_options` are those of `Logger.create_array`.
+        `array_options` are those of `Logger.create_array`. The parameters are stored too, and so is
+        each later change of one. No other population may have this `name`, or the same noise.
 
             cells.record(log, "antenna", ["V", "spikes"], every=10)
         """
         self._simulation.record(recorder_of(log), clean_name(name), variables, array_options)
+        self._logs = {own for own in (*self._logs, log) if not recorder_of(own).is_closed}
 
     def run(self, steps: int, stimulus: Any, *, progress: bool = False, stream: Any = None) -> None:
         """Advances by `steps`. On a GPU it may return before the work, on `stream`, is done.
 
         `stimulus` is one number, one for each neuron, or an array with a row for each step.
-        `progress` shows a bar in a terminal.
+        A value outside the model's range is refused. `progress` shows a bar in a terminal.
 
             cells.run(10_000, 20.0)
         """
