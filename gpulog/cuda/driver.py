@@ -40,6 +40,8 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuMemAlloc_v2": [_P, c_size_t],
     "cuMemFree_v2": [c_uint64],
+    "cuMemFreeHost": [_P],
+    "cuMemHostAlloc": [_P, c_size_t, c_uint],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, _P],
     "cuMemcpyDtoHAsync_v2": [_P, c_uint64, c_size_t, _P],
     "cuMemcpyHtoDAsync_v2": [c_uint64, _P, c_size_t, _P],

@@ -54,7 +54,7 @@ def close_first_at_exit() -> None:
 def _close_unasked(recorder: Open) -> None:
     try:
         recorder.close()
-    except (OSError, FloatingPointError, Warning) as error:
+    except (OSError, ValueError, FloatingPointError, Warning) as error:
         print(f"gpulog: {error}", file=sys.stderr)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -56,6 +56,7 @@ class Recorder:
         self._lock, self._device_lock = threading.RLock(), threading.RLock()
         self._device_buffer: DeviceBuffer | None = None
         self._captures, self._reports = Captures(), list[str]()
+        self.source_checks: list[Callable[[], None]] = []  # each raises if its rows were wrong
         self.is_closed = False
         lifetime.vacate(request.path)
         self.connection = connection = Connection(lifetime.shared_writer(), request.path)
@@ -205,6 +206,8 @@ class Recorder:
             self._reports += filter(None, [self._captures.find_faults(buffer.context)])
 
     def _raise_unreported(self) -> None:
+        for check in self.source_checks:
+            check()
         if self._reports:
             reasons, self._reports = "; ".join(self._reports), []
             raise WriteError(errno.EINVAL, reasons, str(self.path))

@@ -3,15 +3,11 @@
 import ctypes
 import functools
 
-from gpulog.cuda import driver
 from gpulog.cuda.context import Context, LastUse
 from gpulog.cuda.driver import call, query
 from gpulog.neurons.model import Model
 
 FaultMarks = ctypes.c_uint64 * 2  # of the stimulus, and of the spikes
-
-driver.SIGNATURES["cuMemHostAlloc"] = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint]
-driver.SIGNATURES["cuMemFreeHost"] = [ctypes.c_void_p]
 
 
 def _free(address: int, last_use: LastUse) -> None:

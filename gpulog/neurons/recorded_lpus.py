@@ -50,6 +50,7 @@ class RecordedLpus:
         yield
         with state.engine.on():
             write_parameters(log, lpu, self._fields, state, self._ids)
+        log.source_checks.append(state.faults.raise_unreported)
         claims.take_name(lpu)
         if is_noisy:
             claims.take_noise(self._owner, lpu, state.noise_key)

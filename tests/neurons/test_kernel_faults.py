@@ -99,6 +99,14 @@ def test_a_stimulus_on_the_gpu_is_refused_once_it_is_found(cuda, path, model, dt
     equal(read(path, "a/V"), expected)
 
 
+def test_the_logger_raises_what_nothing_else_has(cuda, path):
+    cells = gpulog.OlfactoryReceptor(3, DT, device="cuda")
+    with pytest.raises(ValueError, match="on the GPU was out of range"), logger(path) as log:
+        cells.record(log, "a", "V")
+        cells.run(10, cuda.array(stimulus_with(-1)))
+    assert np.isnan(read(path, "a/V")).sum() == 3
+
+
 @pytest.mark.parametrize("odour", [-1.0, [1, 1, -1.0], [[1.0], [-1]]])
 def test_every_form_on_the_gpu_is_checked_without_a_wait(cuda, driver, odour):
     cells, on_gpu = gpulog.OlfactoryReceptor(3, DT, device="cuda"), cuda.array(odour)
