@@ -40,11 +40,13 @@ def _view(appender: Appender, source: Any) -> Rows:
 
 def _address_finder(source: Any) -> Callable[[], int] | None:
     """For the arrays that can be given other memory in place: Torch's, PyCUDA's and NumPy's."""
+    while isinstance(source, np.ndarray) and source.base is not None:
+        source = source.base
     if hasattr(source, "data_ptr"):
         return source.data_ptr
     if hasattr(source, "gpudata"):
         return functools.partial(getattr, source, "ptr")
-    if isinstance(source, np.ndarray) and source.flags.owndata:
+    if isinstance(source, np.ndarray):
         return functools.partial(native.address_of, source)
     return None
 

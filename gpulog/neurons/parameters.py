@@ -40,7 +40,7 @@ def write_random_parameters(
     """They stand beside the traces, as Neurokernel's binding_rate does."""
     for field in fields:
         if field.spread and (name := prefix + field.name) not in log.catalog.nodes:
-            log.write(name, _items(log, name, field, state, ids))
+            log.write(name, _items(log, name, field, state, ids), syncs=False)
 
 
 def write_parameters(
@@ -51,12 +51,12 @@ def write_parameters(
         return
     write_random_parameters(log, f"{lpu}/", fields, state, ids)
     if (header := state.model.header) and (name := f"{lpu}/model_source") not in log.catalog.nodes:
-        log.write(name, list(fixed_items(name, header.text, None)))
+        log.write(name, list(fixed_items(name, header.text, None)), syncs=False)
     items: list[Item] = [(Node(GroupSpec(group, digest=_digest(fields, state))), None)]
     for field in fields:
         if not field.spread:
             items += _items(log, _path(lpu, field), field, state, ids)
-    log.write(group, items)
+    log.write(group, items, syncs=False)
 
 
 def _path(lpu: str, field: Field) -> str:

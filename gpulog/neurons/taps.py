@@ -27,12 +27,11 @@ class Taps:
         self._arrays: list[Appender] = []
         self._scratch: dict[str, Buffer] = {}
         self._plans: dict[tuple[tuple[int, int, int], ...], _Plan] = {}
+        self._ended: dict[Appender, str] = {}  # those that have refused a value, and why
         self.bytes_per_step = 0.0
 
     def add(self, variable: str, array: Appender) -> None:
-        taps = [*zip(self._variables, self._arrays, strict=True), (variable, array)]
-        # A wrong count of spikes raises as it is logged, which must cost the traces no row.
-        self._keep(sorted(taps, key=lambda tap: tap[0] == "spikes"))
+        self._keep([*zip(self._variables, self._arrays, strict=True), (variable, array)])
 
     def drop_closed(self) -> bool:
         """True if any array is left."""
@@ -54,6 +53,8 @@ class Taps:
         kept = []
         for array in self._arrays:
             array.connection.raise_failure()
+            if array in self._ended:
+                raise ValueError(self._ended[array])
             kept.append(array.kept(steps))
         if not (plan := self._plans.get(key := tuple(kept))):
             if len(self._plans) == _MOST_PLANS:
@@ -92,8 +93,17 @@ class Taps:
         return rows[:count]
 
     def log(self, plan: _Plan, steps: int, stream: Any) -> None:
+        """An array that refuses a value ends there, as on a GPU, and costs the others no row."""
+        refusal = ""
         for array, rows in zip(self._arrays, plan.rows, strict=True):
-            array.take(*rows, stream, steps, array.steps)
+            try:
+                array.take(*rows, stream, steps, array.steps)
+            except ValueError as error:
+                if array.connection.refusal:
+                    raise
+                refusal = self._ended[array] = f"{error}, so the array ends before that step"
+        if refusal:
+            raise ValueError(refusal)
 
     def report_news(self) -> None:
         for array in self._arrays:

@@ -302,20 +302,21 @@ def test_a_tensor_inside_a_transform_is_refused_by_its_arrays_name(path, transfo
     equal(read(path, "own"), [plain(x)] * 2)
 
 
-@pytest.mark.parametrize("move", ["share_memory_", "resize_", "data", "the base's resize_"])
-def test_a_probe_refuses_a_tensor_that_has_moved(path, move):
-    base = torch.ones(8, device="cpu" if move == "share_memory_" else DEVICE)
-    tensor = base[:4] if "base" in move else base[:4].clone()
+@pytest.mark.parametrize("moved", ["its memory", "its base's memory", "its data"])
+def test_a_probe_refuses_a_tensor_that_has_moved(path, moved):
+    base = torch.ones(8, device=DEVICE)
+    tensor = base[:4] if "base" in moved else base[:4].clone()
     with logger(path) as log:
         log.create_array("V", 4, "float32")
         (probe := log.probe({"V": tensor})).sample()
         log.flush()
-        if move == "data":
+        owner = base if "base" in moved else tensor
+        if moved == "its data":
             tensor.data = tensor + 1
-        elif move == "share_memory_":
-            tensor.share_memory_()
+        elif DEVICE == "cpu":  # where Torch itself refuses to resize what NumPy has seen
+            owner.share_memory_()
         else:
-            (base if "base" in move else tensor).resize_(10**6)
+            owner.resize_(10**6)
         with pytest.raises(ValueError, match="V: its source has moved"):
             probe.sample()
     equal(read(path, "V"), [[1] * 4])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from standin.libraries import capturing, gpu
-from support import logger, read, read_stock
+from support import DT, logger, read, read_stock
 
 import gpulog
 from gpulog.logger.logger import recorder_of
@@ -123,3 +123,16 @@ def test_a_tuple_whose_float_does_not_fit_its_field_is_refused(path):
                 table.append(record)
         table.append((np.inf, (0.1, np.nan)))
     assert read(path, "t")["a"].tolist() == [np.inf]
+
+
+def test_a_populations_array_ends_before_that_step_and_is_never_misdated(backend, path):
+    cells = gpulog.HodgkinHuxley(1, DT, device=backend.device)
+    with logger(path) as log:
+        cells.record(log, "x", ["I"], store_as="f2")
+        cells.record(log, "x", ["spikes"])
+        for stimulus in ([[1], [2], [7e4], [4]], [[5]] * 4):
+            with pytest.raises((ValueError, gpulog.WriteError), match="ends before that step"):
+                cells.run(4, stimulus)
+                log.flush()
+        assert log["x/spikes"].steps >= 4
+    assert read(path, "x/I").tolist() == [[1], [2]]
