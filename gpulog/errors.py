@@ -26,6 +26,11 @@ class DamageError(OSError):
     """Stored bytes are not the ones that were written."""
 
 
+def printable(text: str) -> str:
+    """Control characters in a name could rewrite the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def listed(names: Iterable[str]) -> str:
     first = list(itertools.islice(names, 13))
     return ", ".join(first[:12] + ["..."] * (len(first) > 12))

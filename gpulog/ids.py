@@ -1,8 +1,42 @@
 """Column labels: integers or strings."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+_IDS_AT_ONCE = 1 << 17
+
+
+class LazyIds:
+    """A vector of ids, of which only those are made that are asked for.
+
+    `read` gives the ids at ascending places. Without it they are 0, 1, 2, ...
+    """
+
+    def __init__(self, count: int, read: Callable[[Any], np.ndarray] | None = None) -> None:
+        self._count, self._read = count, read
+
+    @property
+    def are_places(self) -> bool:
+        return self._read is None
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, key: Any) -> Any:
+        """By a rising slice, or by one or several places."""
+        if isinstance(key, slice):
+            places = range(self._count)[key]
+            return self._read(places) if self._read else as_ids("ids", places)
+        wanted = np.array(key, np.int64)
+        if self._read is None:
+            return wanted[()]
+        distinct, back = np.unique(wanted, return_inverse=True)
+        return self._read(distinct)[back.reshape(wanted.shape)]
+
+
+Ids = np.ndarray | LazyIds
 
 
 def as_ids(what: str, given: Any) -> np.ndarray:
@@ -42,18 +76,37 @@ def distinct_ids(what: str, given: Any, count: int | None = None) -> np.ndarray:
     return ids
 
 
-def locate(owner: str, ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def are_text(ids: Ids) -> bool:
+    return bool(ids[:1].dtype.kind == "U")
+
+
+def find(ids: Ids, wanted: np.ndarray) -> np.ndarray:
+    """The first position among `ids` of each wanted one, or -1. Both are text, or neither is."""
+    if isinstance(ids, LazyIds) and ids.are_places:
+        return np.where((wanted >= 0) & (wanted < len(ids)), wanted, -1)
+    distinct, back = np.unique(wanted, return_inverse=True)
+    found = np.full(len(distinct), -1, np.int64)
+    for first in range(0, len(ids), _IDS_AT_ONCE):
+        if (found >= 0).all():
+            break
+        block = ids[first : first + _IDS_AT_ONCE]
+        nearest = np.searchsorted(distinct, block).clip(max=len(distinct) - 1)
+        hits = np.flatnonzero((distinct[nearest] == block) & (found[nearest] < 0))
+        which, earliest = np.unique(nearest[hits], return_index=True)
+        found[which] = first + hits[earliest]
+    return found[back]
+
+
+def locate(owner: str, ids: Ids, wanted: np.ndarray) -> np.ndarray:
     """The position among `ids` of each wanted one."""
     if not wanted.size:
         return np.empty(0, np.int64)
-    if not ids.size:
+    if not len(ids):
         raise ValueError(f"{owner} has no columns to choose from")
-    if (ids.dtype.kind == "U") != (wanted.dtype.kind == "U"):
-        kind = "strings" if ids.dtype.kind == "U" else "integers"
+    if are_text(ids) != are_text(wanted):
+        kind = "strings" if are_text(ids) else "integers"
         raise ValueError(f"{owner} has no id {wanted[0].item()!r}: its ids are {kind}")
-    order = np.argsort(ids, kind="stable")
-    found = order[np.searchsorted(ids, wanted, sorter=order).clip(max=len(ids) - 1)]
-    missing = wanted[ids[found] != wanted]
-    if missing.size:
+    found = find(ids, wanted)
+    if (missing := wanted[found < 0]).size:
         raise ValueError(f"{owner} has no id {missing[0].item()!r}")
-    return found.astype(np.int64)
+    return found

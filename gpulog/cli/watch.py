@@ -13,8 +13,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from gpulog.cli.output import printable, say
-from gpulog.errors import unknown
+from gpulog.cli.output import say
+from gpulog.errors import printable, unknown
 from gpulog.format.findings import sentence_for
 from gpulog.sizes import size_text
 from gpulog.watching import files

@@ -107,11 +107,14 @@ class ExportJob:
             first += len(block)
 
     def as_matrix(self, name: str, block: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        def overflowed(*_: object) -> None:
-            self.notes.append(f"{name} has values too large for {dtype}, exported as infinite")
-
-        with np.errstate(over="call", call=overflowed):
-            return block.reshape(len(block), -1).astype(dtype, copy=False)
+        try:
+            with np.errstate(over="raise"):
+                return block.reshape(len(block), -1).astype(dtype, copy=False)
+        except FloatingPointError:
+            raise ValueError(
+                f"{name} has values too large for the {dtype} of this format; "
+                "nwb, neurodriver and csv keep them"
+            ) from None
 
     def copy_matrix(self, array: ArrayView, group: Any, name: str, dtype: Any = None) -> Any:
         shape = (len(array), math.prod(array.shape[1:]))

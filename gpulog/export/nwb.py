@@ -19,6 +19,7 @@ from gpulog.format import codecs
 from gpulog.format.bands import Band
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.spec import choose_chunk
+from gpulog.reading.plain_values import plain_column
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView
 from gpulog.threads import usable_cores
@@ -147,17 +148,6 @@ def _write_trains(
             job.advance(0)
 
 
-def _label_column(values: list[Any]) -> Any:
-    """Numbers, with NaN for a missing one, or else text. What is no text becomes JSON."""
-    kinds = {type(value) for value in values}
-    if kinds <= {int, float, type(None)} or kinds == {bool}:
-        numbers = np.array([np.nan if value is None else value for value in values])
-        pairs = zip(numbers.tolist(), values, strict=True)
-        if numbers.dtype != object and all(a == b for a, b in pairs if isinstance(b, int)):
-            return numbers
-    return [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in values]
-
-
 def _trials(job: ExportJob) -> Any:
     trials = job.reader.trials()
     times = {"start_time": [t.start for t in trials], "stop_time": [t.stop for t in trials]}
@@ -169,7 +159,7 @@ def _trials(job: ExportJob) -> Any:
         ):
             name += "_"
         about = {"name": name, "description": f"The label {label}."}
-        columns[name] = common.VectorData(**about, data=_label_column(values))
+        columns[name] = common.VectorData(**about, data=plain_column(values))
     return pynwb.epoch.TimeIntervals(
         name="trials",
         description="The trials of the simulation.",

@@ -14,6 +14,7 @@ from gpulog.reading.views import ArrayView
 
 _SORTING = h5py.enum_dtype({"none": 0, "by_id": 1, "by_time": 2}, np.uint8)
 _EPSILON = 1e-6  # ms; libsonata's, in comparing times
+_OTHER_FORMATS = "export to nwb, neurodriver or csv, or record with another t0"
 
 # The node of each id, as text. None if the ids are nodes as they stand.
 Numbering = dict[str, int] | None
@@ -74,25 +75,31 @@ def time_axis(start: float, period: float, rows: int) -> tuple[float, float, flo
     return start, start + rows * period, period
 
 
-def _note_negative(job: ExportJob, item: ArrayView | SpikeView, first: float) -> None:
+def _refuse_negative(item: ArrayView | SpikeView, first: float) -> None:
     if first < -_EPSILON:
-        job.notes.append(f"{item.name} has times below 0, which libsonata refuses to read")
+        raise ValueError(
+            f"{item.name} has times below 0, which libsonata refuses to read; {_OTHER_FORMATS}"
+        )
 
 
-def _write_times(job: ExportJob, mapping: h5py.Group, array: ArrayView) -> None:
+def _time_axis_of(array: ArrayView) -> tuple[float, float, float]:
     clock = array.clock
     start, period = 1e3 * clock.time_of(clock.step_of(0)), 1e3 * (clock.every * clock.dt)
-    mapping["time"] = axis = time_axis(start, period, len(array))
-    mapping["time"].attrs["units"] = "ms"
+    _refuse_negative(array, start)
+    axis = time_axis(start, period, len(array))
     if (drift := len(array) * abs(axis[2] - period)) > period / 10:
-        job.notes.append(f"{array.name} is so far from 0 s that its times drift by {drift:.2g} ms")
-    _note_negative(job, array, start)
+        raise ValueError(
+            f"{array.name} is so far from 0 s that its times would drift by {drift:.2g} ms in "
+            f"SONATA; {_OTHER_FORMATS}"
+        )
+    return axis
 
 
 def _write_report(
     job: ExportJob, group: h5py.Group, array: ArrayView, numbering: Numbering
 ) -> None:
     require_real(array, "SONATA")
+    times = _time_axis_of(array)
     data = job.copy_matrix(array, group, "data", np.float32)
     data.attrs.update(units=array.units, variable=array.leaf)
     mapping = group.create_group("mapping")
@@ -104,7 +111,8 @@ def _write_report(
     mapping["index_pointer"] = mapping["index_pointers"]  # as BMTK spells it
     mapping["element_ids"] = np.tile(np.arange(elements, dtype=np.uint32), len(nodes))
     mapping["element_pos"] = np.zeros(data.shape[1], np.float32)
-    _write_times(job, mapping, array)
+    mapping["time"] = times
+    mapping["time"].attrs["units"] = "ms"
 
 
 def _write_spikes(
@@ -118,7 +126,7 @@ def _write_spikes(
     for rows, events in job.placed(spikes):
         times = 1e3 * spikes.times_of(events)
         node_ids[rows], timestamps[rows] = nodes[events["column"]], times
-        _note_negative(job, spikes, times[0])
+        _refuse_negative(spikes, times[0])
 
 
 def write(job: ExportJob) -> None:

@@ -3,21 +3,25 @@
 import itertools
 import json
 import re
-from array import array
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
-from gpulog.format.catalog import UNKNOWN, Catalog, Node
-from gpulog.format.kinds import spec_from_json
+from gpulog.errors import DamageError, describe
+from gpulog.format.catalog import Catalog
+from gpulog.format.chunk_index import ClosedNode, index_chunks, require_all_chunks
+from gpulog.format.filters import require_filters
+from gpulog.format.kinds import FixedSpec, spec_from_json
 from gpulog.format.layout import CATALOG, MARKER, is_reserved_attr
+from gpulog.format.marker import Marker, read_marker
 from gpulog.format.spec import PRIVATE, check_version
 
+HDF5_ERRORS = (OSError, ValueError, KeyError, RuntimeError, OverflowError, TypeError)  # of damage
 # HDF5 would take these names for others, or refuse them.
 _NO_LINK = re.compile(r"(^|/)\.?\Z|[\0\ud800-\udc7f\udd00-\udfff]")
-_FILTERS = {None: [3], "zlib": [2, 1, 3], "lz4": [32001, 3], "zstd": [32001, 3]}
 
 # For each group, the full names of what lies directly in it. The root is "".
 Tree = dict[str, dict[str, None]]
@@ -117,28 +121,32 @@ def datasets_at(file: h5py.File, name: str) -> list[str]:
     return [name] if isinstance(found, h5py.h5d.DatasetID) else []
 
 
-def _index_chunks(node: Node, dataset: h5py.h5d.DatasetID) -> bool:
-    """Fills in where the chunks are. False if another tool has stored them in its own way."""
-    spec, settings = node.spec, dataset.get_create_plist()
-    if settings.get_layout() != h5py.h5d.CHUNKED:
-        return False
-    filters = [settings.get_filter(i)[0] for i in range(settings.get_nfilters())]
-    stored = (settings.get_chunk(), dataset.shape, dataset.get_type().get_size(), filters)
-    shape = (node.rows, *spec.shape)
-    if stored != (spec.chunk, shape, spec.dtype.itemsize, _FILTERS[spec.compression]):
-        return False
-    flat = array("q")
-    dataset.chunk_iter(
-        lambda at: flat.extend((at.filter_mask, at.byte_offset, at.size, *at.chunk_offset))
-    )
-    found = np.array(flat, np.int64).reshape(-1, 3 + len(spec.chunk))
-    if found[:, 0].any():
-        return False
-    index = np.zeros((-(-node.rows // spec.height), *spec.grid, 3), np.int64)
-    index[..., :2][tuple((found[:, 3:] // spec.chunk).T)] = found[:, 1:3]
-    index[..., 2] = UNKNOWN
-    node.chunks = array("q", index.tobytes())
-    return True
+def _layout_of(dtype: np.dtype) -> Any:
+    """A type but for its byte order. h5py takes PyTables' bools for bytes."""
+    if dtype.names:
+        return [(name, _layout_of(dtype[name])) for name in dtype.names]
+    if dtype.shape:
+        return _layout_of(dtype.base), dtype.shape
+    return dtype.kind.replace("b", "u"), dtype.itemsize
+
+
+def _read_storage(node: ClosedNode, dataset: Any) -> None:
+    spec, shape = node.spec, (node.rows, *node.spec.shape)
+    if not isinstance(dataset, h5py.h5d.DatasetID):
+        raise ValueError("it is no dataset")
+    dtype, is_scalar = dataset.dtype, isinstance(spec, FixedSpec) and spec.scalar
+    has_shape = dataset.shape == shape or (is_scalar and dataset.shape == ())
+    if not has_shape or _layout_of(dtype) != _layout_of(spec.dtype):
+        raise ValueError(
+            f"it holds {dataset.shape} of {dtype}, not the {shape} of {spec.dtype} that were "
+            "recorded; if another tool changed it, read it with h5py"
+        )
+    if spec.is_virtual and dataset.get_create_plist().get_layout() == h5py.h5d.VIRTUAL:
+        return
+    if spec.chunk or spec.is_virtual:
+        index_chunks(node, dataset, has_own_type=dtype == dtype.newbyteorder("="))
+    else:
+        node.tail = np.asarray(h5py.Dataset(dataset)[...]).astype(spec.dtype).reshape(shape)
 
 
 def _read_added_attrs(catalog: Catalog, name: str, item: Any) -> None:
@@ -153,22 +161,52 @@ def _read_added_attrs(catalog: Catalog, name: str, item: Any) -> None:
         catalog.attrs[name] = {key: known[key] for key in keys if key in known} | known
 
 
+def _has_checksums(file: h5py.File) -> bool:
+    """Whether its headers and its names have."""
+    return bool(h5py.h5o.get_info(file["/"].id).hdr.version > 1)
+
+
+def _may_have_lost_names(file: h5py.File, catalog: Catalog) -> bool:
+    """The first files had no checksums on their names. Nor has a copy, but it may omit arrays."""
+    return not _has_checksums(file) and catalog.version == 1 and file[CATALOG].fletcher32
+
+
 def complete_node(file: h5py.File, catalog: Catalog, name: str) -> bool:
-    """Reads a node's chunk index and attributes. False if another tool removed or rewrote it."""
-    node, item = catalog.nodes[name], _open_object(file, name)
-    spec = node.spec
-    if item is None:
-        return False
-    if not (spec.is_group or spec.is_virtual):
-        if not isinstance(item, h5py.h5d.DatasetID):
+    """Reads a node's chunk index and attributes, or notes damage. False if it was removed."""
+    node = catalog.nodes[name]
+    assert isinstance(node, ClosedNode)
+    try:
+        if (item := _open_object(file, name)) is None:
+            if _may_have_lost_names(file, catalog):
+                raise ValueError("the catalog lists it, but the file has no such name")
             return False
-        if not spec.chunk:
-            values = np.asarray(h5py.Dataset(item)[...])
-            node.tail = values.astype(spec.dtype).reshape(node.rows, *spec.shape)
-        elif not _index_chunks(node, item):
-            return False
-    _read_added_attrs(catalog, name, item)
+        if not node.spec.is_group:
+            _read_storage(node, item)
+        _read_added_attrs(catalog, name, item)
+    except HDF5_ERRORS as error:
+        node.damage = describe(error)
+        node.forget_chunks()
     return True
+
+
+def flaws_of(catalog: Catalog, path: Path) -> list[str]:
+    """The damage that was found in completing its nodes."""
+    nodes = (node for node in catalog.nodes.values() if isinstance(node, ClosedNode))
+    return [f"{path}: {node.spec.name} is damaged: {node.flaw}" for node in nodes if node.flaw]
+
+
+def require_own_storage(catalog: Catalog | None, path: Path, is_salvage: bool = False) -> None:
+    """For a writer, which works with chunks. A salvage keeps those before the damage."""
+    for node in catalog.nodes.values() if catalog else ():
+        if not isinstance(node, ClosedNode):
+            continue
+        if node.is_repacked:
+            raise ValueError(
+                f"another tool has repacked {path}, so it can only be read; "
+                f"gpulog merge {path.name} -o NEW.h5 makes a copy that can be continued"
+            )
+        if node.flaw and not (is_salvage and node.chunks):
+            raise DamageError(f"{path}: {node.spec.name} is damaged: {node.flaw}")
 
 
 def _marker_time(file: h5py.File) -> float | None:
@@ -176,17 +214,22 @@ def _marker_time(file: h5py.File) -> float | None:
     return (MARKER in file and h5py.h5o.get_info(file[MARKER].id).ctime) or None
 
 
-def _read_outline(opened: h5py.File, path: str) -> Catalog:
-    stored = json.loads(opened[CATALOG][...].tobytes())
+def _read_outline(opened: h5py.File, path: str, marker: Marker | None) -> Catalog:
+    require_filters(text := opened[CATALOG], path)
+    require_all_chunks(text.id)
+    stored = json.loads(text[...].tobytes())
     check_version(stored["version"], path)
     catalog = Catalog(
         stored["dt"], stored["identity"], version=stored["version"], attrs=stored["attrs"]
     )
     catalog.started = stored["started"] if "started" in stored else _marker_time(opened)
     catalog.is_orphaned = stored.get("orphaned", False)
+    # A copy that another tool made has its marker elsewhere, and its chunks too.
+    is_original = marker is not None and marker.offset == stored.get("marker_offset")
     for entry in stored["nodes"]:
         spec = spec_from_json(entry["spec"])
-        catalog.nodes[spec.name] = Node(spec, entry["rows"], entry["steps"])
+        sums = entry.get("offset_sums") if is_original else None
+        catalog.nodes[spec.name] = ClosedNode(spec, entry["rows"], entry["steps"], offset_sums=sums)
     _read_added_attrs(catalog, "", opened["/"].id)
     return catalog
 
@@ -208,9 +251,13 @@ def read_catalog(file: BinaryIO, outline: bool = False) -> Catalog | None:
     """
     # Through the file object, HDF5 takes no lock and shares nothing with other open handles.
     with h5py.File(file, "r") as opened:
-        if CATALOG not in opened:
+        marker = read_marker(file)
+        if _open_object(opened, CATALOG) is None:
+            # Where names have checksums, it was removed on purpose, or is yet to be written.
+            if marker and not _has_checksums(opened):
+                raise ValueError("it has gpulog's marker, but no catalog")
             return None
-        catalog = _read_outline(opened, file.name)
+        catalog = _read_outline(opened, file.name, marker)
         if not outline:
             nodes = catalog.nodes.items()
             catalog.nodes = {n: node for n, node in nodes if complete_node(opened, catalog, n)}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -66,9 +67,16 @@ def fixed_node(name: str, values: np.ndarray, compression: str | None = None) ->
     return Node(replace(spec, chunk=chunk, compression=compression), len(rows))
 
 
-def catalog_text(catalog: Catalog) -> np.ndarray:
+def offset_sums(offsets: Sequence[int]) -> list[int]:
+    """A plain and a weighted sum, which together tell which of the offsets has changed."""
+    return [sum(offsets), sum(place * offset for place, offset in enumerate(offsets))]
+
+
+def catalog_text(catalog: Catalog, marker_offset: int) -> np.ndarray:
+    """Once all chunks are written."""
     nodes = [
         {"spec": node.spec.to_json(), "rows": node.rows, "steps": node.steps}
+        | ({"offset_sums": offset_sums(node.chunks[::3])} if node.chunks else {})
         for node in catalog.nodes.values()
     ]
     stored = {
@@ -77,6 +85,7 @@ def catalog_text(catalog: Catalog) -> np.ndarray:
         "identity": catalog.identity,
         "started": catalog.started,
         "orphaned": catalog.is_orphaned,
+        "marker_offset": marker_offset,
         "attrs": catalog.attrs,
         "nodes": nodes,
     }

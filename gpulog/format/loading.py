@@ -12,25 +12,26 @@ from gpulog.format.catalog import Catalog
 from gpulog.format.marker import CLOSED, has_ended, has_writer, read_marker
 from gpulog.format.trimming import settle
 
-HDF5_ERRORS = (OSError, ValueError, KeyError, RuntimeError, OverflowError)  # of a damaged file
 _PATIENCE = 20  # seconds for a writer to close the file of a driver that has ended
+
+Opening = tuple[bytes, bool] | None  # a marker's token, and whether it says closed
 
 
 @dataclass
 class Loaded:
     catalog: Catalog | None  # None for an HDF5 file that gpulog did not write
     closed: bool
-    opening: tuple[bytes, bool] | None  # the chunks stay where they are while this holds
+    opening: Opening  # the chunks stay where they are while this holds
     damaged: bool = False
 
 
-def current_opening(file: BinaryIO) -> tuple[bytes, bool] | None:
+def current_opening(file: BinaryIO) -> Opening:
     marker = read_marker(file)
     return (marker.token, marker.state == CLOSED) if marker else None
 
 
 def _load_closed(file: BinaryIO, path: Path, outline: bool) -> Catalog | None:
-    from gpulog.format.closed import read_catalog
+    from gpulog.format.closed import HDF5_ERRORS, read_catalog
 
     try:
         return read_catalog(file, outline)
@@ -42,9 +43,7 @@ def _load_closed(file: BinaryIO, path: Path, outline: bool) -> Catalog | None:
         raise OSError(f"{path} is not an HDF5 file, or is damaged: {error}") from None
 
 
-def _load_once(
-    file: BinaryIO, path: Path, opening: tuple[bytes, bool] | None, outline: bool
-) -> Loaded:
+def _load_once(file: BinaryIO, path: Path, opening: Opening, outline: bool) -> Loaded:
     if opening is None or opening[1]:
         return Loaded(_load_closed(file, path, outline), True, opening)
     beside = journal.journal_path(path)

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from gpulog.errors import DamageError
 from gpulog.format.catalog import Node
 from gpulog.format.kinds import Parts, SpikeSpec, TraceSpec
 from gpulog.format.litter import undoing_on_failure
 from gpulog.format.marker import sync_folder
+from gpulog.format.sources import Cache
 from gpulog.format.spec import PRIVATE, choose_chunk
 from gpulog.logger.fixed import vector_item
 from gpulog.merging.attributes import merged_attrs
@@ -22,6 +24,7 @@ from gpulog.merging.planning import clashing_states, links_and_empty_groups, pla
 from gpulog.merging.trials import join_trials
 from gpulog.merging.virtual import add_virtual_datasets
 from gpulog.progress import Progress
+from gpulog.reading.files import FilePool, pool_size
 from gpulog.reading.reader import FileReader
 from gpulog.writer.building import building, draft_of, refuse_existing, write_error
 from gpulog.writer.store import Store
@@ -36,6 +39,8 @@ def _check_files(files: list[FileReader], virtual: bool) -> float:
             raise misfit("all", [files[0], file], f"dt is {dt:g} s and {file.snapshot.dt:g} s")
         if virtual and not (file.snapshot.closed and file.identity):
             raise ValueError(f"{file.path} is no closed gpulog file, as a virtual merge needs")
+        if flaws := file.snapshot.flaws():
+            raise DamageError(flaws[0])
         if foreign := file.snapshot.foreign_names():
             raise ValueError(f"{file.path}: {foreign[0]} was added by another tool")
         for name, stored in file.snapshot.arrays().items():
@@ -111,7 +116,10 @@ def merge_files(
         raise ValueError(f"{max(paths, key=paths.count)} is listed twice")
     refuse_existing(output)
     with contextlib.ExitStack() as stack:
-        files = [stack.enter_context(FileReader(path)) for path in paths]
+        cache, pool = Cache(), None
+        if len(paths) > pool_size():
+            pool = stack.enter_context(contextlib.closing(FilePool()))
+        files = [stack.enter_context(FileReader(path, None, cache, pool)) for path in paths]
         dt = _check_files(files, virtual)
         left_out = clashing_states(files)
         planned = plan(files, hints or {}, left_out)

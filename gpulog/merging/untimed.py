@@ -16,7 +16,7 @@ from gpulog.reading.views import ArrayView
 def _end_to_end(name: str, files: list[FileReader], ids: np.ndarray | None = None) -> JoinedArray:
     arrays = [file.stored(name) for file in files]
     rows, steps = sum(a.source.shape[0] for a in arrays), sum(a.steps for a in arrays)
-    blocks = itertools.chain(*(array.source.bands() for array in arrays))
+    blocks = itertools.chain(*(file.bands(name) for file in files))
     shifts = list(itertools.accumulate((a.steps for a in arrays[:-1]), initial=0))
     return JoinedArray(arrays[0].spec, rows, steps, ids, lambda: blocks, files, shifts=shifts)
 

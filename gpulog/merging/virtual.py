@@ -15,6 +15,13 @@ def _literal(name: str) -> bytes:
     return name.replace("%", "%%").encode()  # HDF5 takes these names for printf patterns
 
 
+def _missing_value(dtype: np.dtype) -> np.ndarray:
+    """What HDF5 gives, with no error, for a part that it cannot find."""
+    if dtype.kind == "f":
+        return np.array(np.nan, dtype)
+    return np.array(np.iinfo(dtype).min or np.iinfo(dtype).max, dtype)
+
+
 def add_virtual_datasets(path: Path, nodes: list[Node], attrs: dict[str, dict]) -> None:
     with shielded_hdf5(path, "r+") as (file, _):
         for node in nodes:
@@ -23,8 +30,7 @@ def add_virtual_datasets(path: Path, nodes: list[Node], attrs: dict[str, dict]) 
             parts = spec.parts
             shape, axis = (node.rows, *spec.shape), parts.axis
             settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            if spec.dtype.kind == "f":  # what a missing file reads as
-                settings.set_fill_value(np.array(np.nan, spec.dtype))
+            settings.set_fill_value(_missing_value(spec.dtype))
             whole, position = h5py.h5s.create_simple(shape), 0
             for number, first, length in parts.pieces:
                 if not length:

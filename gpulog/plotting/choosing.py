@@ -1,12 +1,14 @@
 """Chooses what a plot shows, and names what it leaves out."""
 
 import math
+import re
 import warnings
 from typing import Any
 
 import numpy as np
 
 from gpulog.format.trials import Trial
+from gpulog.ids import are_text, find
 from gpulog.plotting.series import Raster, Span, Trace, raster_of, trace_of
 from gpulog.reading.lpus import Lpu
 from gpulog.units import in_seconds
@@ -32,11 +34,21 @@ def joint_span(series: list[Series]) -> Span | None:
     return (min(span[0] for span in spans), max(span[1] for span in spans)) if spans else None
 
 
+def _is_integer(label: str) -> bool:
+    return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,18}", label)) and -(1 << 63) <= int(label) < 1 << 63
+
+
 def _columns(series: Series, wanted: list[str]) -> dict[str, int]:
     """The column of each wanted id that it has, in the order wanted."""
-    labels = series.ids.astype(str) if wanted else np.empty(0, str)
-    known = {str(labels[column]): int(column) for column in np.flatnonzero(np.isin(labels, wanted))}
-    return {label: known[label] for label in wanted if label in known}
+    if not wanted:
+        return {}
+    if are_text(series.ids):
+        ids = np.array(wanted)
+    else:
+        wanted = [label for label in wanted if _is_integer(label)]
+        ids = np.array([int(label) for label in wanted], np.int64)
+    columns = zip(wanted, find(series.ids, ids).tolist(), strict=True)
+    return {label: column for label, column in columns if column >= 0}
 
 
 def _outside(owner: str, recorded: Span | None, start: float | None, stop: float | None) -> str:

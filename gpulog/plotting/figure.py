@@ -1,7 +1,6 @@
 """Lays the panels out."""
 
 import textwrap
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +22,11 @@ from gpulog.reading.recording import Recording, reader_of
 
 def _panel_count(series: list[Series]) -> int:
     return len(series) + sum(isinstance(one, Raster) for one in series)
+
+
+def _panel_names(series: list[Series], by_trial: list[TrialRaster]) -> str:
+    names = [f"two for {one.name}" if isinstance(one, Raster) else one.name for one in series]
+    return ", ".join(names + [f"two for {raster.name} across trials" for raster in by_trial])
 
 
 def _new_axes(in_time: int, rasters_of_trials: int) -> Any:
@@ -79,14 +83,11 @@ def _chosen_lpus(reader: FileReader, group: str | Sequence[str] | None) -> list[
     return list({(lpu := choose_lpu(reader, name)).name: lpu for name in names}.values())
 
 
-def _series_of(
-    reader: FileReader, lpu: Lpu, trial: Trial | None, member: int
-) -> tuple[list[Series], bool]:
-    """Also whether the first is a stimulus that was rebuilt."""
+def _series_of(reader: FileReader, lpu: Lpu, trial: Trial | None, member: int) -> list[Series]:
     series = stored_series(lpu.of_member(member), trial)
     if rebuilt := rebuilt_stimulus(reader, lpu) if lpu.stimulus is None else None:
         series.insert(0, rebuilt.narrowed([], trial.start, trial.stop) if trial else rebuilt)
-    return series, bool(rebuilt)
+    return series
 
 
 def draw(
@@ -107,23 +108,18 @@ def draw(
         raise ValueError(f"{owner} has no batch to choose from")
     chosen, series = None if trial is None else reader.trial(trial), list[Series]()
     for lpu in lpus:
-        own, rebuilt = _series_of(reader, lpu, chosen, batch or 0)
+        own = _series_of(reader, lpu, chosen, batch or 0)
         prefix = f"{lpu.name}/" if len(lpus) > 1 and lpu.name else ""
         series += [replace(one, name=prefix + one.name) for one in own]
     series = choose(owner, series, ids, start, stop)
     rasters = (one for one in series if isinstance(one, Raster))
     by_trial = [found for one in rasters if (found := across_trials(one, reader.trials()))]
     axes = list(np.ravel(_new_axes(_panel_count(series), len(by_trial)) if axes is None else axes))
-    if by_trial and len(axes) < (count := _panel_count(series) + 2 * len(by_trial)):
-        warnings.warn(f"the plot leaves out the trials, which need {count} axes", stacklevel=1)
-        by_trial = []
-    # A stimulus that is rebuilt, or that lies beside a trace I, gives way to the caller's axes.
-    named = [place for place, one in enumerate(series) if one.name == "stimulus"]
-    if (rebuilt or len(named) > 1) and named and len(axes) == _panel_count(series) - 1 > 0:
-        warnings.warn("the plot leaves out the stimulus, which needs one more axes", stacklevel=1)
-        del series[named[-1]]
-    if len(axes) < (count := _panel_count(series)):
-        raise ValueError(f"this plot has {count} panels, so it needs as many axes, not {len(axes)}")
+    if len(axes) < (count := _panel_count(series) + 2 * len(by_trial)):
+        raise ValueError(
+            f"this plot has {count} panels, so it needs as many axes, not {len(axes)}: "
+            f"{_panel_names(series, by_trial)}"
+        )
     _draw_panels(axes, series, by_trial, show)
     axes[0].set_title(_title(lpus, trial, chosen, batch or 0))
     return axes[0].figure
@@ -152,4 +148,5 @@ def plot(
     """
     if not isinstance(recording, Recording):
         raise TypeError(f"plot takes what gpulog.open returns, not {type(recording).__name__}")
-    return draw(reader_of(recording), group, ids, start, stop, trial, batch, axes)
+    with (reader := reader_of(recording)).held():
+        return draw(reader, group, ids, start, stop, trial, batch, axes)

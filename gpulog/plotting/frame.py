@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from gpulog.errors import printable
+from gpulog.ids import Ids
+
 _MARGIN_POINTS = 5
 
 
 def literal(text: object) -> str:
-    return str(text).replace("$", r"\$")  # matplotlib would take $...$ for mathematics
+    """Matplotlib would take $...$ for mathematics, and a control character breaks an SVG file."""
+    return printable(str(text)).replace("$", r"\$")
 
 
 def stacked(name: str) -> str:
     """A series' name, under that of its LPU if it has one."""
-    return literal("\n".join(name.rsplit("/", 1)))
+    return "\n".join(map(literal, name.rsplit("/", 1)))
 
 
 def ink(axes: Any) -> Any:
@@ -34,7 +38,7 @@ def with_margin(axes: Any, low: float, high: float, pixels: float) -> tuple[floa
     return low - margin, high + margin
 
 
-def label_rows(axes: Any, ids: np.ndarray, what: str = "neuron") -> None:
+def label_rows(axes: Any, ids: Ids, what: str = "neuron") -> None:
     axes.set_ylabel(what)
     if len(ids):
         even = MaxNLocator(6, steps=[1, 2, 5], integer=True).tick_values(0, max(1, len(ids) - 1))

@@ -9,6 +9,7 @@ import numpy as np
 from gpulog.format.clock import Clock
 from gpulog.format.kinds import SpikeSpec, TraceSpec, reduction_of
 from gpulog.format.trials import Trial
+from gpulog.ids import Ids
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView, View
 
@@ -19,7 +20,7 @@ Span = tuple[float, float]
 class Trace:
     name: str
     units: str
-    ids: np.ndarray
+    ids: Ids
     row_shape: tuple[int, ...]
     clock: Clock
     rows: range
@@ -60,7 +61,7 @@ class Trace:
 class Raster:
     name: str
     spikes: SpikeView
-    ids: np.ndarray
+    ids: Ids
     is_common: bool
 
     @property
@@ -71,7 +72,7 @@ class Raster:
 
     def narrowed(self, columns: list[int], start: float | None, stop: float | None) -> "Raster":
         spikes = self.spikes.sel(self.ids[columns] if columns else None, start, stop)
-        return replace(self, spikes=spikes, ids=spikes.ids)
+        return replace(self, spikes=spikes, ids=spikes.lazy_ids)
 
 
 @dataclass
@@ -112,7 +113,7 @@ def raster_of(name: str, spikes: SpikeView, trial: Trial | None) -> Raster:
     if trial is not None:
         first, last = trial.steps.get(spikes.name, (0, 0))
         spikes = spikes.between(first, last, None)
-    return Raster(name, spikes, spikes.ids, _is_common(spikes))
+    return Raster(name, spikes, spikes.lazy_ids, _is_common(spikes))
 
 
 def trace_of(name: str, array: ArrayView, trial: Trial | None) -> Trace:
@@ -125,4 +126,5 @@ def trace_of(name: str, array: ArrayView, trial: Trial | None) -> Trace:
     rows, shape = range(len(array)), array.shape[1:]
     if trial is not None:
         rows = rows[slice(*map(array.clock.rows_after, trial.steps.get(array.name, (0, 0))))]
-    return Trace(name, array.units, array.ids, shape, array.clock, rows, read, _is_common(array))
+    ids, is_common = array.lazy_ids, _is_common(array)
+    return Trace(name, array.units, ids, shape, array.clock, rows, read, is_common)

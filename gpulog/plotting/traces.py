@@ -102,7 +102,7 @@ def _draw_lines(axes: Any, trace: Trace, thin: Envelope, view: Span) -> None:
     for line in lines:
         _dot_loose_ends(line, is_brief=last[-1] - first[0] < 0.01 * (view[1] - view[0]))
     is_named = len(trace.row_shape) == 1 and not trace.is_common
-    keys = list(zip(lines, map(literal, trace.ids), strict=True)) if is_named else []
+    keys = list(zip(lines, map(literal, trace.ids[:]), strict=True)) if is_named else []
     if marks := _mark_times(axes, trace, thin, view, on_frame=False):
         keys += [(mark, mark.get_label()) for mark in marks]
         axes.set_ymargin(0.45)  # keeps the lines clear of the marks

@@ -1,17 +1,31 @@
 """The lazy arrays that users get from a recording. Each is a thin face over a view."""
 
+import functools
 import math
-from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from gpulog.errors import printable
 from gpulog.reading import analysis
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView, RaggedView
 
 V = TypeVar("V", ArrayView, RaggedView, SpikeView)
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _in_one_look(method: Method) -> Method:
+    """For a method that reads several times: no other thread's refresh or close comes between."""
+
+    @functools.wraps(method)
+    def held(self: Any, *arguments: Any, **options: Any) -> Any:
+        with self._view.reader.held():
+            return method(self, *arguments, **options)
+
+    return cast(Method, held)
 
 
 class _Recorded(Generic[V]):
@@ -36,10 +50,12 @@ class _Recorded(Generic[V]):
         return self._view.attrs
 
     @property
+    @_in_one_look
     def times(self) -> np.ndarray:
         """The time in seconds of each row or, for spikes, of each event."""
         return self._view.times
 
+    @_in_one_look
     def __len__(self) -> int:
         return len(self._view)
 
@@ -48,7 +64,7 @@ class _Recorded(Generic[V]):
 
     def __repr__(self) -> str:
         about = "closed" if self._view.reader.is_closed else self._summary()
-        return f"<gpulog {self._kind} {self._view.name}: {about}>"
+        return printable(f"<gpulog {self._kind} {self._view.name}: {about}>")
 
 
 class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
@@ -84,6 +100,7 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
         return self._view.units
 
     @property
+    @_in_one_look
     def ids(self) -> np.ndarray:
         """The label of each column."""
         return self._view.ids
@@ -93,6 +110,7 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
         """The number of members in the batch, or None if there is no batch axis."""
         return self._view.batch
 
+    @_in_one_look
     def sel(
         self,
         ids: Any = None,
@@ -153,16 +171,19 @@ class Spikes(_Recorded[SpikeView]):
     _kind = "spikes"
 
     @property
+    @_in_one_look
     def ids(self) -> np.ndarray:
         """The label of every recorded neuron, including those that never fired."""
         return self._view.ids
 
     @property
+    @_in_one_look
     def columns(self) -> np.ndarray:
         """The position in `ids` of each event's neuron."""
         return self._view.columns
 
     @property
+    @_in_one_look
     def members(self) -> np.ndarray:
         """The place in the batch of each event. Without a batch, all are 0."""
         return self._view.members
@@ -172,6 +193,7 @@ class Spikes(_Recorded[SpikeView]):
         """The number of members in the batch, or None if there is no batch axis."""
         return self._view.batch
 
+    @_in_one_look
     def sel(
         self,
         ids: Any = None,
@@ -191,6 +213,7 @@ class Spikes(_Recorded[SpikeView]):
         """
         return Spikes(self._view.sel(ids, start, stop, trial).of_member(batch))
 
+    @_in_one_look
     def trains(self) -> dict[Any, np.ndarray]:
         """Returns each id with the times of its spikes in seconds, for silent neurons too.
 
@@ -200,6 +223,7 @@ class Spikes(_Recorded[SpikeView]):
         """
         return analysis.trains(self._view)
 
+    @_in_one_look
     def bin(self, width: float) -> np.ndarray:
         """Returns counts of spikes, of shape (bins, columns) or (bins, batch, columns).
 
@@ -231,6 +255,7 @@ class Ragged(_Recorded[RaggedView]):
         """The type of the vectors' values."""
         return self._view.spec.dtype
 
+    @_in_one_look
     def __getitem__(self, key: int | slice) -> Any:
         return self._view[key]
 

@@ -11,6 +11,7 @@ import numpy as np
 from gpulog.errors import DamageError
 from gpulog.format.clock import Clock
 from gpulog.format.closed import plain_attrs
+from gpulog.format.filters import provide_filters
 from gpulog.format.kinds import (
     FixedSpec,
     RaggedOffsetsSpec,
@@ -22,7 +23,6 @@ from gpulog.format.kinds import (
 from gpulog.format.sources import BlockSource, Cache
 from gpulog.format.spec import Spec, choose_chunk
 from gpulog.interrupts import noting_ctrl_c
-from gpulog.reading.filters import provide_filters
 from gpulog.reading.stored import StoredArray, decoded
 
 _VECTORS_AT_ONCE = 256
@@ -150,6 +150,8 @@ def obstacle(dataset: Any) -> str | None:
         return "a type that NumPy cannot hold"
     if dataset.shape is None:
         return "no shape and no values"
+    if dataset.is_virtual and dataset.file.driver == "fileobj":  # HDF5 would give its fill value
+        return "a virtual dataset whose sources cannot be followed from here"
     return None if provide_filters(dataset) else "a compression that needs a plug-in (hdf5plugin)"
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import h5py
 
+from gpulog.errors import printable
 from gpulog.format.closed import dataset_names, plain_attrs
 from gpulog.format.layout import is_reserved_attr
 from gpulog.format.sources import Cache
@@ -58,4 +59,4 @@ def unread_attrs(file: h5py.File, arrays: Iterable[str]) -> dict[str, str]:
 def name_skipped(path: Path, skipped: dict[str, str]) -> None:
     for reason in dict.fromkeys(skipped.values()):
         names = ", ".join(name for name in skipped if skipped[name] == reason)
-        warnings.warn(f"{path.name}: skipped {names}: {reason}", stacklevel=2)
+        warnings.warn(printable(f"{path.name}: skipped {names}: {reason}"), stacklevel=2)

@@ -1,17 +1,18 @@
 """HDF5's view of a closed recording, which a writer may reopen at any moment."""
 
 import contextlib
-import io
 import os
 import weakref
 from collections.abc import Callable
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar
 
 import h5py
 
 from gpulog.errors import DamageError
-from gpulog.format.loading import HDF5_ERRORS, current_opening
+from gpulog.format.closed import HDF5_ERRORS
+from gpulog.format.loading import Opening, current_opening
 from gpulog.interrupts import noting_ctrl_c
+from gpulog.reading.files import OwnPosition
 
 T = TypeVar("T")
 
@@ -20,33 +21,16 @@ class ReopenedError(Exception):
     """A writer has opened the file, so what HDF5 says no longer fits the catalog in hand."""
 
 
-class _OwnPosition(io.RawIOBase):
-    """Reads a file without its descriptor's position, which forked children would share."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.name, self._file, self._position = file.name, file, 0
-
-    def fileno(self) -> int:
-        return self._file.fileno()
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        size = os.fstat(self.fileno()).st_size if whence == os.SEEK_END else 0
-        self._position = offset + (self._position if whence == os.SEEK_CUR else size)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        count = os.preadv(self.fileno(), [buffer], self._position)
-        self._position += count
-        return count
+def open_hdf5(file: BinaryIO, handles: contextlib.ExitStack) -> h5py.File:
+    """It needs no descriptor of its own, and is closed with `handles`."""
+    opened = h5py.File(OwnPosition(file.name, file.fileno), "r")
+    # At the latest at exit: HDF5 must not call into a Python that has shut down.
+    handles.callback(weakref.finalize(handles, opened.close))
+    return opened
 
 
 class Hdf5Handle:
-    def __init__(
-        self, file: BinaryIO, opening: tuple[bytes, bool] | None, handles: contextlib.ExitStack
-    ) -> None:
+    def __init__(self, file: BinaryIO, opening: Opening, handles: contextlib.ExitStack) -> None:
         """What it opens is closed with `handles`."""
         self._file, self._opening, self._handles = file, opening, handles
         self._opened: dict[tuple[int, int], h5py.File] = {}
@@ -56,9 +40,7 @@ class Hdf5Handle:
         status = os.fstat(self._file.fileno())
         version = status.st_size, status.st_mtime_ns
         if version not in self._opened:
-            opened = self._opened[version] = h5py.File(_OwnPosition(self._file), "r")
-            # At the latest at exit: HDF5 must not call into a Python that has shut down.
-            self._handles.callback(weakref.finalize(self._handles, opened.close))
+            self._opened[version] = open_hdf5(self._file, self._handles)
         return self._opened[version]
 
     def ask(self, question: Callable[[h5py.File], T]) -> T:

@@ -1,5 +1,6 @@
 """NumPy indexing for an array that can only hand out sorted places along each axis."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from gpulog.format.sources import Places
 
 Take = Callable[[Sequence[Places]], np.ndarray]
+
+_FEW_VALUES = 1 << 16  # so few are read at once, wanted or not
 
 
 def _parse(item: Any) -> Any:
@@ -43,7 +46,41 @@ def along(item: slice | np.ndarray, size: int, axis: int) -> tuple[Places, Any]:
     return places, back.reshape(item.shape) if item.ndim else 0
 
 
-def index(take: Take, shape: tuple[int, ...], key: Any) -> Any:
+def _take_points(
+    take: Take, places: list[Places], points: dict[int, np.ndarray], tile: Sequence[int]
+) -> np.ndarray:
+    """The values at the points, along the first of their axes. The others have a length of 1.
+
+    `points` has each point's position in the places of those axes. One tile is read at a time.
+    """
+    wanted = {axis: np.asarray(places[axis])[back] for axis, back in points.items()}
+    tiles = np.array([own // tile[axis] for axis, own in wanted.items()])
+    order = np.lexsort(tiles[::-1])
+    starts = np.flatnonzero(np.diff(tiles[:, order]).any(axis=0)) + 1
+    axes, front, result = list(points), range(len(points)), None
+    for group in np.split(order, starts):
+        near, within = list(places), []
+        for axis, own in wanted.items():
+            near[axis], back = np.unique(own[group], return_inverse=True)
+            within.append(back)
+        values = np.moveaxis(take(near), axes, front)[tuple(within)]
+        if result is None:
+            result = np.empty((len(order), *values.shape[1:]), values.dtype)
+        result[group] = values
+    assert result is not None
+    return np.moveaxis(np.expand_dims(result, tuple(front[1:])), front, axes)
+
+
+def _points_shape(backs: list[np.ndarray]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*(back.shape for back in backs))
+    except ValueError:
+        shapes = " and ".join(str(back.shape) for back in backs)
+        raise IndexError(f"indices of the shapes {shapes} cannot be paired") from None
+
+
+def index(take: Take, shape: tuple[int, ...], key: Any, tile: Sequence[int]) -> Any:
+    """`tile` is the shape of the blocks in which it pays to read scattered points."""
     items = [_parse(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
     if spare < 0:
@@ -52,6 +89,7 @@ def index(take: Take, shape: tuple[int, ...], key: Any) -> Any:
         raise IndexError("an index can only have a single ellipsis")
     places: list[Places] = []
     then: list[Any] = []
+    listed: dict[int, int] = {}  # each axis that an array indexes, with its place in `then`
     for item in items:
         axis, used = len(places), _axes_used(item)
         if item is Ellipsis:
@@ -64,7 +102,16 @@ def index(take: Take, shape: tuple[int, ...], key: Any) -> Any:
             raise IndexError(f"a mask of shape {item.shape} does not fit axis {axis} of {shape}")
         for part in np.nonzero(item) if is_mask else [item]:
             read, back = along(part, shape[len(places)], len(places))
+            if isinstance(back, np.ndarray):
+                listed[len(places)] = len(then)
             places.append(read)
             then.append(back)
     places += map(range, shape[len(places) :])
-    return take(places)[tuple(then)]
+    paired = _points_shape([then[at] for at in listed.values()])
+    combinations, count = math.prod(len(places[axis]) for axis in listed), math.prod(paired)
+    if not count or combinations <= 4 * count or math.prod(map(len, places)) <= _FEW_VALUES:
+        return take(places)[tuple(then)]
+    points = {axis: np.broadcast_to(then[at], paired).ravel() for axis, at in listed.items()}
+    for number, at in enumerate(listed.values()):
+        then[at] = 0 if number else np.arange(count).reshape(paired)
+    return _take_points(take, places, points, tile)[tuple(then)]

@@ -1,12 +1,15 @@
 """An array whose pieces lie in other recordings."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from gpulog.format.kinds import Parts
 from gpulog.format.sources import ArraySource, Places
+from gpulog.reading.files import FilePool
 from gpulog.reading.stored import StoredArray
 
 
@@ -25,6 +28,7 @@ class Part(Protocol):
 
 # A recording, where the piece starts in it along the joined axis, and the piece's length.
 Piece = tuple[Part, int, int]
+OpenPart = Callable[[Path, FilePool], Part]
 
 
 class JoinedSource(ArraySource):
@@ -54,3 +58,37 @@ class JoinedSource(ArraySource):
                 moved[self._axis] = own + shift
             result[(slice(None),) * self._axis + (part,)] = holder.take(self._name, moved, keep)
         return result
+
+
+class PartFiles:
+    """The recordings to which the one at `path` refers. They are closed with `handles`."""
+
+    def __init__(
+        self, path: Path, open_part: OpenPart, pool: FilePool | None, handles: contextlib.ExitStack
+    ) -> None:
+        self._path, self._open_part, self._handles = path, open_part, handles
+        self._pool = pool or handles.enter_context(contextlib.closing(FilePool()))
+        self._opened: dict[str, Part] = {}
+
+    def source(self, name: str, shape: tuple[int, ...], parts: Parts) -> JoinedSource:
+        files = [self._part(*file) for file in parts.files]
+        pieces = [(files[file], first, length) for file, first, length in parts.pieces]
+        for part, first, length in pieces:
+            needed = first + length if parts.axis == 0 else shape[0]
+            if not (held := part.find(name)) or held.source.shape[0] < needed:
+                raise OSError(f"{self._path} needs {needed} rows of {name} that {part.path} lacks")
+        return JoinedSource(name, shape, parts.axis, pieces)
+
+    def _part(self, relative: str, identity: str) -> Part:
+        if relative not in self._opened:
+            path = (self._path.parent / relative).resolve()
+            if not path.exists():
+                raise FileNotFoundError(f"{self._path} joins {path}, which is missing")
+            if path == self._path:
+                raise OSError(f"{self._path} has taken the place of a file that it joins")
+            part = self._open_part(path, self._pool)
+            self._handles.callback(part.close)
+            if part.identity != identity:
+                raise OSError(f"{self._path} joins {path}, which has been replaced by another run")
+            self._opened[relative] = part
+        return self._opened[relative]

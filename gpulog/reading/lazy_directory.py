@@ -32,8 +32,8 @@ class LazyDirectory:
 
     def _find_own(self, name: str) -> StoredArray | None:
         if name not in self._own and name in self.outline.nodes:
-            is_intact = self._hdf5.ask(lambda file: complete_node(file, self.outline, name))
-            self._own[name] = self._own_array(self.outline, name) if is_intact else None
+            is_there = self._hdf5.ask(lambda file: complete_node(file, self.outline, name))
+            self._own[name] = self._own_array(self.outline, name) if is_there else None
         return self._own.get(name)
 
     def _added_around(self, name: str) -> Directory:
@@ -67,11 +67,15 @@ class LazyDirectory:
         if group not in self._members:
             links = dict.fromkeys(self._hdf5.ask(lambda file: member_names(file, group)))
             own = self._groups[group]
-            names = [name for name in own if name in links]
+            names = [name for name in own if name in links or self._is_lost(name)]
             for name in links:
                 names += [] if name in own else self._added_around(escaped(name)).members(group)
             self._members[group] = [n for n in names if n in self.outline.nodes or self._holds(n)]
         return self._members[group]
+
+    def _is_lost(self, name: str) -> bool:
+        """Whether a name that HDF5 lacks is still listed, for it is damaged and not removed."""
+        return bool(self.members(name) if name in self._groups else self._find_own(name))
 
     def _holds(self, name: str) -> bool:
         """False for a group of the catalog that another tool has emptied."""

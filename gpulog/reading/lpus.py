@@ -68,7 +68,7 @@ def choose_lpu(reader: FileReader, name: str | None) -> Lpu:
             raise ValueError(f"{reader.path.name} holds several LPUs; choose one of {listed}")
         return next(iter(lpus.values()))
     group = name.strip("/")
-    members = [] if group.split("/")[0] == PRIVATE else reader.snapshot.members(group)
+    members = [] if group.split("/")[0] == PRIVATE else reader.members(group)
     if lpu := _lpu_of(reader, group, filter(reader.find, members)):
         return lpu
     raise ValueError(unknown("LPU", name, [lpu or "/" for lpu in find_lpus(reader)]))

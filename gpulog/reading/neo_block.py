@@ -63,7 +63,7 @@ def to_neo(reader: FileReader, group: str | None) -> Any:
     units = {name: _unit_of(array) for name, array in traces.items()}
     block = neo.Block(name=reader.path.stem, file_origin=str(reader.path))
     block.annotations |= reader.snapshot.attrs
-    trials = reader.consistently(lambda: reader.snapshot.listed_trials)
+    trials = reader.listed_trials()
     for number in range(len(trials)) or [None]:
         segment = neo.Segment(name=None if number is None else f"trial {number}", index=number)
         segment.annotations |= {} if number is None else trials[number]

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 from dataclasses import replace
 from datetime import datetime
 
@@ -80,23 +79,38 @@ class _CountedEvents(_Events):
         return np.concatenate(times)[wanted], np.concatenate(columns)[wanted]
 
 
-def _spike_origin(group: h5py.Group, start: float, traces: list[StoredArray]) -> float:
-    """The time that spike times count from. gpulog's first exports counted from 0.
+def _spike_origin(group: h5py.Group, sampling: Clock, traces: list[StoredArray]) -> float | None:
+    """The time that spike times count from, or None if the file leaves that open.
 
-    Those lack today's attributes, and cannot be resized as Neurodriver's own datasets can. A
-    script's file may look the same, but for the units that only gpulog puts on a trace.
+    gpulog's first exports counted from 0. Those lack today's attributes, and cannot be resized as
+    Neurodriver's own datasets can. A script's file may look the same, but for the units that only
+    gpulog puts on a trace, and for times that fit only one of the two.
     """
+    start, times = float(_about(group.file, "start_time", 0)), group["data/time"]
+    if "time_origin" in group.attrs:
+        return finite_number(f"{group.name[1:]}'s time_origin", group.attrs["time_origin"])
     is_stamped = "DateCreated" in group.file["metadata"].attrs
-    if not start or "steps" in group.attrs or group["data/time"].chunks or not is_stamped:
+    if not start or "steps" in group.attrs or times.chunks or not is_stamped or not times.size:
         return start
     if any(trace.spec.units for trace in traces):
         return 0.0
-    warnings.warn(
-        f"{group.file.filename}: spike times are counted from start_time, as Neurodriver does; if "
-        f"an earlier gpulog exported this file, they are {start:.12g} s late: export it again",
-        stacklevel=2,
-    )
-    return start
+    first, last = np.ravel(times[0])[0] / sampling.dt, np.ravel(times[-1])[0] / sampling.dt
+    steps, before = max((trace.steps for trace in traces), default=0), sampling.t0 / sampling.dt
+    fits_start = first > -0.5 and last < steps - 0.5
+    fits_zero = first > before + 0.5 and last < before + steps + sampling.every - 0.5
+    if fits_start == fits_zero:
+        return None
+    return start if fits_start else 0.0
+
+
+class _UnplacedEvents(_ListedEvents):
+    def _read(self, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        name = self._group.name[1:]
+        raise ValueError(
+            f"{self._group.file.filename} does not show whether the times of {name} count from "
+            f"start_time, as Neurodriver's do, or from 0, as in gpulog's first exports: export it "
+            f"again, or with h5py set file[{name!r}].attrs['time_origin'] to {self._origin!r} or 0"
+        )
 
 
 def _spike_array(
@@ -113,8 +127,10 @@ def _spike_array(
     if isinstance(group["data"], h5py.Dataset):
         events = _CountedEvents(group, sampling, clock, cache)
         steps = max(steps, len(group["data"]) * sampling.every)
+    elif (origin := _spike_origin(group, sampling, traces)) is None:  # the traces can still be read
+        spec = SpikeSpec(group.name[1:], _EVENT, clock=clock, columns=group["uids"].size)
+        return StoredArray(spec, _UnplacedEvents(group, start, clock, cache), steps)
     else:
-        origin = _spike_origin(group, start, traces)
         events = _ListedEvents(group, origin, clock, cache)
         early = 1 - int(events.rows(0, 1)["step"].min(initial=1))
         if origin != start:  # gpulog's first row ends an interval, where Neurodriver's starts one

@@ -4,6 +4,7 @@ import collections
 import html
 from typing import Any
 
+from gpulog.errors import printable
 from gpulog.sizes import size_text
 
 COLUMNS = ["array", "shape", "type", "units", "duration", "size", ""]
@@ -68,9 +69,13 @@ def array_rows(arrays: dict[str, dict[str, Any]]) -> list[list[str]]:
     return rows
 
 
+def _html_text(text: str) -> str:
+    return html.escape(printable(text))
+
+
 def as_html(report: dict[str, Any]) -> str:
     def row_of(tag: str, cells: list[str]) -> str:
-        own = (f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in cells)
+        own = (f'<{tag} style="text-align: left">{_html_text(cell)}</{tag}>' for cell in cells)
         return f"<tr>{''.join(own)}</tr>"
 
     rows = array_rows(report["arrays"])
@@ -79,7 +84,7 @@ def as_html(report: dict[str, Any]) -> str:
     return (
         # Notebooks would take a name between two $ for mathematics.
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p>{'<br>'.join(map(html.escape, heading(report)))}</p>"
+        f"<p>{'<br>'.join(map(_html_text, heading(report)))}</p>"
         f"<table><thead>{row_of('th', COLUMNS)}</thead>"
         f"<tbody>{''.join(row_of('td', row) for row in rows)}</tbody></table></div>"
     )

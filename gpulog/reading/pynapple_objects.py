@@ -58,7 +58,7 @@ def _group(spikes: SpikeView) -> Any:
 
 def _trials(reader: FileReader, half_step: float) -> Any:
     kept: list[dict[str, Any]] = []
-    trials = reader.consistently(lambda: reader.snapshot.listed_trials)
+    trials = reader.listed_trials()
     for number, trial in enumerate(trials):
         if trial["stop"] > trial["start"] >= (kept[-1]["stop"] - half_step if kept else -math.inf):
             kept.append({"trial": number} | trial)

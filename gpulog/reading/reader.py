@@ -1,7 +1,9 @@
 """An open recording, as the rest of the package sees it."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -11,7 +13,8 @@ from gpulog.errors import DamageError, position_among, unknown
 from gpulog.format.sources import Cache, Places
 from gpulog.format.spec import PRIVATE, Spec
 from gpulog.format.trials import Trial
-from gpulog.reading.snapshot import Snapshot
+from gpulog.reading.files import FilePool
+from gpulog.reading.snapshot import ReplacedError, Snapshot, Standpoint
 from gpulog.reading.stored import StoredArray
 
 T = TypeVar("T")
@@ -21,30 +24,74 @@ def _is_shown(name: str, spec: Spec) -> bool:
     return spec.is_listed and not name.startswith(f"{PRIVATE}/")
 
 
-class FileReader:
-    """Holds the latest snapshot of a file, and takes a new one when a writer has moved chunks."""
+class _Lease:
+    """Its snapshot is closed when neither the reader nor a thread in mid-read refers to it."""
 
-    def __init__(self, path: Path, dt: float | None = None, cache: Cache | None = None) -> None:
-        self.path, self.given_dt, self._cache = path, dt, cache or Cache()
-        self._snapshot: Snapshot | None = self._look()
-        self._run = self._snapshot.identity
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        weakref.finalize(self, snapshot.close).atexit = False
+
+
+class _ThisThread(threading.local):
+    lease: _Lease | None = None
+
+
+class FileReader:
+    """Holds a snapshot of a file until `refresh` takes a new one. Threads may share it."""
+
+    def __init__(
+        self,
+        path: Path,
+        dt: float | None = None,
+        cache: Cache | None = None,
+        pool: FilePool | None = None,
+    ) -> None:
+        self.path, self.given_dt, self._cache, self._pool = path, dt, cache or Cache(), pool
+        self._thread = _ThisThread()
+        self._lease: _Lease | None = None
+        self._start()
+
+    def _start(self) -> None:
+        self._look()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Unpickled, (self.path, self.given_dt, self._run)
+        return LaterReader, (self.path, self.given_dt, self._standpoint, "it was pickled")
 
     @property
     def is_closed(self) -> bool:
-        return self._snapshot is None
+        return not (self._thread.lease or self._lease)
 
-    def _look(self) -> Snapshot:
+    def _new_snapshot(self, since: Standpoint | None = None) -> Snapshot:
         cache = self._cache
-        return Snapshot(self.path, self.given_dt, cache, lambda part: FileReader(part, None, cache))
+
+        def open_part(path: Path, pool: FilePool) -> FileReader:
+            return FileReader(path, None, cache, pool)
+
+        return Snapshot(self.path, self.given_dt, cache, open_part, self._pool, since)
+
+    def _look(self) -> None:
+        snapshot = self._new_snapshot()
+        self._lease, self._standpoint = _Lease(snapshot), snapshot.standpoint
+
+    def _current(self) -> _Lease:
+        if (lease := self._thread.lease or self._lease) is None:
+            raise ValueError(f"the recording {self.path} is closed")
+        return lease
 
     @property
     def snapshot(self) -> Snapshot:
-        if self._snapshot is None:
-            raise ValueError(f"the recording {self.path} is closed")
-        return self._snapshot
+        """Use `held` for what reads the file, if another thread may refresh or close it."""
+        return self._current().snapshot
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[Snapshot]:
+        """In this block the thread keeps its snapshot, though another refreshes or closes."""
+        thread, outer = self._thread, self._thread.lease
+        try:
+            thread.lease = self._current()
+            yield thread.lease.snapshot
+        finally:
+            thread.lease = outer
 
     @property
     def identity(self) -> str | None:
@@ -52,14 +99,11 @@ class FileReader:
         return self.snapshot.identity
 
     def refresh(self) -> None:
-        old, self._snapshot = self.snapshot, self._look()
-        self._run = self._snapshot.identity
-        old.close()
+        self._current()  # which refuses a closed recording
+        self._look()
 
     def close(self) -> None:
-        if self._snapshot is not None:
-            self._snapshot.close()
-            self._snapshot, self._cache = None, Cache()
+        self._lease, self._cache = None, Cache()
 
     def __enter__(self) -> Self:
         return self
@@ -69,18 +113,26 @@ class FileReader:
 
     def names(self) -> list[str]:
         """The names of the user's arrays, without a look at any of the arrays."""
-        return [name for name, spec in self.snapshot.specs().items() if _is_shown(name, spec)]
+        with self.held() as snapshot:
+            return [name for name, spec in snapshot.specs().items() if _is_shown(name, spec)]
 
     def listed(self) -> dict[str, StoredArray]:
         """All of the user's arrays, by name."""
-        arrays = self.snapshot.arrays().items()
+        with self.held() as snapshot:
+            arrays = snapshot.arrays().items()
         return {name: array for name, array in arrays if _is_shown(name, array.spec)}
+
+    def members(self, group: str) -> list[str]:
+        """The full names of what lies directly in the group."""
+        with self.held() as snapshot:
+            return snapshot.members(group)
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str):
             return False
         name = name.strip("/")
-        return bool(name and (self.find(name) or self.snapshot.has_members(name)))
+        with self.held() as snapshot:
+            return bool(name and (snapshot.find(name) or snapshot.has_members(name)))
 
     def require(self, name: str) -> str:
         """The name of an array or a group, without outer slashes. Any other is a KeyError."""
@@ -89,7 +141,10 @@ class FileReader:
         return name.strip("/")
 
     def find(self, name: str) -> StoredArray | None:
-        return self.snapshot.find(name)
+        if self._thread.lease:  # a read asks many times, so this way is kept short
+            return self.snapshot.find(name)
+        with self.held() as snapshot:
+            return snapshot.find(name)
 
     def stored(self, name: str) -> StoredArray:
         """An array that is known to have been there."""
@@ -98,7 +153,16 @@ class FileReader:
         return array
 
     def trials(self) -> list[Trial]:
-        return self.consistently(lambda: self.snapshot.trials)
+        with self.held() as snapshot:
+            if snapshot.trials is None:
+                snapshot.trials = self.consistently(snapshot.read_trials)
+            return snapshot.trials
+
+    def listed_trials(self) -> list[dict[str, Any]]:
+        """As users get them."""
+        with self.held() as snapshot:
+            self.trials()
+            return snapshot.listed_trials
 
     def trial(self, number: int) -> Trial:
         if not (trials := self.trials()):
@@ -107,15 +171,17 @@ class FileReader:
 
     def consistently(self, read: Callable[[], T]) -> T:
         """A writer that continues the file moves its last chunks, so such a read starts again."""
-        while True:
-            try:
-                result = read()
-                if not self.snapshot.is_stale():
-                    return result
-            except DamageError:
-                if not self.snapshot.is_stale(strictly=True):
-                    raise
-            self.refresh()
+        with self.held() as snapshot:
+            while True:
+                opening = snapshot.opening
+                try:
+                    result = read()
+                    if not snapshot.was_reopened_since(opening):
+                        return result
+                except DamageError:
+                    if not snapshot.was_reopened_since(opening, or_closed=True):
+                        raise
+                snapshot.follow_writer()
 
     def take(self, name: str, places: Sequence[Places], keep: bool = True) -> np.ndarray:
         """As `ArraySource.take`, and safe from a writer."""
@@ -128,40 +194,44 @@ class FileReader:
 
         return self.consistently(read)
 
-
-class UnownedReader(FileReader):
-    """For where nobody could call `close`."""
-
-    _snapshot: Snapshot | None = None  # if the opening fails
-
-    def __del__(self) -> None:
-        self.close()
+    def bands(self, name: str) -> Iterator[np.ndarray]:
+        """As `ArraySource.bands`, and safe from a writer."""
+        source = self.stored(name).source
+        (rows, *shape), height = source.shape, source.chunk[0]
+        for first in range(0, rows, height):
+            yield self.take(name, [range(first, min(first + height, rows)), *map(range, shape)])
 
 
-class _Unpickled(UnownedReader):
-    """Opens the file at its first use: an error in unpickling would hang a pool of workers."""
+class LaterReader(FileReader):
+    """Opens a file that another reader saw, at its first use.
 
-    def __init__(self, path: Path, dt: float | None, run: str | None) -> None:
-        self.path, self.given_dt, self._cache, self._snapshot = path, dt, Cache(), None
-        self._run, self._is_due, self._opening = run, True, threading.Lock()
+    An error in unpickling would hang a pool of workers. `event` completes "replaced since".
+    """
+
+    def __init__(self, path: Path, dt: float | None, seen: Standpoint, event: str) -> None:
+        self._standpoint, self._event = seen, event
+        super().__init__(path, dt)
+
+    def _start(self) -> None:
+        self._is_due, self._opening = True, threading.Lock()
 
     @property
     def is_closed(self) -> bool:
         return not self._is_due and super().is_closed
 
-    @property
-    def snapshot(self) -> Snapshot:
+    def _current(self) -> _Lease:
         if self._is_due:
             self._open()
-        return super().snapshot
+        return super()._current()
 
     def _open(self) -> None:
         with self._opening:
             if self._is_due:
-                if (snapshot := self._look()).identity != self._run:
-                    snapshot.close()
-                    raise OSError(f"{self.path} has been replaced since it was pickled")
-                self._snapshot, self._is_due = snapshot, False
+                try:
+                    self._lease = _Lease(self._new_snapshot(self._standpoint))
+                except ReplacedError:
+                    raise OSError(f"{self.path} has been replaced since {self._event}") from None
+                self._is_due = False
 
     def close(self) -> None:
         self._is_due = False

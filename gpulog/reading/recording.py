@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpulog.errors import import_extra, listed, positive_number
+from gpulog.errors import DamageError, import_extra, listed, positive_number, printable
 from gpulog.reading.arrays import Array, Ragged, Spikes
 from gpulog.reading.batches import batches
 from gpulog.reading.kinds import view_of
@@ -37,16 +37,15 @@ class Group(Mapping[str, Any]):
         return isinstance(key, str) and f"{self._name}/{key}" in self._reader
 
     def __iter__(self) -> Iterator[str]:
-        members = self._reader.snapshot.members(self._name)
+        members = self._reader.members(self._name)
         return (name.rpartition("/")[2] for name in members)
 
     def __len__(self) -> int:
-        return len(self._reader.snapshot.members(self._name))
+        return len(self._reader.members(self._name))
 
     def __repr__(self) -> str:
-        return (
-            f"<gpulog group {self._name}: {'closed' if self._reader.is_closed else listed(self)}>"
-        )
+        about = "closed" if self._reader.is_closed else listed(self)
+        return printable(f"<gpulog group {self._name}: {about}>")
 
 
 _FACES: dict[type[View], Any] = {
@@ -59,6 +58,8 @@ _FACES: dict[type[View], Any] = {
 
 def _item(reader: FileReader, name: str) -> Any:
     view = view_of(reader, name)
+    if (stored := reader.find(view.name)) and stored.damage:
+        raise DamageError(stored.damage)
     return _FACES[type(view)](view)
 
 
@@ -89,7 +90,7 @@ class Recording:
     @property
     def trials(self) -> list[dict[str, Any]]:
         """A dict for each trial, with its labels and its `start` and `stop` in seconds."""
-        return self._reader.consistently(lambda: self._reader.snapshot.listed_trials)
+        return self._reader.listed_trials()
 
     def refresh(self) -> None:
         """Catches up with a writer. Arrays that were already taken from here grow too.
@@ -125,10 +126,10 @@ class Recording:
         return _item(self._reader, name)
 
     def __repr__(self) -> str:
-        if self._reader.is_closed:
-            return f"<gpulog recording {self._reader.path}: closed>"
-        trials = f"; {count} trials" if (count := len(self._reader.trials())) else ""
-        return f"<gpulog recording {self._reader.path}: {listed(self) or 'empty'}{trials}>"
+        about = "closed" if self._reader.is_closed else listed(self) or "empty"
+        if not self._reader.is_closed and (count := len(self._reader.trials())):
+            about += f"; {count} trials"
+        return printable(f"<gpulog recording {self._reader.path}: {about}>")
 
     def _repr_html_(self) -> str | None:
         return None if self._reader.is_closed else as_html(summarise(self._reader))
@@ -152,7 +153,8 @@ class Recording:
         """
         from gpulog.reading.neo_block import to_neo
 
-        return to_neo(self._reader, group)
+        with self._reader.held():
+            return to_neo(self._reader, group)
 
     def to_pynapple(self, group: str | None = None) -> dict[str, Any]:
         """Reads traces as TsdFrames, spikes as TsGroups and "trials" as an IntervalSet, by name.
@@ -164,7 +166,8 @@ class Recording:
         """
         from gpulog.reading.pynapple_objects import to_pynapple
 
-        return to_pynapple(self._reader, group)
+        with self._reader.held():
+            return to_pynapple(self._reader, group)
 
     def to_xarray(self, group: str | None = None) -> Any:
         """Returns the traces of one LPU, and its spikes as counts, in a lazy `xarray.Dataset`.

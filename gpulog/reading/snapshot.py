@@ -5,72 +5,99 @@ import copy
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import h5py
-import numpy as np
 
-from gpulog.format.catalog import Catalog, Node
-from gpulog.format.closed import plain_attrs
-from gpulog.format.kinds import Parts, TraceSpec
-from gpulog.format.loading import Loaded, current_opening, load, load_for_reading
-from gpulog.format.sources import ArraySource, Cache, NodeSource
+from gpulog.format.catalog import Catalog
+from gpulog.format.closed import flaws_of, plain_attrs
+from gpulog.format.loading import Loaded, Opening, current_opening, load, load_for_reading
+from gpulog.format.openings import rows_kept_since
+from gpulog.format.sources import Cache
 from gpulog.format.spec import Spec
 from gpulog.format.trials import TRIALS, Trial, whole_trials
 from gpulog.reading import neurodriver
 from gpulog.reading.datasets import dataset_arrays
 from gpulog.reading.directory import Directory
+from gpulog.reading.files import FilePool
 from gpulog.reading.foreign import foreign_arrays, name_skipped, unread_attrs
-from gpulog.reading.handle import Hdf5Handle, ReopenedError
-from gpulog.reading.joined import JoinedSource, Part
+from gpulog.reading.handle import Hdf5Handle, ReopenedError, open_hdf5
+from gpulog.reading.joined import OpenPart, PartFiles
 from gpulog.reading.lazy_directory import LazyDirectory
-from gpulog.reading.stored import StoredArray, decoded
+from gpulog.reading.own_arrays import OwnArrays, cut_back
+from gpulog.reading.stored import StoredArray
 
 T = TypeVar("T")
 
 
-def _parts_of(node: Node) -> Parts | None:
-    return node.spec.parts if isinstance(node.spec, TraceSpec) else None
+class ReplacedError(OSError):
+    """The file is not the one that was seen, nor a continuation of it."""
 
 
-def _cut_back(catalog: Catalog, earlier: Catalog) -> None:
-    """Hides the nodes, rows and steps that a writer has added since."""
-    catalog.nodes = {
-        name: replace(now, rows=min(now.rows, then.rows), steps=min(now.steps, then.steps))
-        for name, then in earlier.nodes.items()
-        if (now := catalog.nodes.get(name))
-    }
-    for name, attrs in earlier.attrs.items():
-        catalog.attrs[name] = catalog.attrs.get(name, {}) | attrs
+class Standpoint(NamedTuple):
+    """Which recording a reader saw, and in which of its openings."""
+
+    identity: str | None
+    token: bytes | None
+
+
+class _Contents(NamedTuple):
+    """They change in one assignment, since threads share them."""
+
+    directory: Directory | LazyDirectory
+    opening: Opening  # for which the directory's chunks lie where it says
+
+
+def _token(opening: Opening) -> bytes | None:
+    return opening[0] if opening else None
 
 
 class Snapshot:
-    """Of a closed gpulog file it reads only the outline at first, and the rest on demand."""
+    """Of a closed gpulog file it reads only the outline at first, and the rest on demand.
+
+    Whatever writers do, it gives the rows that the file had at that time, or an error. With
+    `since`, rows that were dropped after that standpoint are an error too.
+    """
 
     def __init__(
-        self, path: Path, dt: float | None, cache: Cache, open_part: Callable[[Path], Part]
+        self,
+        path: Path,
+        dt: float | None,
+        cache: Cache,
+        open_part: OpenPart,
+        pool: FilePool | None = None,
+        since: Standpoint | None = None,
     ) -> None:
-        self._path, self._cache, self._open_part = path, cache, open_part
-        self._parts: dict[str, Part] = {}
-        self._directory: Directory | LazyDirectory = Directory({})
+        self._path, self._cache = path, cache
+        self._contents = _Contents(Directory({}), None)
         self._foreign: list[str] = []
+        self._flaws: list[str] = []
         self._skipped: dict[str, str] = {}  # what has been warned of, with the reason
         self.dt, self.attrs = dt, dict[str, Any]()
         self.identity: str | None = None
         self.version: int | None = None  # of gpulog's format
         self.started: float | None = None  # in Unix time
         self.is_orphaned = False  # the writer closed it because its driver had died
+        self.trials: list[Trial] | None = None  # once they have been read
         self._handles = contextlib.ExitStack()
         try:
-            self.file = self._handles.enter_context(open(str(path), "rb", buffering=0))  # noqa: SIM115
+            self.file = pool.open(path) if pool else open(str(path), "rb", buffering=0)  # noqa: SIM115
+            self._handles.enter_context(self.file)
             loaded = load_for_reading(self.file, path)
-            self.closed, self._opening, self.damaged = loaded.closed, loaded.opening, loaded.damaged
-            if loaded.catalog is None:
-                self._read_foreign_file(self._handles.enter_context(h5py.File(path, "r")))
-            else:
+            self.closed, self.damaged = loaded.closed, loaded.damaged
+            identity = loaded.catalog.identity if loaded.catalog else None
+            self.standpoint = since or Standpoint(identity, _token(loaded.opening))
+            if identity != self.standpoint.identity:
+                raise self._replaced()
+            if loaded.catalog is not None:
+                parts = PartFiles(path, open_part, pool, self._handles)
+                self._own = OwnArrays(self.file, cache, parts, self.find)
                 self._read_own_file(loaded.catalog, loaded)
+            elif pool:
+                self._read_foreign_file(open_hdf5(self.file, self._handles))
+            else:
+                self._read_foreign_file(self._handles.enter_context(h5py.File(path, "r")))
         except BaseException:
             self.close()
             raise
@@ -78,12 +105,22 @@ class Snapshot:
     def close(self) -> None:
         self._handles.close()
 
-    def is_stale(self, strictly: bool = False) -> bool:
-        """Whether a writer has since opened the file or, `strictly`, even closed it."""
-        now = self._opening and current_opening(self.file)
-        if not (now and self._opening):
+    @property
+    def opening(self) -> Opening:
+        return self._contents.opening
+
+    def was_reopened_since(self, opening: Opening, or_closed: bool = False) -> bool:
+        if self.identity is None:
             return False
-        return now != self._opening if strictly else now[0] != self._opening[0]
+        now = current_opening(self.file)
+        return now != opening if or_closed else _token(now) != _token(opening)
+
+    def follow_writer(self) -> Directory:
+        """Reads the whole directory from the file as it is now, but shows no later rows."""
+        while True:
+            loaded = load(self.file, self._path)
+            with contextlib.suppress(ReopenedError):
+                return self._read_all(loaded)
 
     def find(self, name: str) -> StoredArray | None:
         return self._ask(lambda directory: directory.find(name))
@@ -101,10 +138,10 @@ class Snapshot:
 
     def arrays(self) -> dict[str, StoredArray]:
         """Every array, gpulog's own too."""
-        return self._whole_directory().arrays
+        directory = self._contents.directory
+        return (directory if isinstance(directory, Directory) else self.follow_writer()).arrays
 
-    @functools.cached_property
-    def trials(self) -> list[Trial]:
+    def read_trials(self) -> list[Trial]:
         stored = self.find(TRIALS) if self.identity else None
         if stored is None:
             return []
@@ -117,36 +154,33 @@ class Snapshot:
 
     @functools.cached_property
     def listed_trials(self) -> list[dict[str, Any]]:
-        """As users get them."""
+        assert self.trials is not None
         return [{"start": t.start, "stop": t.stop} | copy.deepcopy(t.labels) for t in self.trials]
 
     def foreign_names(self) -> list[str]:
-        """The datasets that other tools have added to a gpulog file, or rewritten in it."""
-        self._whole_directory()
+        """The datasets that other tools have added to a gpulog file."""
+        self.arrays()
         return self._foreign
+
+    def flaws(self) -> list[str]:
+        """The damage that shows without reading any rows."""
+        self.arrays()
+        return self._flaws
 
     def _ask(self, question: Callable[[Directory | LazyDirectory], T]) -> T:
         try:
-            return question(self._directory)
+            return question(self._contents.directory)
         except ReopenedError:
-            return question(self._whole_directory())
+            return question(self.follow_writer())
 
-    def _whole_directory(self) -> Directory:
-        """Reads all that is missing, from the file as it is now."""
-        while isinstance(directory := self._directory, LazyDirectory):
-            loaded = load(self.file, self._path)
-            if loaded.catalog is None:
-                raise OSError(f"{self._path} has lost its catalog since it was opened")
-            _cut_back(loaded.catalog, directory.outline)
-            with contextlib.suppress(ReopenedError):
-                self._read_all(loaded.catalog, loaded)
-        return directory
+    def _replaced(self) -> ReplacedError:
+        return ReplacedError(f"{self._path} has been replaced since it was opened: call refresh")
 
     def _read_foreign_file(self, opened: h5py.File) -> None:
         skipped: dict[str, str] = {}
         self.dt, arrays = foreign_arrays(opened, self.dt, self._cache, skipped)
         self.attrs, self.started = plain_attrs(opened), neurodriver.started(opened)
-        self._directory = Directory(arrays)
+        self._contents = _Contents(Directory(arrays), None)
         name_skipped(self._path, skipped | unread_attrs(opened, arrays))
 
     def _read_own_file(self, catalog: Catalog, loaded: Loaded) -> None:
@@ -156,22 +190,40 @@ class Snapshot:
             )
         self.dt, self.identity, self.started = catalog.dt, catalog.identity, catalog.started
         self.attrs, self.version = catalog.attrs.get("", {}), catalog.version
-        self.is_orphaned = catalog.is_orphaned
-        for parts in filter(None, map(_parts_of, catalog.nodes.values())):
-            for file in parts.files:  # so that a missing one is reported at once
-                self._part(*file)
-        if loaded.closed:
-            hdf5 = Hdf5Handle(self.file, loaded.opening, self._handles)
-            self._directory = LazyDirectory(catalog, hdf5, self._own_array, self._added_arrays)
+        self.is_orphaned, self._shown = catalog.is_orphaned, catalog
+        if not loaded.closed:
+            self._read_all(loaded)
+        elif _token(loaded.opening) != self.standpoint.token:
+            self.follow_writer()
         else:
-            self._read_all(catalog, loaded)
-
-    def _read_all(self, catalog: Catalog, loaded: Loaded) -> None:
-        arrays = {name: self._own_array(catalog, name) for name in catalog.nodes}
-        if catalog.foreign and loaded.closed:
             hdf5 = Hdf5Handle(self.file, loaded.opening, self._handles)
+            own_array = functools.partial(self._own.array, hdf5)
+            directory = LazyDirectory(catalog, hdf5, own_array, self._added_arrays)
+            self._contents = _Contents(directory, loaded.opening)
+            for name in (name for name, node in catalog.nodes.items() if node.spec.is_virtual):
+                self.find(name)  # so that a missing part is reported at once
+
+    def _rows_kept(self, loaded: Loaded) -> dict[str, int]:
+        catalog, token = loaded.catalog, self.standpoint.token
+        if catalog is None or catalog.identity != self.identity:
+            raise self._replaced()
+        if _token(loaded.opening) == token:
+            return {}
+        if token is None or (kept := rows_kept_since(catalog, token)) is None:
+            raise self._replaced()
+        return kept
+
+    def _read_all(self, loaded: Loaded) -> Directory:
+        kept, catalog = self._rows_kept(loaded), loaded.catalog
+        assert catalog is not None
+        cut_back(catalog, self._shown, kept)
+        hdf5 = Hdf5Handle(self.file, loaded.opening, self._handles)
+        arrays = {name: self._own.array(hdf5, catalog, name, kept) for name in catalog.nodes}
+        if catalog.foreign and loaded.closed:
             arrays |= hdf5.ask(lambda file: self._added_arrays(file, catalog.foreign))
-        self._directory, self._foreign = Directory(arrays), catalog.foreign
+        self._foreign, self._flaws = catalog.foreign, flaws_of(catalog, self._path)
+        self._contents = _Contents(directory := Directory(arrays), loaded.opening)
+        return directory
 
     def _added_arrays(self, file: h5py.File, names: list[str]) -> dict[str, StoredArray]:
         skipped: dict[str, str] = {}
@@ -179,39 +231,3 @@ class Snapshot:
         name_skipped(self._path, {n: why for n, why in skipped.items() if n not in self._skipped})
         self._skipped |= skipped
         return arrays
-
-    def _own_array(self, catalog: Catalog, name: str) -> StoredArray:
-        node, attrs = catalog.nodes[name], catalog.attrs.get(name, {})
-        labels = functools.partial(self._labels, node.spec.ids) if node.spec.ids else None
-        source = self._source(node)
-        return StoredArray(node.spec, source, node.steps, attrs, labels, node.stored_bytes)
-
-    def _labels(self, name: str) -> np.ndarray:
-        if (labels := self.find(name)) is None:
-            raise OSError(f"{self._path}: the ids at {name} are missing")
-        return decoded(labels.source.rows(0, labels.source.shape[0]))
-
-    def _source(self, node: Node) -> ArraySource:
-        if (parts := _parts_of(node)) is None:
-            return NodeSource(self.file, node, self._cache)
-        name, axis, shape = node.spec.name, parts.axis, (node.rows, *node.spec.shape)
-        files = [self._part(*file) for file in parts.files]
-        pieces = [(files[file], first, length) for file, first, length in parts.pieces]
-        for part, first, length in pieces:
-            needed = first + length if axis == 0 else node.rows
-            if not (held := part.find(name)) or held.source.shape[0] < needed:
-                raise OSError(f"{self._path} needs {needed} rows of {name} that {part.path} lacks")
-        return JoinedSource(name, shape, axis, pieces)
-
-    def _part(self, relative: str, identity: str) -> Part:
-        if relative not in self._parts:
-            path = (self._path.parent / relative).resolve()
-            if not path.exists():
-                raise FileNotFoundError(f"{self._path} joins {path}, which is missing")
-            if path == self._path:
-                raise OSError(f"{self._path} has taken the place of a file that it joins")
-            part = self._parts[relative] = self._open_part(path)
-            self._handles.callback(part.close)
-            if part.identity != identity:
-                raise OSError(f"{self._path} joins {path}, which has been replaced by another run")
-        return self._parts[relative]

@@ -1,7 +1,7 @@
 """Lazy spike events."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,23 @@ from gpulog.reading.reader import FileReader
 from gpulog.reading.views import View, concatenated
 
 _EVENTS_AT_ONCE = 1 << 20
+_NARROW = 1 << 17  # neurons, for which a table of all costs little
+
+
+def _places(chosen: np.ndarray, width: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that gives each column's place among the chosen ones, or -1."""
+    if width <= max(_NARROW, 8 * len(chosen)):
+        table = np.full(width, -1)
+        table[chosen] = np.arange(len(chosen))
+        return table.take
+    order = np.r_[np.argsort(chosen), -1]
+    ascending = np.r_[np.sort(chosen), width]
+
+    def search(columns: np.ndarray) -> np.ndarray:
+        nearest = np.searchsorted(ascending, columns)
+        return np.where(ascending[nearest] == columns, order[nearest], -1)
+
+    return search
 
 
 class SpikeView(View):
@@ -63,7 +80,7 @@ class SpikeView(View):
         """A lazy view of these ids, in the order given, with start < t <= stop."""
         columns = self._columns
         if ids is not None:
-            found = self._locate(self.ids, ids)
+            found = self._locate(ids)
             if len(np.unique(found)) < len(found):
                 raise ValueError(f"{self.name}: ids holds an id more than once")
             columns = found if columns is None else columns[found]
@@ -113,12 +130,10 @@ class SpikeView(View):
 
     def blocks(self, size: int | None = None) -> Iterator[np.ndarray]:
         """Records of `step`, `column` and perhaps `member`, in blocks that hold whole steps."""
-        rows, places, size = self._rows(), None, size or _EVENTS_AT_ONCE
+        rows, size = self._rows(), size or _EVENTS_AT_ONCE
         # A long pass over all neurons would only push other chunks out of the cache.
         keep = self._columns is not None or len(rows) <= _EVENTS_AT_ONCE
-        if self._columns is not None:
-            places = np.full(self.stored.width, -1)
-            places[self._columns] = np.arange(len(self._columns))
+        place_of = None if self._columns is None else _places(self._columns, self.stored.width)
         held = np.empty(0, self.stored.source.dtype)
         for first in range(rows.start // size * size, rows.stop if rows else 0, size):
             end = min(rows.stop, first + size)
@@ -130,9 +145,10 @@ class SpikeView(View):
             events, held = events[:whole], events[whole:]
             if self._member is not None:
                 events = events[events["member"] == self._member]
-            if places is not None:
-                events = events[places[events["column"]] >= 0]
-                events["column"] = places[events["column"]]
+            if place_of is not None:
+                places = place_of(events["column"])
+                events = events[places >= 0]
+                events["column"] = places[places >= 0]
                 events = events[np.lexsort([events[key] for key in (*self.axes[::-1], "step")])]
             if len(events):
                 yield events

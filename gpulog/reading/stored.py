@@ -1,5 +1,6 @@
 """One name in a recording, whatever kind of file it came from."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,7 @@ class StoredArray:
     labels: Callable[[], np.ndarray] | None = None  # None: 0, 1, 2, ...
     stored_bytes: int = 0
     silent_before: bool = False  # spikes: the simulation began with their first step
+    damage: str | None = None  # why none of it can be read
 
     @property
     def width(self) -> int:
@@ -37,4 +39,6 @@ def decoded(text: np.ndarray) -> np.ndarray:
         return np.array(texts).reshape(text.shape)
     if text.dtype.kind != "S":
         return text
+    with contextlib.suppress(UnicodeDecodeError):  # ASCII is decoded many times faster
+        return text.astype(f"U{text.itemsize}")
     return np.asarray(np.char.decode(text, "utf-8", "replace"), f"U{text.itemsize}")

@@ -1,12 +1,13 @@
 """What `gpulog info` says of a recording, as plain data."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gpulog.errors import DamageError
+from gpulog.errors import DamageError, printable
 from gpulog.format import findings
 from gpulog.format.marker import has_writer
 from gpulog.format.spec import PRIVATE
@@ -58,7 +59,10 @@ def _describe(reader: FileReader, name: str) -> dict[str, Any]:
 def _intact_bands(
     reader: FileReader, name: str, damage: list[str], progress: Progress
 ) -> Iterator[tuple[int, np.ndarray]]:
-    source = reader.stored(name).source
+    if (stored := reader.stored(name)).damage:
+        damage.append(stored.damage)
+        return
+    source = stored.source
     row_bytes = max(1, source.dtype.itemsize * math.prod(source.shape[1:]))
     height = source.chunk[0]
     for first in range(0, source.shape[0], height):
@@ -73,7 +77,8 @@ def _intact_bands(
 def _check(reader: FileReader, name: str, report: dict[str, Any], progress: Progress) -> None:
     stored, found = reader.stored(name), None
     for first, band in _intact_bands(reader, name, report["damage"], progress):
-        found = found or findings.first_not_finite(stored.spec, band, [first], stored.ids)
+        with contextlib.suppress(DamageError):  # to its ids, which are checked in their turn
+            found = found or findings.first_not_finite(stored.spec, band, [first], stored.ids)
     if found and not name.startswith(f"{PRIVATE}/"):
         report["not_finite"].append(found)
 
@@ -82,7 +87,7 @@ def complaints(report: dict[str, Any]) -> list[str]:
     """A line for each thing that a check has found."""
     damage = [f"damaged: {text}" for text in report.get("damage", [])]
     values = map(findings.sentence_for, report.get("not_finite", []))
-    return [*damage, *(f"not finite: {text}" for text in values)]
+    return [printable(line) for line in (*damage, *(f"not finite: {text}" for text in values))]
 
 
 def _count_not_finite(values: np.ndarray) -> np.ndarray:
@@ -137,9 +142,23 @@ def _by_kind(counts: np.ndarray) -> dict[str, Any]:
     return {"not_finite": dict(zip(NOT_FINITE, counts.tolist(), strict=True))}
 
 
+def _trials(reader: FileReader, check: bool) -> list[dict[str, Any]]:
+    try:
+        return reader.listed_trials()
+    except DamageError:
+        if check:  # which names the damage
+            return []
+        raise
+
+
 def summarise(
     reader: FileReader, check: bool = False, stats: bool = False, show: bool = False
 ) -> dict[str, Any]:
+    with reader.held():
+        return _report(reader, check, stats, show)
+
+
+def _report(reader: FileReader, check: bool, stats: bool, show: bool) -> dict[str, Any]:
     snapshot = reader.snapshot
     arrays = {name: _describe(reader, name) for name in reader.listed()}
     timed = (name for name, about in arrays.items() if about["kind"] != "fixed")
@@ -152,10 +171,11 @@ def summarise(
         "lpus": list(dict.fromkeys(name.rpartition("/")[0] for name in timed)),
         "attrs": reader.snapshot.attrs,
         "arrays": arrays,
-        "trials": reader.consistently(lambda: reader.snapshot.listed_trials),
+        "trials": _trials(reader, check),
     }
     sizes = {n: e.source.shape[0] * e.spec.row_bytes for n, e in snapshot.arrays().items()}
-    checked = [n for n, e in snapshot.arrays().items() if check and not e.spec.is_group]
+    every = snapshot.arrays().items() if check else ()
+    checked = [name for name, stored in every if stored.damage or not stored.spec.is_group]
     measured = [
         name
         for name, about in arrays.items()
@@ -179,5 +199,7 @@ def summarise(
             arrays[name] |= _statistics(reader, name, damage, progress)
         for name, stored in counted.items():
             arrays[name] |= _counts_only(reader, stored, damage, progress)
+    if not check and (flaws := snapshot.flaws()):
+        report["damage"] = list(dict.fromkeys([*report.get("damage", []), *flaws]))
     report.get("not_finite", []).sort(key=findings.time_of)
     return report

@@ -9,10 +9,10 @@ import numpy as np
 
 from gpulog.errors import position_among
 from gpulog.format.clock import FOREVER, Clock
-from gpulog.format.kinds import FixedSpec
+from gpulog.format.kinds import FixedSpec, reduction_of
 from gpulog.format.sources import Places
 from gpulog.format.spec import Spec
-from gpulog.ids import as_ids, locate
+from gpulog.ids import Ids, LazyIds, as_ids, locate
 from gpulog.reading.indexing import index
 from gpulog.reading.reader import FileReader
 from gpulog.reading.stored import StoredArray, decoded
@@ -20,6 +20,7 @@ from gpulog.units import in_seconds
 
 BLOCK_BYTES = 16 << 20
 _TIMES_AT_ONCE = 1 << 16
+_MOST_CACHED_IDS = 1 << 18  # a search through more would push the rows out of the cache
 
 
 def concatenated(blocks: Iterable[np.ndarray], room: np.ndarray) -> np.ndarray:
@@ -60,8 +61,22 @@ class View:
     @property
     def ids(self) -> np.ndarray:
         """The label of every recorded column, silent ones too."""
-        ids = self.stored.ids()
+        return self.lazy_ids[:]
+
+    @property
+    def lazy_ids(self) -> Ids:
+        """As `ids`, for where only a few of very many may be wanted."""
+        ids = self._stored_ids()
         return ids if self._columns is None else ids[self._columns]
+
+    def _stored_ids(self) -> Ids:
+        reader, stored = self.reader, self.stored
+        if vector := stored.spec.ids:
+            if not reader.find(vector):
+                raise OSError(f"{reader.path}: the ids at {vector} are missing")
+            keep = stored.width <= _MOST_CACHED_IDS
+            return LazyIds(stored.width, lambda at: decoded(reader.take(vector, [at], keep)))
+        return stored.ids() if stored.labels or reduction_of(stored.spec) else LazyIds(stored.width)
 
     @property
     def batch(self) -> int | None:
@@ -125,9 +140,10 @@ class View:
         first = first if start is None else max(first, self.clock.steps_until(start))
         return first, last if stop is None else min(last, self.clock.steps_until(stop))
 
-    def _locate(self, ids: np.ndarray, wanted: Any) -> np.ndarray:
-        is_one = isinstance(wanted, str | int | np.integer)
-        return locate(self.name, ids, as_ids(f"{self.name}: ids", [wanted] if is_one else wanted))
+    def _locate(self, given: Any) -> np.ndarray:
+        is_one = isinstance(given, str | int | np.integer)
+        wanted = as_ids(f"{self.name}: ids", [given] if is_one else given)
+        return locate(self.name, self.lazy_ids, wanted)
 
 
 class ArrayView(View):
@@ -160,6 +176,12 @@ class ArrayView(View):
         return shape if self._columns is None else (len(self._columns), *shape[1:])
 
     @property
+    def tile(self) -> tuple[int, ...]:
+        """The shape of a stored chunk, along the axes that this view has."""
+        chunk = self.stored.source.chunk
+        return chunk if self._member is None else (chunk[0], *chunk[2:])
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -189,7 +211,7 @@ class ArrayView(View):
         if ids is not None:
             if not self.spec.member_shape:
                 raise ValueError(f"{self.name} has no columns to choose from")
-            found = self._locate(self.ids, ids)
+            found = self._locate(ids)
             columns = found if columns is None else columns[found]
         if any(limit is not None for limit in (start, stop, trial)):
             first, end = map(self.clock.rows_after, self._steps_within(start, stop, trial))
@@ -232,7 +254,8 @@ class ArrayView(View):
             empty = np.concatenate([self[:0][key]] * 2)  # which packs the chosen fields
             room = np.empty((self.shape[0], *empty.shape[1:]), empty.dtype)
             return concatenated((block[key] for block in self.blocks()), room)
-        return index(self.take, self.shape, key)
+        with self.reader.held():
+            return index(self.take, self.shape, key, self.tile)
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All rows in order, a bounded number at a time."""

@@ -3,51 +3,74 @@
 import functools
 import os
 import threading
+from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from gpulog.format.sources import Places
-from gpulog.reading.indexing import along
-from gpulog.reading.reader import FileReader, UnownedReader
+from gpulog.format.spec import choose_chunk
+from gpulog.reading.indexing import along, index
+from gpulog.reading.reader import FileReader, LaterReader
+from gpulog.reading.snapshot import Standpoint
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView
 
-Opened = tuple[Path, float | None, str]  # a path, the dt given, and a token for this opening
 
-_opening = threading.Lock()
+class Opened(NamedTuple):
+    """What a task needs to find the reader of its dataset."""
+
+    path: Path
+    dt: float | None
+    seen: Standpoint
+    token: str  # for this opening
 
 
-@functools.lru_cache(maxsize=4)
-def _shared(path: Path, dt: float | None, token: str, process: int) -> FileReader:
-    return UnownedReader(path, dt)
+_MOST_READERS = 4
+_readers: OrderedDict[tuple[Opened, int], FileReader] = OrderedDict()  # by dataset and process
+_choosing = threading.Lock()
 
 
-def reader_for(opened: Opened) -> FileReader:
+def _shared_reader(opened: Opened, first: FileReader | None = None) -> FileReader:
     """One recording for each opened dataset and process, whichever task asks."""
-    with _opening:
-        return _shared(*opened, os.getpid())
+    with _choosing:
+        reader = _readers.pop(key := (opened, os.getpid()), first)
+        if reader is None:
+            reader = LaterReader(opened.path, opened.dt, opened.seen, "the dataset was opened")
+        _readers[key] = reader
+        if len(_readers) > _MOST_READERS:
+            _readers.popitem(last=False)
+        return reader
+
+
+def open_shared(path: Path, dt: float | None) -> tuple[Opened, FileReader]:
+    reader = FileReader(path, dt)
+    opened = Opened(path, dt, reader.snapshot.standpoint, os.urandom(8).hex())
+    return opened, _shared_reader(opened, reader)
 
 
 class _Lazy(BackendArray):
     """Holds names only, so that it can be sent to Dask's worker processes."""
 
     shape: tuple[int, ...]
+    _tile: tuple[int, ...]  # as `index` takes it
 
     def __init__(self, opened: Opened, item: ArrayView | SpikeView) -> None:
-        self._opened, self._name, self._identity = opened, item.name, item.reader.identity
+        self._opened, self._name = opened, item.name
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, indexing.VectorizedIndexer) and slice not in map(type, key.tuple):
+            take = functools.partial(self._take, _shared_reader(self._opened))
+            return index(take, self.shape, key.tuple, self._tile)  # and not every combination
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        if (reader := reader_for(self._opened)).identity != self._identity:
-            raise OSError(f"{self._opened[0]} has been replaced since the dataset was opened")
+        reader = _shared_reader(self._opened)
         axes = enumerate(zip(key, self.shape, strict=True))
         found = [along(k if isinstance(k, slice) else np.asarray(k), n, a) for a, (k, n) in axes]
         values = self._take(reader, [places for places, _ in found])
@@ -67,6 +90,7 @@ class LazyValues(_Lazy):
         dtype = array.dtype[field] if field else array.dtype
         self._field, self._axes = field, array.ndim
         self.shape, self.dtype = array.shape + dtype.shape, dtype.base
+        self._tile = array.tile + dtype.shape
 
     def _take(self, reader: FileReader, places: Sequence[Places]) -> np.ndarray:
         values = ArrayView(reader, self._name).take(places[: self._axes])
@@ -84,6 +108,7 @@ class LazyCounts(_Lazy):
         self._before, last = spikes.span
         self.shape = (last - self._before, *filter(None, [spikes.batch]), spikes.width)
         self.dtype = np.dtype(np.int32)
+        self._tile = choose_chunk(self.shape[1:], self.dtype.itemsize)
 
     def _take(self, reader: FileReader, places: Sequence[Places]) -> np.ndarray:
         rows, *members, columns = (np.asarray(axis, int) for axis in places)

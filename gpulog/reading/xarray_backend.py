@@ -1,6 +1,5 @@
 """`xarray.open_dataset` and `xarray.open_datatree`, with `engine="gpulog"`."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,10 @@ from gpulog.reading.lpus import choose_lpu
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView
-from gpulog.reading.xarray_arrays import Opened, reader_for
+from gpulog.reading.xarray_arrays import open_shared
 from gpulog.reading.xarray_datasets import DatasetBuilder
 
 Names = str | Iterable[str] | None
-
-
-def _opened(path: Any, dt: float | None) -> Opened:
-    return Path(path).resolve(), dt, os.urandom(8).hex()
 
 
 def _as_set(names: Names) -> set[str]:
@@ -68,7 +63,7 @@ class GpulogBackend(BackendEntrypoint):
         group: str | None = None,
         dt: float | None = None,
     ) -> xarray.Dataset:
-        reader = reader_for(opened := _opened(filename_or_obj, dt))
+        opened, reader = open_shared(Path(filename_or_obj).resolve(), dt)
         lpu, dropped = choose_lpu(reader, group), _as_set(drop_variables)
         items = {leaf: item.name for leaf, item in (*lpu.traces.items(), *lpu.spikes.items())}
         kept = {leaf: name for leaf, name in items.items() if leaf not in dropped}
@@ -83,11 +78,11 @@ class GpulogBackend(BackendEntrypoint):
         group: str | None = None,
         dt: float | None = None,
     ) -> dict[str, xarray.Dataset]:
-        reader = reader_for(opened := _opened(filename_or_obj, dt))
+        opened, reader = open_shared(Path(filename_or_obj).resolve(), dt)
         nodes, dropped, root = _nodes(reader), _as_set(drop_variables), (group or "").strip("/")
         if root not in nodes:
             raise ValueError(unknown("group", group, filter(None, nodes)))
-        trials = reader.consistently(lambda: reader.snapshot.listed_trials)
+        trials = reader.listed_trials()
         taken = {part for name in reader.names() for part in name.split("/")}
         taken |= {f for name in reader.names() for f in reader.stored(name).spec.dtype.names or ()}
         builders: dict[str, DatasetBuilder] = {}

@@ -7,7 +7,8 @@ import numpy as np
 import xarray
 from xarray.core.indexing import LazilyIndexedArray
 
-from gpulog.format.trials import label_columns
+from gpulog.format.trials import by_label
+from gpulog.reading.plain_values import netcdf_attrs, plain_column
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView
 from gpulog.reading.xarray_arrays import LazyCounts, LazyValues, Opened
@@ -31,7 +32,7 @@ class DatasetBuilder:
         self._variables: dict[str, xarray.Variable] = {}
 
     def dataset(self, attrs: dict[str, Any]) -> xarray.Dataset:
-        return xarray.Dataset(self._variables, self._coords, attrs)
+        return xarray.Dataset(self._variables, self._coords, netcdf_attrs(attrs))
 
     def _dimension(self, base: str, owner: str, labels: np.ndarray | int) -> str:
         """The first array's labels get the plain name, and other labels that of their array."""
@@ -70,7 +71,8 @@ class DatasetBuilder:
     def _add(self, leaf: str, dims: list[str], lazy: Any, attrs: Any, chunk: Any = ()) -> None:
         for axis in range(len(dims), lazy.ndim):
             dims.append(self._dimension(f"{leaf}_axis_{axis}", leaf, lazy.shape[axis]))
-        variable = self._variables[leaf] = xarray.Variable(dims, LazilyIndexedArray(lazy), attrs)
+        variable = xarray.Variable(dims, LazilyIndexedArray(lazy), netcdf_attrs(attrs))
+        self._variables[leaf] = variable
         variable.encoding["preferred_chunks"] = dict(zip(dims, chunk, strict=False))
 
     def add_series(self, leaf: str, array: ArrayView, field: str | None = None) -> None:
@@ -101,5 +103,6 @@ class DatasetBuilder:
 
     def add_trials(self, trials: list[dict[str, Any]]) -> None:
         along = self._dimension("trial", "number", np.arange(len(trials)))
-        for key, values in label_columns(trials).items():
-            self._variables[key.replace("/", "\N{DIVISION SLASH}")] = xarray.Variable(along, values)
+        for key, values in by_label(trials).items():
+            name = key.replace("/", "\N{DIVISION SLASH}")
+            self._variables[name] = xarray.Variable(along, plain_column(values))

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpulog.format import trimming
+from gpulog.format.closed import require_own_storage
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import current_opening, load
 from gpulog.format.marker import CLOSED, Marker, new_token, open_locked, read_marker
+from gpulog.format.openings import note_opening, row_counts
 from gpulog.writer.additions import has_additions, linked_nodes
 from gpulog.writer.hdf5_index import empty_image
 from gpulog.writer.journal_writer import keep_orphan_journal
@@ -67,6 +69,7 @@ def open_store(
             raise
     try:
         loaded = load(file, path)
+        require_own_storage(loaded.catalog, path)
     except OSError as error:
         raise ValueError(str(error)) from None
     catalog = loaded.catalog
@@ -79,6 +82,8 @@ def open_store(
     catalog.has_additions = has_additions(file, catalog)
     for name in linked_nodes(file, catalog):  # so they keep the chunks that they have
         catalog.nodes[name].spec = replace(catalog.nodes[name].spec, full_height=None)
+    rows_before = row_counts(catalog)
     dropped = [] if rewind is None else trimming.rewind(catalog, file, rewind)
     trimming.cut_trials(catalog, file, rewind)
+    note_opening(catalog, loaded.opening[0], rows_before)
     return Store(path, file, catalog, options, dropped)

@@ -10,9 +10,11 @@ import numpy as np
 
 from gpulog.errors import DamageError
 from gpulog.format.catalog import Catalog, Node
+from gpulog.format.closed import require_own_storage
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import load
 from gpulog.format.marker import new_token, open_locked, sync_folder
+from gpulog.format.openings import note_opening
 from gpulog.format.sources import NodeSource
 from gpulog.progress import Progress
 from gpulog.writer.additions import copy_additions
@@ -83,6 +85,9 @@ def recover_file(path: Path, output: Path | None, show: bool = False) -> Path:
             return path
         if any(node.spec.is_virtual for node in catalog.nodes.values()):
             raise ValueError(f"{path} only joins other files: recover those")
+        require_own_storage(catalog, path, is_salvage=True)
+        if loaded.opening and target == path:
+            note_opening(catalog, loaded.opening[0], {})
         with draft_of(target) as draft:
             damage = _rebuild(file, catalog, draft, target, salvage=target != path, show=show)
             try:

@@ -212,7 +212,8 @@ class Store:
         self._drop_unfinished_steps()
         for node in self.catalog.nodes.values():
             self._complete(node)
-        text = catalog_text(self.catalog)
+        self.chunks.finish()
+        text = catalog_text(self.catalog, self._marker.offset)
         self.fill(stored_catalog := fixed_node(CATALOG, text), [text])
         self.chunks.finish()
         self._write_attrs()

@@ -123,6 +123,8 @@ def test_other_tools_changes_are_found_on_demand(path, listed_first):
 @pytest.mark.parametrize("still_open", [False, True])
 def test_a_writer_may_come_between_open_and_the_first_look(path, still_open):
     write_with_additions(path)
+    with h5py.File(path, "r+") as file:
+        del file["a/repacked"]  # with which the file cannot be continued
     with gpulog.open(path) as recording, logger(path, mode="a") as log:
         log.create_array("a/V", 2, ids=["x", "y"], chunkshape=(4, 2)).extend(ROWS + 20)
         log.create_array("new", 1)

@@ -6,6 +6,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from typing import Any
 
 import h5py
 
@@ -66,10 +67,14 @@ def _register(code: int) -> _FilterClass:
     return description
 
 
+def filter_codes(settings: Any) -> list[int]:
+    """From a dataset's creation settings, in the order in which they encode."""
+    return [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+
+
 def provide_filters(dataset: h5py.Dataset) -> bool:
     """Whether h5py can now decompress the dataset."""
-    settings = dataset.id.get_create_plist()
-    codes = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+    codes = filter_codes(dataset.id.get_create_plist())
     if not all(map(h5py.h5z.filter_avail, codes)):
         with contextlib.suppress(ImportError):  # first, because its filters can also write
             import hdf5plugin  # noqa: F401
@@ -77,3 +82,11 @@ def provide_filters(dataset: h5py.Dataset) -> bool:
         if code in _DECODERS and not h5py.h5z.filter_avail(code):
             _register(code)
     return all(map(h5py.h5z.filter_avail, codes))
+
+
+def require_filters(dataset: h5py.Dataset, path: str) -> None:
+    if not provide_filters(dataset):
+        raise OSError(
+            f"{path}: {dataset.name[1:]} has a compression that needs a plug-in "
+            "(pip install hdf5plugin), or is damaged"
+        )

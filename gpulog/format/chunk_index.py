@@ -1,0 +1,130 @@
+"""Finds a closed file's chunks. HDF5's index of them has no checksum, so each entry is checked."""
+
+import math
+from array import array
+from dataclasses import dataclass, replace
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py.h5z import FILTER_FLETCHER32, FILTER_SHUFFLE
+
+from gpulog.format.catalog import UNKNOWN, Node
+from gpulog.format.codecs import CHECKSUM_BYTES
+from gpulog.format.filters import filter_codes
+from gpulog.format.layout import offset_sums
+
+_OWN_FILTERS = {None: [3], "zlib": [2, 1, 3], "lz4": [32001, 3], "zstd": [32001, 3]}
+_OFFSET, _SIZE, _MASK = range(3)
+_DAMAGED = "its chunk index is damaged"
+
+
+@dataclass
+class ClosedNode(Node):
+    """A chunk whose entry in the index cannot be believed has the size 0."""
+
+    offset_sums: list[int] | None = None  # as it was closed; None if the file is a copy, or older
+    is_repacked: bool = False  # another tool has stored its values, so only HDF5 can read them
+    damage: str | None = None  # why none of it can be read
+
+    @property
+    def flaw(self) -> str | None:
+        has_gaps = not self.is_repacked and 0 in self.chunks[_SIZE::3]
+        return self.damage or (_DAMAGED if has_gaps else None)
+
+    def forget_chunks(self) -> None:
+        spec = self.spec
+        count = -(-self.rows // spec.height) * math.prod(spec.grid) if spec.chunk else 0
+        self.chunks = array("q", [0, 0, UNKNOWN]) * count
+
+
+def _is_repeated(values: np.ndarray) -> np.ndarray:
+    _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[kinds] > 1
+
+
+def _has_fitting_size(dataset: Any, settings: Any, entries: np.ndarray) -> np.ndarray:
+    """A mask names the filters that a chunk skipped, which only a compression may do."""
+    codes, sizes, masks = filter_codes(settings), entries[:, _SIZE], entries[:, _MASK]
+    always_run = (FILTER_SHUFFLE, FILTER_FLETCHER32)
+    compressions = sum(1 << bit for bit, code in enumerate(codes) if code not in always_run)
+    checksum = CHECKSUM_BYTES * (FILTER_FLETCHER32 in codes)
+    plain = math.prod(settings.get_chunk()) * dataset.get_type().get_size() + checksum
+    is_plausible = (checksum < sizes) & (sizes < 2 * plain + 4096) & (masks & ~compressions == 0)
+    return np.where(masks == compressions, sizes == plain, is_plausible)
+
+
+def _sound_entries(dataset: Any, settings: Any) -> np.ndarray:
+    """Each chunk's offset, size and filter mask, in C order; zeros if it has no sound entry."""
+    shape, chunk, flat = dataset.shape, settings.get_chunk(), array("Q")
+    dataset.chunk_iter(
+        lambda at: flat.extend((at.byte_offset or 0, at.size, at.filter_mask, *at.chunk_offset))
+    )
+    found = np.frombuffer(flat, np.int64).reshape(-1, 3 + len(chunk))
+    is_inside = ((found[:, 3:] >= 0) & (found[:, 3:] < shape)).all(axis=1)
+    found = found[is_inside & (found[:, _OFFSET] > 0) & _has_fitting_size(dataset, settings, found)]
+    grid = [-(-size // step) for size, step in zip(shape, chunk, strict=True)]
+    entries = np.zeros((math.prod(grid), 3), np.int64)
+    if len(found):
+        places = np.ravel_multi_index(tuple((found[:, 3:] // chunk).T), grid)
+        entries[places] = found[:, :3]
+    if len(found) > 1:
+        entries[places[_is_repeated(places) | _is_repeated(found[:, _OFFSET])]] = 0
+    return entries
+
+
+def require_all_chunks(dataset: Any) -> None:
+    """Before HDF5 reads a dataset, for it gives zeros in place of a chunk that it cannot find."""
+    settings = dataset.get_create_plist()
+    if settings.get_layout() == h5py.h5d.CHUNKED:
+        sizes = _sound_entries(dataset, settings)[:, _SIZE]
+        if not sizes.all():
+            raise ValueError(_DAMAGED)
+
+
+def _drop_moved_chunk(node: ClosedNode, entries: np.ndarray) -> None:
+    """A wrong offset may point at zeros or at another chunk, and both pass for a whole chunk."""
+    if node.offset_sums is None or not entries[:, _SIZE].all():
+        return
+    found = offset_sums(entries[:, _OFFSET].tolist())
+    moved, weighted = found[0] - node.offset_sums[0], found[1] - node.offset_sums[1]
+    # A compressed chunk moves whenever another tool edits it, so there only one bit counts.
+    if not moved or (node.spec.compression and moved.bit_count() > 1):
+        return
+    place, rest = divmod(weighted, moved)
+    if rest or not 0 <= place < len(entries):
+        raise ValueError(_DAMAGED)
+    entries[place] = 0
+
+
+def _has_own_layout(node: Node, dataset: Any, settings: Any) -> bool:
+    spec = node.spec
+    return bool(
+        settings.get_layout() == h5py.h5d.CHUNKED
+        and settings.get_chunk() == spec.chunk
+        and filter_codes(settings) == _OWN_FILTERS[spec.compression]
+        and dataset.get_space().get_simple_extent_dims(True)[0] == h5py.h5s.UNLIMITED
+    )
+
+
+def _adopt_full_chunks(node: Node, settings: Any) -> None:
+    """Release 0.1 listed lower chunks than it stored, if its driver died at the first one."""
+    full = (node.spec.full_height, *node.spec.chunk[1:])
+    if settings.get_layout() == h5py.h5d.CHUNKED and settings.get_chunk() == full:
+        node.spec = replace(node.spec, chunk=settings.get_chunk())
+
+
+def index_chunks(node: ClosedNode, dataset: Any, has_own_type: bool) -> None:
+    """Fills in where the chunks are, or notes that another tool has stored them in its own way."""
+    settings = dataset.get_create_plist()
+    _adopt_full_chunks(node, settings)
+    if has_own_type and _has_own_layout(node, dataset, settings):
+        entries = _sound_entries(dataset, settings)
+        if not entries[:, _MASK].any():
+            _drop_moved_chunk(node, entries)
+            entries[:, 2] = UNKNOWN
+            node.chunks = array("q", entries.tobytes())
+            return
+    require_all_chunks(dataset)
+    node.is_repacked = True
+    node.forget_chunks()
