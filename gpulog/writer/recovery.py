@@ -13,7 +13,8 @@ from gpulog.format.catalog import Catalog, Node
 from gpulog.format.closed import require_own_storage
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import load
-from gpulog.format.marker import new_token, open_locked, sync_folder
+from gpulog.format.locks import open_locked
+from gpulog.format.marker import new_token, sync_folder
 from gpulog.format.openings import note_opening
 from gpulog.format.sources import NodeSource
 from gpulog.progress import Progress
