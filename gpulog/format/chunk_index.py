@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import h5py
@@ -13,6 +13,7 @@ from gpulog.format.catalog import UNKNOWN, Node
 from gpulog.format.codecs import CHECKSUM_BYTES
 from gpulog.format.filters import filter_codes
 from gpulog.format.layout import offset_sums
+from gpulog.format.spec import Spec
 
 _OWN_FILTERS = {None: [3], "zlib": [2, 1, 3], "lz4": [32001, 3], "zstd": [32001, 3]}
 _OFFSET, _SIZE, _MASK = range(3)
@@ -43,26 +44,27 @@ def _is_repeated(values: np.ndarray) -> np.ndarray:
     return counts[kinds] > 1
 
 
-def _has_fitting_size(dataset: Any, settings: Any, entries: np.ndarray) -> np.ndarray:
+def _has_fitting_size(entries: np.ndarray, codes: list[int], chunk_bytes: int) -> np.ndarray:
     """A mask names the filters that a chunk skipped, which only a compression may do."""
-    codes, sizes, masks = filter_codes(settings), entries[:, _SIZE], entries[:, _MASK]
+    sizes, masks = entries[:, _SIZE], entries[:, _MASK]
     always_run = (FILTER_SHUFFLE, FILTER_FLETCHER32)
     compressions = sum(1 << bit for bit, code in enumerate(codes) if code not in always_run)
     checksum = CHECKSUM_BYTES * (FILTER_FLETCHER32 in codes)
-    plain = math.prod(settings.get_chunk()) * dataset.get_type().get_size() + checksum
+    plain = chunk_bytes + checksum
     is_plausible = (checksum < sizes) & (sizes < 2 * plain + 4096) & (masks & ~compressions == 0)
     return np.where(masks == compressions, sizes == plain, is_plausible)
 
 
-def _sound_entries(dataset: Any, settings: Any) -> np.ndarray:
+def _sound_entries(dataset: Any, codes: list[int], chunk: tuple[int, ...]) -> np.ndarray:
     """Each chunk's offset, size and filter mask, in C order; zeros if it has no sound entry."""
-    shape, chunk, flat = dataset.shape, settings.get_chunk(), array("Q")
+    shape, flat = dataset.shape, array("Q")
     dataset.chunk_iter(
         lambda at: flat.extend((at.byte_offset or 0, at.size, at.filter_mask, *at.chunk_offset))
     )
     found = np.frombuffer(flat, np.int64).reshape(-1, 3 + len(chunk))
     is_inside = ((found[:, 3:] >= 0) & (found[:, 3:] < shape)).all(axis=1)
-    found = found[is_inside & (found[:, _OFFSET] > 0) & _has_fitting_size(dataset, settings, found)]
+    fits = _has_fitting_size(found, codes, math.prod(chunk) * dataset.get_type().get_size())
+    found = found[is_inside & fits & (found[:, _OFFSET] > 0)]
     grid = [-(-size // step) for size, step in zip(shape, chunk, strict=True)]
     entries = np.zeros((math.prod(grid), 3), np.int64)
     if len(found):
@@ -77,8 +79,8 @@ def require_all_chunks(dataset: Any) -> None:
     """Before HDF5 reads a dataset, for it gives zeros in place of a chunk that it cannot find."""
     settings = dataset.get_create_plist()
     if settings.get_layout() == h5py.h5d.CHUNKED:
-        sizes = _sound_entries(dataset, settings)[:, _SIZE]
-        if not sizes.all():
+        entries = _sound_entries(dataset, filter_codes(settings), settings.get_chunk())
+        if not entries[:, _SIZE].all():
             raise ValueError(_DAMAGED)
 
 
@@ -97,29 +99,25 @@ def _drop_moved_chunk(node: ClosedNode, entries: np.ndarray) -> None:
     entries[place] = 0
 
 
-def _has_own_layout(node: Node, dataset: Any, settings: Any) -> bool:
-    spec = node.spec
+def _has_own_layout(spec: Spec, dataset: Any, settings: Any, is_orphaned: bool) -> bool:
+    if settings.get_layout() != h5py.h5d.CHUNKED:
+        return False
+    # Release 0.1 gave HDF5 the height of a full chunk if the driver died while filling the first.
+    heights = [spec.height, spec.full_height] if is_orphaned else [spec.height]
+    dtype = dataset.dtype
     return bool(
-        settings.get_layout() == h5py.h5d.CHUNKED
-        and settings.get_chunk() == spec.chunk
+        settings.get_chunk() in [(height, *spec.chunk[1:]) for height in heights]
         and filter_codes(settings) == _OWN_FILTERS[spec.compression]
         and dataset.get_space().get_simple_extent_dims(True)[0] == h5py.h5s.UNLIMITED
+        and dtype == dtype.newbyteorder("=")
     )
 
 
-def _adopt_full_chunks(node: Node, settings: Any) -> None:
-    """Release 0.1 listed lower chunks than it stored, if its driver died at the first one."""
-    full = (node.spec.full_height, *node.spec.chunk[1:])
-    if settings.get_layout() == h5py.h5d.CHUNKED and settings.get_chunk() == full:
-        node.spec = replace(node.spec, chunk=settings.get_chunk())
-
-
-def index_chunks(node: ClosedNode, dataset: Any, has_own_type: bool) -> None:
+def index_chunks(node: ClosedNode, dataset: Any, is_orphaned: bool) -> None:
     """Fills in where the chunks are, or notes that another tool has stored them in its own way."""
-    settings = dataset.get_create_plist()
-    _adopt_full_chunks(node, settings)
-    if has_own_type and _has_own_layout(node, dataset, settings):
-        entries = _sound_entries(dataset, settings)
+    spec, settings = node.spec, dataset.get_create_plist()
+    if spec.chunk and _has_own_layout(spec, dataset, settings, is_orphaned):
+        entries = _sound_entries(dataset, filter_codes(settings), spec.chunk)
         if not entries[:, _MASK].any():
             _drop_moved_chunk(node, entries)
             entries[:, 2] = UNKNOWN

@@ -130,7 +130,7 @@ def _layout_of(dtype: np.dtype) -> Any:
     return dtype.kind.replace("b", "u"), dtype.itemsize
 
 
-def _read_storage(node: ClosedNode, dataset: Any) -> None:
+def _read_storage(node: ClosedNode, dataset: Any, is_orphaned: bool) -> None:
     spec, shape = node.spec, (node.rows, *node.spec.shape)
     if not isinstance(dataset, h5py.h5d.DatasetID):
         raise ValueError("it is no dataset")
@@ -144,7 +144,7 @@ def _read_storage(node: ClosedNode, dataset: Any) -> None:
     if spec.is_virtual and dataset.get_create_plist().get_layout() == h5py.h5d.VIRTUAL:
         return
     if spec.chunk or spec.is_virtual:
-        index_chunks(node, dataset, has_own_type=dtype == dtype.newbyteorder("="))
+        index_chunks(node, dataset, is_orphaned)
     else:
         node.tail = np.asarray(h5py.Dataset(dataset)[...]).astype(spec.dtype).reshape(shape)
 
@@ -181,7 +181,7 @@ def complete_node(file: h5py.File, catalog: Catalog, name: str) -> bool:
                 raise ValueError("the catalog lists it, but the file has no such name")
             return False
         if not node.spec.is_group:
-            _read_storage(node, item)
+            _read_storage(node, item, catalog.is_orphaned)
         _read_added_attrs(catalog, name, item)
     except HDF5_ERRORS as error:
         node.damage = describe(error)

@@ -1,16 +1,25 @@
 """NumPy indexing for an array that can only hand out sorted places along each axis."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from gpulog.format.sources import Places
 
-Take = Callable[[Sequence[Places]], np.ndarray]
-
 _FEW_VALUES = 1 << 16  # so few are read at once, wanted or not
+
+
+class Indexed(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
+        """As `ArraySource.take`."""
+
+    def chunks_along(self, axis: int, places: np.ndarray) -> np.ndarray:
+        """For each of these places, the number of the chunk in which it lies along the axis."""
 
 
 def _parse(item: Any) -> Any:
@@ -46,24 +55,22 @@ def along(item: slice | np.ndarray, size: int, axis: int) -> tuple[Places, Any]:
     return places, back.reshape(item.shape) if item.ndim else 0
 
 
-def _take_points(
-    take: Take, places: list[Places], points: dict[int, np.ndarray], tile: Sequence[int]
-) -> np.ndarray:
+def _take_points(array: Indexed, places: list[Places], points: dict[int, np.ndarray]) -> np.ndarray:
     """The values at the points, along the first of their axes. The others have a length of 1.
 
-    `points` has each point's position in the places of those axes. One tile is read at a time.
+    `points` has each point's position in the places of those axes. One chunk is read at a time.
     """
     wanted = {axis: np.asarray(places[axis])[back] for axis, back in points.items()}
-    tiles = np.array([own // tile[axis] for axis, own in wanted.items()])
-    order = np.lexsort(tiles[::-1])
-    starts = np.flatnonzero(np.diff(tiles[:, order]).any(axis=0)) + 1
+    chunks = np.array([array.chunks_along(axis, own) for axis, own in wanted.items()])
+    order = np.lexsort(chunks[::-1])
+    starts = np.flatnonzero(np.diff(chunks[:, order]).any(axis=0)) + 1
     axes, front, result = list(points), range(len(points)), None
     for group in np.split(order, starts):
         near, within = list(places), []
         for axis, own in wanted.items():
             near[axis], back = np.unique(own[group], return_inverse=True)
             within.append(back)
-        values = np.moveaxis(take(near), axes, front)[tuple(within)]
+        values = np.moveaxis(array.take(near, keep=False), axes, front)[tuple(within)]
         if result is None:
             result = np.empty((len(order), *values.shape[1:]), values.dtype)
         result[group] = values
@@ -79,8 +86,8 @@ def _points_shape(backs: list[np.ndarray]) -> tuple[int, ...]:
         raise IndexError(f"indices of the shapes {shapes} cannot be paired") from None
 
 
-def index(take: Take, shape: tuple[int, ...], key: Any, tile: Sequence[int]) -> Any:
-    """`tile` is the shape of the blocks in which it pays to read scattered points."""
+def index(array: Indexed, key: Any) -> Any:
+    shape = array.shape
     items = [_parse(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
     if spare < 0:
@@ -110,8 +117,8 @@ def index(take: Take, shape: tuple[int, ...], key: Any, tile: Sequence[int]) -> 
     paired = _points_shape([then[at] for at in listed.values()])
     combinations, count = math.prod(len(places[axis]) for axis in listed), math.prod(paired)
     if not count or combinations <= 4 * count or math.prod(map(len, places)) <= _FEW_VALUES:
-        return take(places)[tuple(then)]
+        return array.take(places)[tuple(then)]
     points = {axis: np.broadcast_to(then[at], paired).ravel() for axis, at in listed.items()}
     for number, at in enumerate(listed.values()):
         then[at] = 0 if number else np.arange(count).reshape(paired)
-    return _take_points(take, places, points, tile)[tuple(then)]
+    return _take_points(array, places, points)[tuple(then)]

@@ -176,12 +176,6 @@ class ArrayView(View):
         return shape if self._columns is None else (len(self._columns), *shape[1:])
 
     @property
-    def tile(self) -> tuple[int, ...]:
-        """The shape of a stored chunk, along the axes that this view has."""
-        chunk = self.stored.source.chunk
-        return chunk if self._member is None else (chunk[0], *chunk[2:])
-
-    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -222,9 +216,17 @@ class ArrayView(View):
         """By their places in the stored array."""
         return self._changed(slice(rows.start, rows.stop), columns)
 
-    def take(self, places: Sequence[Places]) -> np.ndarray:
+    def chunks_along(self, axis: int, places: np.ndarray) -> np.ndarray:
+        stored_axis = axis + (axis > 0 and self._member is not None)
+        if axis == 0:
+            places = places + self.rows.start
+        elif self._columns is not None and stored_axis == (2 if self.spec.batch else 1):
+            places = self._columns[places]
+        return places // self.stored.source.chunk[stored_axis]
+
+    def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
         if not places:
-            return self._read([range(1)]).reshape(())
+            return self._read([range(1)], keep).reshape(())
         rows, first = places[0], self.rows.start
         if isinstance(rows, range):
             rows = range(rows.start + first, rows.stop + first, rows.step)
@@ -234,16 +236,16 @@ class ArrayView(View):
         if self._member is not None:
             stored.insert(1, range(self._member, self._member + 1))
         if self._columns is None:
-            values = self._read(stored)
+            values = self._read(stored, keep)
         else:
             axis = 2 if self.spec.batch else 1
             wanted = self._columns[np.asarray(stored[axis], int)]
             stored[axis], back = np.unique(wanted, return_inverse=True)
-            values = self._read(stored).take(back, axis)
+            values = self._read(stored, keep).take(back, axis)
         return values if self._member is None else values[:, 0]
 
-    def _read(self, places: Sequence[Places]) -> np.ndarray:
-        values = self.reader.take(self.name, places)
+    def _read(self, places: Sequence[Places], keep: bool) -> np.ndarray:
+        values = self.reader.take(self.name, places, keep)
         return decoded(values) if self.dtype.kind == "U" else values
 
     def __getitem__(self, key: Any) -> Any:
@@ -255,7 +257,7 @@ class ArrayView(View):
             room = np.empty((self.shape[0], *empty.shape[1:]), empty.dtype)
             return concatenated((block[key] for block in self.blocks()), room)
         with self.reader.held():
-            return index(self.take, self.shape, key, self.tile)
+            return index(self, key)
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All rows in order, a bounded number at a time."""

@@ -1,6 +1,5 @@
 """The lazy values behind xarray's variables."""
 
-import functools
 import os
 import threading
 from collections import OrderedDict
@@ -57,28 +56,29 @@ class _Lazy(BackendArray):
     """Holds names only, so that it can be sent to Dask's worker processes."""
 
     shape: tuple[int, ...]
-    _tile: tuple[int, ...]  # as `index` takes it
+    _chunk: tuple[int, ...]
 
     def __init__(self, opened: Opened, item: ArrayView | SpikeView) -> None:
         self._opened, self._name = opened, item.name
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, indexing.VectorizedIndexer) and slice not in map(type, key.tuple):
-            take = functools.partial(self._take, _shared_reader(self._opened))
-            return index(take, self.shape, key.tuple, self._tile)  # and not every combination
+            return index(self, key.tuple)  # which reads the points, and not every combination
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        reader = _shared_reader(self._opened)
         axes = enumerate(zip(key, self.shape, strict=True))
         found = [along(k if isinstance(k, slice) else np.asarray(k), n, a) for a, (k, n) in axes]
-        values = self._take(reader, [places for places, _ in found])
+        values = self.take([places for places, _ in found])
         for axis in reversed(range(len(found))):
             values = values[(slice(None),) * axis + (found[axis][1],)]
         return np.asarray(values)
 
-    def _take(self, reader: FileReader, places: Sequence[Places]) -> np.ndarray:
+    def chunks_along(self, axis: int, places: np.ndarray) -> np.ndarray:
+        return places // self._chunk[axis]
+
+    def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
         raise NotImplementedError
 
 
@@ -90,10 +90,11 @@ class LazyValues(_Lazy):
         dtype = array.dtype[field] if field else array.dtype
         self._field, self._axes = field, array.ndim
         self.shape, self.dtype = array.shape + dtype.shape, dtype.base
-        self._tile = array.tile + dtype.shape
+        self._chunk = array.stored.source.chunk + dtype.shape
 
-    def _take(self, reader: FileReader, places: Sequence[Places]) -> np.ndarray:
-        values = ArrayView(reader, self._name).take(places[: self._axes])
+    def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
+        array = ArrayView(_shared_reader(self._opened), self._name)
+        values = array.take(places[: self._axes], keep)
         values = values[self._field] if self._field else values
         for axis in range(self._axes, len(places)):
             values = values.take(np.asarray(places[axis], int), axis)
@@ -108,9 +109,10 @@ class LazyCounts(_Lazy):
         self._before, last = spikes.span
         self.shape = (last - self._before, *filter(None, [spikes.batch]), spikes.width)
         self.dtype = np.dtype(np.int32)
-        self._tile = choose_chunk(self.shape[1:], self.dtype.itemsize)
+        self._chunk = choose_chunk(tuple(max(1, n) for n in self.shape[1:]), self.dtype.itemsize)
 
-    def _take(self, reader: FileReader, places: Sequence[Places]) -> np.ndarray:
+    def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
+        reader = _shared_reader(self._opened)
         rows, *members, columns = (np.asarray(axis, int) for axis in places)
         counts = np.zeros((len(rows), *self.shape[1:-1], len(columns)), np.int32)
         if counts.size:

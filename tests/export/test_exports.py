@@ -285,8 +285,10 @@ def test_times_and_ids_that_a_format_loses_are_named(path, name, words):
 
 
 @pytest.mark.parametrize("name", ["sonata", "returnn"])
-def test_a_value_beyond_float32_is_named(path, name):
+def test_a_value_beyond_float32_is_refused(path, name):
     with logger(path) as log:
         log.create_array("I", 1).append(np.ones(1))
         log.create_array("V", 1).append(np.full(1, 1e39))
-    assert "V has values too large for float32" in exported_saying(path, name, "out")[1]
+    with pytest.raises(ValueError, match="V has values too large for the float32"):
+        exported(path, name, "out")
+    assert list(path.parent.iterdir()) == [path]

@@ -112,16 +112,30 @@ def test_spikes_before_the_start_are_kept(path):
     assert (len(dense), np.nonzero(dense)[0].tolist()) == (75, [0, 25, 74])
 
 
-def test_the_first_exports_times_from_zero_are_known_by_their_units(path):
-    times = np.array([3, 14, 50]) * DT
-    neurodriver_file(path, 10 * DT, times, resizable=False)
-    with pytest.warns(UserWarning, match=r"0\.001 s late"), gpulog.open(path) as recording:
-        close(recording["spike_state"].times, 10 * DT + times)
+@pytest.mark.parametrize(
+    ("steps", "units", "origin"),
+    [([3, 14, 49], "pA", 0), ([3, 14, 50], "", 0), ([0, 14, 49], "", 10)],
+)
+def test_the_first_exports_are_known_by_their_units_or_times(path, steps, units, origin):
+    neurodriver_file(path, 10 * DT, np.multiply(steps, DT), resizable=False)
     with h5py.File(path, "r+") as file:
-        file["I/data"].attrs["units"] = "pA"
+        file["I/data"].attrs["units"] = units
     with gpulog.open(path) as recording:
-        close(recording["spike_state"].times, times)
+        close(recording["spike_state"].times, np.add(steps, origin) * DT)
         assert recording["spike_state"].steps == 50
+
+
+@pytest.mark.parametrize("origin", [0, 10 * DT])
+def test_spikes_that_may_count_from_either_time_are_refused_until_the_file_says(path, origin):
+    neurodriver_file(path, 10 * DT, times := np.array([3, 14, 49]) * DT, resizable=False)
+    with gpulog.open(path) as recording:
+        equal(recording["I"], ramp(5, 2))
+        with pytest.raises(ValueError, match=r"attrs\['time_origin'\] to 0.001 or 0"):
+            recording["spike_state"].trains()
+    with h5py.File(path, "r+") as file:
+        file["spike_state"].attrs["time_origin"] = origin
+    with gpulog.open(path) as recording:
+        close(recording["spike_state"].times, origin + times)
 
 
 @pytest.mark.parametrize(

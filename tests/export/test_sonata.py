@@ -75,16 +75,26 @@ def test_an_lpu_has_one_numbering(path, ids, chosen):
     assert [node for node, _ in libsonata.SpikeReader(output)["lpu"].get()] == nodes[1:]
 
 
-@pytest.mark.parametrize(("t0", "refused"), [(-DT, False), (-2 * DT, True)])
-def test_times_that_libsonata_refuses_are_named(path, t0, refused):
+@pytest.mark.parametrize(("create", "dtype"), [("create_array", float), ("create_spikes", int)])
+def test_times_that_libsonata_refuses_are_refused(path, create, dtype):
     with logger(path) as log:
-        log.create_array("lpu/V", 1, t0=t0).extend(ramp(3, 1))
-        log.create_spikes("lpu/spikes", 1, t0=t0).extend(np.ones((3, 1), int))
-    (output,), said = exported_saying(path, "sonata", "out.h5")
-    for name, reader in {"V": libsonata.SomaReportReader, "spikes": libsonata.SpikeReader}.items():
-        assert (f"lpu/{name} has times below 0" in said) == refused
-        if refused:
-            with pytest.raises(libsonata.SonataError, match="negative"):
-                reader(output)["lpu"].get()
-        else:
-            reader(output)["lpu"].get()
+        getattr(log, create)("lpu/x", 1, t0=-2 * DT).extend(np.ones((3, 1), dtype))
+    with pytest.raises(ValueError, match="lpu/x has times below 0"):
+        exported_saying(path, "sonata", "out.h5")
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_first_time_of_zero_is_read(path):
+    with logger(path) as log:
+        log.create_array("lpu/V", 1, t0=-DT).extend(ramp(3, 1))
+        log.create_spikes("lpu/spikes", 1, t0=-DT).extend(np.ones((3, 1), int))
+    (output,), _ = exported_saying(path, "sonata", "out.h5")
+    assert libsonata.SomaReportReader(output)["lpu"].get().times[0] == 0
+    assert libsonata.SpikeReader(output)["lpu"].get()[0] == (0, 0)
+
+
+def test_times_that_would_drift_are_refused(path):
+    with logger(path) as log:
+        log.create_array("V", 1, t0=1.7e9).extend(ramp(5000, 1))  # Unix time
+    with pytest.raises(ValueError, match="V is so far from 0 s that its times would drift"):
+        exported_saying(path, "sonata", "out.h5")

@@ -3,7 +3,7 @@ import json
 import h5py
 import numpy as np
 import pytest
-from support import DT, cli, contents, logger, ramp, read, read_stock, refusal
+from support import DT, cli, contents, logger, python, ramp, read, read_stock, refusal
 
 import gpulog
 
@@ -64,6 +64,49 @@ def test_a_missing_or_replaced_part_is_an_error_here_and_nan_elsewhere(tmp_path)
     part(parts[1], columns=range(3, 6))
     with pytest.raises(OSError, match="replaced by another run"):
         gpulog.open(joined)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "missing"), [("i1", -128), ("i8", -(2**63)), ("u2", 65535), ("u8", 2**64 - 1)]
+)
+def test_a_missing_part_of_integers_is_at_the_types_limit_elsewhere(tmp_path, dtype, missing):
+    for number in range(2):
+        with logger(tmp_path / f"{number}.h5") as log:
+            log.create_array("n", 1, dtype, ids=[number]).append(np.ones(1, dtype))
+    joined = gpulog.merge([tmp_path / "0.h5", tmp_path / "1.h5"], tmp_path / "all.h5", virtual=True)
+    (tmp_path / "1.h5").unlink()
+    with h5py.File(joined) as file:
+        assert file["n"][:].tolist() == [[1, missing]]
+
+
+def test_more_files_than_descriptors_are_merged_and_read(tmp_path):
+    for number in range(40):
+        with logger(tmp_path / f"{number}.h5") as log:
+            log.create_array("V", 1, ids=[number]).extend(ramp(3, 40)[:, [number]])
+            log.create_spikes("spikes", 1, ids=[number]).extend(np.ones((3, 1), bool))
+        with h5py.File(tmp_path / f"plain{number}.h5", "w") as file:
+            file.create_dataset("metadata", (), "i").attrs["dt"] = DT
+            file["I/data"], file["I/uids"] = ramp(3, 40)[:, [number]], [b"%d" % number]
+    code = """
+        import resource, gpulog
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        for stem, name, virtual in [("", "V", False), ("", "V", True), ("plain", "I", False)]:
+            parts = [f"{stem}{number}.h5" for number in range(40)]
+            with gpulog.open(gpulog.merge(parts, f"{name}{virtual}.h5", virtual=virtual)) as joined:
+                print(joined[name][:].tolist(), joined.check())
+    """
+    done = python(code, cwd=tmp_path)
+    assert done.stdout == f"{ramp(3, 40).tolist()} []\n" * 3, done.stderr
+
+
+def test_a_part_that_is_replaced_while_its_descriptor_is_closed_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpulog.reading.files.pool_size", lambda: 1)
+    parts = [part(tmp_path / f"{a}.h5", columns=range(a, a + 3)) for a in (0, 3)]
+    with gpulog.open(gpulog.merge(parts, tmp_path / "all.h5", virtual=True)) as recording:
+        equal(recording["lpu/V"][:, 5], ROWS[3::4, 5])
+        part(tmp_path / "new.h5", range(20, 60), range(3)).replace(parts[0])
+        with pytest.raises(OSError, match=r"0\.h5 has been replaced"):
+            recording["lpu/V"][:, 0]
 
 
 def test_the_command_joins_lpus(tmp_path):

@@ -115,15 +115,16 @@ def test_wide_pulses_go_to_their_neurons_also_after_a_merge(tmp_path):
 def test_a_stimulus_that_cannot_be_drawn_is_named(tmp_path):
     np.save(source := tmp_path / "wide.npy", np.ones((10, 35)))
     with gpulog.open(run(tmp_path, "size: 35, stimulus: wide.npy, record: [spikes]")) as recording:
-        with pytest.warns(match="stimulus, which needs one more axes"):
-            figures = [gpulog.plot(recording, axes=pyplot.subplots(2)[1])]
+        with pytest.raises(ValueError, match=r"3 panels.* not 2: stimulus, two for spikes"):
+            gpulog.plot(recording, axes=pyplot.subplots(2)[1])
+        figures = []
         np.save(source, np.zeros((10, 35)))
         with pytest.warns(match="leaves out the stimulus: .*wide.npy has changed"):
             figures.append(gpulog.plot(recording))
         source.unlink()
         with pytest.warns(match="leaves out the stimulus: .*wide.npy is gone"):
             figures.append(gpulog.plot(recording))
-    assert [labels_of(figure.axes) for figure in figures] == [["neuron", "mean rate (Hz)"]] * 3
+    assert [labels_of(figure.axes) for figure in figures] == [["neuron", "mean rate (Hz)"]] * 2
 
 
 def test_traces_named_i_and_stimulus_are_both_drawn(path):
@@ -133,9 +134,9 @@ def test_traces_named_i_and_stimulus_are_both_drawn(path):
         log.create_array("stimulus", 1).extend(np.full((2, 1), 4.0))
     with gpulog.open(path) as recording:
         assert [panel.lines[0].get_ydata()[0] for panel in gpulog.plot(recording).axes] == [3, 4]
-        with pytest.warns(match="needs one more axes"):
-            (panel,) = gpulog.plot(recording, axes=pyplot.subplots()[1]).axes
-    assert panel.lines[0].get_ydata()[0] == 3
+        with pytest.raises(ValueError, match="2 panels"):
+            gpulog.plot(recording, axes=(panel := pyplot.subplots()[1]))
+    assert not panel.lines
 
 
 @pytest.fixture

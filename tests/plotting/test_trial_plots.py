@@ -70,8 +70,8 @@ def test_many_trials_make_a_heat_map(path):
     np.testing.assert_allclose(rate.patches[0].get_data()[0], 1 / DT)
 
 
-def test_the_callers_axes_need_none_for_the_trials(path):
-    with pytest.warns(UserWarning, match="leaves out the trials, which need 6 axes"):
+def test_the_callers_axes_must_hold_the_trials_too(path):
+    with pytest.raises(ValueError, match=r"6 panels.* two for spikes across trials"):
         plotted(study.write(path), axes=pyplot.subplots(4)[1])
 
 

@@ -1,6 +1,7 @@
 """`dt`, `trains`, `bin`, `check`, trees, pickles and the table in a notebook."""
 
 import html.parser
+import json
 import pickle
 
 import h5py
@@ -163,6 +164,40 @@ def test_a_whole_recording_is_a_tree(path):
     equal(part["V"].sel(neuron=IDS[2]), V[..., 2])
     with pytest.raises(ValueError, match="did you mean 'a/deep'"):
         xarray.open_datatree(path, engine="gpulog", group="a/dep")
+
+
+@pytest.mark.filterwarnings("ignore:.*numpy.ndarray size changed")  # netCDF4's, if it is there
+def test_any_attribute_and_label_is_saved_to_netcdf(path):
+    as_json = {
+        "dict": {"a": [1, None]},
+        "none": None,
+        "nested": [[1, 2], [3]],
+        "mixed": [1, "a", True],
+        "words": ["a", "b"],
+        "empty": [],
+        "huge": 1 << 70,
+        "nul": "a\0b",
+    }
+    attrs = as_json | {"on": True, "n": 3, "x": 0.5, "row": [1, 2.5], "a/b": "é", "add_offset": 9}
+    with logger(path) as log:
+        v = log.create_array("V", 2)
+        log.attrs.update(attrs)
+        v.attrs.update(attrs)
+        for labels in ({"dose": 1, "mix": {"a": 1}}, {"mix": "none"}):
+            with log.trial(**labels):
+                v.extend(ramp(2, 2))
+    xarray.open_dataset(path, engine="gpulog").to_netcdf(path.with_suffix(".nc"))
+    with xarray.open_dataset(path.with_suffix(".nc")) as saved:
+        equal(saved["V"], [*ramp(2, 2)] * 2)
+        for found in (saved.attrs, saved["V"].attrs):
+            assert {key: json.loads(found[key]) for key in as_json} == as_json
+            assert [found[key] for key in ("on", "n", "x", "a_b")] == [True, 3, 0.5, "é"]
+            assert (list(found["row"]), found["recorded_add_offset"]) == ([1, 2.5], 9)
+    trials = xarray.open_datatree(path, engine="gpulog")["trials"].to_dataset(inherit=False)
+    trials.to_netcdf(path.with_name("trials.nc"))
+    with xarray.open_dataset(path.with_name("trials.nc")) as saved:
+        equal(saved["dose"], [1, np.nan])
+        assert saved["mix"].values.tolist() == ['{"a": 1}', "none"]
 
 
 def test_a_pickle_keeps_its_selection_and_holds_no_values(recording):

@@ -11,7 +11,7 @@ import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import DT, cli, logger, ramp, refusal
+from support import DT, cli, cli_here, logger, ramp, refusal
 
 import gpulog
 from gpulog.reading import spikes as spike_reading
@@ -58,7 +58,8 @@ def axis_keys(size):
     | arrays.arrays(bool, (23, 7))
     | st.sampled_from([[], 23, (0, -8), (0, 0, 0, 0), 1.5, [True]])
 )
-def test_any_index_gives_what_numpy_gives(recording, key):
+def test_any_index_gives_what_numpy_gives(recording, monkeypatch, key):
+    monkeypatch.setattr("gpulog.reading.indexing._FEW_VALUES", 0)
     try:
         expected = CUBE[key]
     except IndexError:
@@ -179,6 +180,26 @@ def test_neurokernel_and_plain_files_open_and_no_pickle_runs(path, tmp_path):
             _ = plain["array"].times
     cli("info", path, "--check", "--stats")
     assert not (tmp_path / "ran").exists()
+
+
+def test_escape_codes_stay_text(path):
+    code = "\x1b[2J\x9b\a"
+    with logger(path := path.with_stem(code)) as log:
+        log.attrs[code] = code
+        v = log.create_array(f"{code}/{code}", 1, units=code, ids=[code])
+        log.create_spikes(f"{code}/s{code}", 1)
+        log.create_ragged(f"r{code}", int)
+        log.create_table(f"t{code}", [(code, int)])
+        with log.trial(**{code: code}):
+            v.append([np.nan])
+    with gpulog.open(path) as recording:
+        items = [recording, recording[code], *(recording[name] for name in recording)]
+        shown = [*map(repr, items), recording._repr_html_(), *recording.check()]
+    shown += map(repr, items)  # as closed ones
+    shown.append(cli_here("info", path, "--check", "--stats", status=1).stdout)
+    assert all("\\x1b[2J\\x9b\\x07" in text for text in shown)
+    shown.append(cli_here("info", path, "--check", "--json", status=1).stdout)
+    assert not set("\x1b\x9b\a") & set("".join(shown))
 
 
 def test_what_is_no_recording_gets_one_line(path):
