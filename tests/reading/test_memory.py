@@ -77,12 +77,13 @@ def test_one_neuron_of_very_many(path, has_ids):
         log.create_spikes("spikes", WIDE, ids=ids).extend(rows)
     figure, axes = pyplot.subplots(3)
 
+    plot = gpulog.plot  # whose imports are not to be counted
+
     def look():
         v, spikes = (recording[name].sel(ids=[label]) for name in ("V", "spikes"))
         plot(recording, ids=[label], axes=axes)
         return v.ids.tolist(), v[:].tolist(), spikes.trains()[label].tolist()
 
-    plot = gpulog.plot  # whose imports are not to be counted
     with gpulog.open(path) as recording:
         found, peak = peak_of(look)
         with pytest.raises(ValueError, match="has no id -1"):
