@@ -195,16 +195,20 @@ def flaws_of(catalog: Catalog, path: Path) -> list[str]:
     return [f"{path}: {node.spec.name} is damaged: {node.flaw}" for node in nodes if node.flaw]
 
 
+def repacked_error(path: Path) -> ValueError:
+    return ValueError(
+        f"another tool has repacked {path}, so it can only be read; "
+        f"gpulog merge {path.name} -o NEW.h5 makes a copy that can be continued"
+    )
+
+
 def require_own_storage(catalog: Catalog | None, path: Path, is_salvage: bool = False) -> None:
     """For a writer, which works with chunks. A salvage keeps those before the damage."""
     for node in catalog.nodes.values() if catalog else ():
         if not isinstance(node, ClosedNode):
             continue
         if node.is_repacked:
-            raise ValueError(
-                f"another tool has repacked {path}, so it can only be read; "
-                f"gpulog merge {path.name} -o NEW.h5 makes a copy that can be continued"
-            )
+            raise repacked_error(path)
         if node.flaw and not (is_salvage and node.chunks):
             raise DamageError(f"{path}: {node.spec.name} is damaged: {node.flaw}")
 

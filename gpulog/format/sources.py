@@ -155,7 +155,7 @@ class NodeSource(BlockSource):
         try:
             chunk = np.frombuffer(os.pread(self._file.fileno(), size, offset), np.uint8)
             if not size or chunk.size < size:
-                raise ValueError("it is missing from the file")
+                raise ValueError("it is missing from the file, or from its index")
             if checksum not in (UNKNOWN, codecs.stored_checksum(chunk)):
                 raise ValueError("it is not the chunk that was written")
             return codecs.decode(spec, chunk)

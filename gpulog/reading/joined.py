@@ -9,7 +9,7 @@ import numpy as np
 
 from gpulog.format.kinds import Parts
 from gpulog.format.sources import ArraySource, Places
-from gpulog.reading.files import FilePool
+from gpulog.reading.files import FilePool, pool_size
 from gpulog.reading.stored import StoredArray
 
 
@@ -21,6 +21,7 @@ class Part(Protocol):
     @property
     def identity(self) -> str | None: ...
     def find(self, name: str) -> StoredArray | None: ...
+    def listed(self) -> dict[str, StoredArray]: ...
     def stored(self, name: str) -> StoredArray: ...
     def take(self, name: str, places: Sequence[Places], keep: bool = True) -> np.ndarray: ...
     def close(self) -> None: ...
@@ -70,8 +71,11 @@ class PartFiles:
         self._pool = pool or handles.enter_context(contextlib.closing(FilePool()))
         self._opened: dict[str, Part] = {}
 
+    def open(self, parts: Parts) -> list[Part]:
+        return [self._part(*file) for file in parts.files]
+
     def source(self, name: str, shape: tuple[int, ...], parts: Parts) -> JoinedSource:
-        files = [self._part(*file) for file in parts.files]
+        files = self.open(parts)
         pieces = [(files[file], first, length) for file, first, length in parts.pieces]
         for part, first, length in pieces:
             needed = first + length if parts.axis == 0 else shape[0]
@@ -90,5 +94,7 @@ class PartFiles:
             self._handles.callback(part.close)
             if part.identity != identity:
                 raise OSError(f"{self._path} joins {path}, which has been replaced by another run")
+            if len(self._opened) >= pool_size():
+                part.listed()  # all at once, since HDF5 takes 0.5 MB for each file that stays open
             self._opened[relative] = part
         return self._opened[relative]

@@ -12,6 +12,7 @@ import h5py
 
 from gpulog.format.catalog import Catalog
 from gpulog.format.closed import flaws_of, plain_attrs
+from gpulog.format.kinds import TraceSpec
 from gpulog.format.loading import Loaded, Opening, current_opening, load, load_for_reading
 from gpulog.format.openings import rows_kept_since
 from gpulog.format.sources import Cache
@@ -91,8 +92,8 @@ class Snapshot:
             if identity != self.standpoint.identity:
                 raise self._replaced()
             if loaded.catalog is not None:
-                parts = PartFiles(path, open_part, pool, self._handles)
-                self._own = OwnArrays(self.file, cache, parts, self.find)
+                self._parts = PartFiles(path, open_part, pool, self._handles)
+                self._own = OwnArrays(self.file, cache, self._parts, self.find)
                 self._read_own_file(loaded.catalog, loaded)
             elif pool:
                 self._read_foreign_file(open_hdf5(self.file, self._handles))
@@ -200,8 +201,16 @@ class Snapshot:
             own_array = functools.partial(self._own.array, hdf5)
             directory = LazyDirectory(catalog, hdf5, own_array, self._added_arrays)
             self._contents = _Contents(directory, loaded.opening)
-            for name in (name for name, node in catalog.nodes.items() if node.spec.is_virtual):
-                self.find(name)  # so that a missing part is reported at once
+            self._open_parts(catalog)
+
+    def _open_parts(self, catalog: Catalog) -> None:
+        """So that a missing one is reported at once."""
+        for name, node in catalog.nodes.items():
+            if isinstance(node.spec, TraceSpec) and node.spec.parts:
+                try:
+                    self._parts.open(node.spec.parts)
+                except OSError:
+                    self.find(name)  # which raises it again, unless a tool has copied the rows in
 
     def _rows_kept(self, loaded: Loaded) -> dict[str, int]:
         catalog, token = loaded.catalog, self.standpoint.token

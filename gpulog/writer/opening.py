@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpulog.format import trimming
-from gpulog.format.closed import require_own_storage
+from gpulog.format.closed import repacked_error, require_own_storage
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import current_opening, load
 from gpulog.format.locks import open_locked
@@ -75,8 +75,10 @@ def open_store(
     except OSError as error:
         raise ValueError(str(error)) from None
     catalog = loaded.catalog
-    if catalog is None or loaded.opening is None:
+    if catalog is None:
         raise ValueError(f"{path} cannot be continued: it was not written by gpulog")
+    if loaded.opening is None:  # a copy may have its marker anywhere
+        raise repacked_error(path)
     if any(node.spec.is_virtual for node in catalog.nodes.values()):
         raise ValueError(f"{path} cannot be continued: it only joins other files")
     if not math.isclose(dt, catalog.dt, rel_tol=1e-12):

@@ -110,6 +110,16 @@ def test_a_merge_makes_a_copy_that_can_be_continued(whole, path, tmp_path):
     equal(read(merged, "lpu/V"), [*V[1::2], -V[1]])
 
 
+def test_a_copy_whose_marker_lies_far_back_is_still_known_as_a_recording(whole, path):
+    with h5py.File(whole) as old, h5py.File(path, "w") as new:
+        new["notes"] = np.ones(5000)
+        for name in old:
+            old.copy(name, new)
+    equal(read(path, "lpu/V"), V[1::2])
+    with pytest.raises(ValueError, match="another tool has repacked"):
+        continue_v(path)
+
+
 def test_an_array_that_was_removed_to_save_space_is_no_damage(whole, path, tmp_path):
     with h5py.File(smaller := shutil.copy(whole, tmp_path / "smaller.h5"), "r+") as file:
         del file["lpu/on"]
