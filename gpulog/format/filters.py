@@ -52,7 +52,9 @@ _DECODERS: dict[int, Callable[[bytes], bytes]] = {
 
 @functools.cache  # which also keeps the callback alive
 def _register(code: int) -> _FilterClass:
-    def decode(_flags, _count, _settings, size, capacity, buffer):  # type: ignore[no-untyped-def]
+    def decode(flags, _count, _settings, size, capacity, buffer):  # type: ignore[no-untyped-def]
+        if not flags & h5py.h5z.FLAG_REVERSE:
+            return 0  # so HDF5 stores the chunk as it is
         try:
             raw = _DECODERS[code](ctypes.string_at(buffer[0], size))
         except Exception:  # each codec has errors of its own
@@ -62,7 +64,8 @@ def _register(code: int) -> _FilterClass:
         buffer[0], capacity[0] = ctypes.memmove(grown, raw, len(raw)), len(raw)
         return len(raw)
 
-    description = _FilterClass(1, code, 0, 1, b"gpulog's decoder", None, None, _Filter(decode))
+    # It claims to encode, or HDF5 would refuse the datasets whose chunks gpulog encodes itself.
+    description = _FilterClass(1, code, 1, 1, b"gpulog's decoder", None, None, _Filter(decode))
     h5py.h5z.register_filter(ctypes.addressof(description))
     return description
 

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 from everything import EXPECTED, V, answers
-from support import logger, ramp, read
+from support import logger, ramp, read, read_stock
 from tables.scripts import ptrepack
 
 import gpulog
@@ -108,6 +108,15 @@ def test_a_merge_makes_a_copy_that_can_be_continued(whole, path, tmp_path):
     with logger(merged, mode="a") as log:
         log.create_array("lpu/V", 2, ids=[7, 450], units="mV", every=2).extend(-V[:2])
     equal(read(merged, "lpu/V"), [*V[1::2], -V[1]])
+
+
+def test_reading_blosc_through_hdf5_leaves_gpulog_able_to_write_it(whole, path, tmp_path):
+    TOOLS["ptrepack blosc"](whole, path)
+    with pytest.raises(ValueError, match="repacked"):
+        continue_v(path)  # in the writer's process
+    equal(read(path, "lpu/V"), V[1::2])  # and in this one, where the merge writes
+    packed = everything.write(tmp_path / "packed.h5", compression="lz4")
+    equal(read_stock(gpulog.merge([packed], tmp_path / "merged.h5"), "lpu/V"), V[1::2])
 
 
 def test_a_copy_whose_marker_lies_far_back_is_still_known_as_a_recording(whole, path):
