@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpulog.format import trimming
+from gpulog.format.closed import repacked_error, require_own_storage
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import current_opening, load
 from gpulog.format.locks import open_locked
 from gpulog.format.marker import CLOSED, Marker, make_folder, new_token, read_marker
+from gpulog.format.openings import note_opening, row_counts
 from gpulog.writer.additions import has_additions, linked_nodes
 from gpulog.writer.hdf5_index import empty_image, require_chunk_iter
 from gpulog.writer.journal_writer import keep_orphan_journal
@@ -69,11 +71,14 @@ def open_store(
             raise
     try:
         loaded = load(file, path)
+        require_own_storage(loaded.catalog, path)
     except OSError as error:
         raise ValueError(str(error)) from None
     catalog = loaded.catalog
-    if catalog is None or loaded.opening is None:
+    if catalog is None:
         raise ValueError(f"{path} cannot be continued: it was not written by gpulog")
+    if loaded.opening is None:  # a copy may have its marker anywhere
+        raise repacked_error(path)
     if any(node.spec.is_virtual for node in catalog.nodes.values()):
         raise ValueError(f"{path} cannot be continued: it only joins other files")
     if not math.isclose(dt, catalog.dt, rel_tol=1e-12):
@@ -81,6 +86,8 @@ def open_store(
     catalog.has_additions = has_additions(file, catalog)
     for name in linked_nodes(file, catalog):  # so they keep the chunks that they have
         catalog.nodes[name].spec = replace(catalog.nodes[name].spec, full_height=None)
+    rows_before = row_counts(catalog)
     dropped = [] if rewind is None else trimming.rewind(catalog, file, rewind)
     trimming.cut_trials(catalog, file, rewind)
+    note_opening(catalog, loaded.opening[0], rows_before)
     return Store(path, file, catalog, options, dropped)
