@@ -9,6 +9,7 @@ from gpulog.format.closed import datasets_at, member_names, path_to, tree_of
 from gpulog.format.kinds import FixedSpec, GroupSpec, SpikeSpec, TraceSpec
 from gpulog.format.spec import PRIVATE, STIMULI, Spec
 from gpulog.logger.names import Names
+from gpulog.merging.changes import first_values_of, join_changed_parameter
 from gpulog.merging.joins import Hint, JoinedArray, require_alike
 from gpulog.merging.spikes import join_spikes
 from gpulog.merging.traces import join_traces
@@ -69,15 +70,22 @@ def plan(
         for name in _names(file, skipped):
             holders.setdefault(name, []).append(file)
     planned, records, taken = [], [], Names()
+    firsts = {name: first_values_of(name, owners[0]) for name, owners in holders.items()}
+    changed = {name: first for name, first in firsts.items() if first and len(holders[first]) > 1}
+    joined_later = {*changed, *changed.values()}
     for name, owners in sorted(holders.items()):
         spec = owners[0].stored(name).spec
         if not all(isinstance(file.stored(name).spec, GroupSpec) for file in owners):
             require_alike(name, owners)
+        taken.require_free(name)
+        taken.add(name, isinstance(spec, GroupSpec))
+        if name in joined_later:
+            continue
         if join := _JOINERS.get(type(spec)):
             planned.append(join(spec, owners, hints.get(name, Hint())))
         else:
             records.append(name)
-        taken.require_free(name)
-        taken.add(name, isinstance(spec, GroupSpec))
     runs = max((joined.files for joined in planned if joined.in_time), key=len, default=[])
+    for name, first in changed.items():
+        planned += join_changed_parameter(name, first, holders, planned)
     return planned + [part for name in records for part in join_records(name, holders[name], runs)]

@@ -160,6 +160,38 @@ def test_changes_are_merged_and_do_not_stop_an_export(tmp_path, path):
     equal(read(tmp_path / "out_gpot.h5", "array"), read(path, "a/V"))
 
 
+def test_the_changes_of_consecutive_runs_are_joined(tmp_path, path):
+    cells, parts = somas(), [tmp_path / f"{number}.h5" for number in range(4)]
+    for part, before, midway in zip(parts, [120, 100, 50, 50], [100, 100, 50, [1, 2]], strict=True):
+        cells["gNa"] = before
+        with logger(part) as log:
+            cells.record(log, "a", "V")
+            cells.run(5, 0)
+            cells["gNa"] = midway
+            cells.run(5, 0)
+    assert changes(gpulog.merge(parts[::-1], path)) == [(5, 100), (20, 50), (35, 1, 2)]
+    assert read(path, "a/parameters/gNa") == 120
+    logger(path, mode="a", rewind=21 * DT).close()
+    assert changes(path) == [(5, 100), (20, 50)]
+
+
+@pytest.mark.parametrize("virtual", [False, True])
+def test_the_changes_of_neurons_side_by_side_are_joined(tmp_path, path, virtual):
+    parts = [tmp_path / "left.h5", tmp_path / "right.h5"]
+    for part, ids, values in zip(parts, [[0, 1], [2]], [[100, [1, 2]], [100, 100]], strict=True):
+        cells = somas(len(ids), ids=ids)
+        with logger(part) as log:
+            cells.record(log, "a", "spikes")
+            for value in values:
+                cells.run(5, 0)
+                cells["gNa"] = value
+            cells["gK"] = 36 if len(ids) == 2 else 0
+            cells.run(5, 0)
+    gpulog.merge(parts, path, virtual=virtual)
+    assert changes(path) == [(5, 100), (10, 1, 2, 100)]
+    assert changes(path, "gK") == [(10, 36, 36, 0)]
+
+
 def test_a_second_population_under_one_name_is_refused(path):
     with logger(path) as log:
         somas().record(log, "a", "V")
