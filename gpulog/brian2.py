@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.errors import import_extra, listed, unknown
+from gpulog.errors import import_extra, listed, printable, unknown
 from gpulog.logger.logger import ArrayLog, Logger, recorder_of
 from gpulog.logger.names import clean_name
 from gpulog.logger.variables import check_options, check_variables, spike_options
@@ -79,7 +79,8 @@ class Monitor(BrianObject):
             self._contain(_Operation(self._take_spikes, self.clock, source.when, source.order + 1))
 
     def __repr__(self) -> str:
-        return f"<gpulog monitor {self._path}: {listed(self._variables)} of {self._group.name}>"
+        recorded = f"{listed(self._variables)} of {self._group.name}"
+        return printable(f"<gpulog monitor {self._path}: {recorded}>")
 
     def _contain(self, *objects: Any) -> None:
         self.contained_objects.extend(objects)

@@ -39,6 +39,15 @@ class ClosedNode(Node):
         self.chunks = array("q", [0, 0, UNKNOWN]) * count
 
 
+def require_chunk_iter() -> None:
+    """Reading needs it, and so does closing, which would fail only after the whole run."""
+    if not hasattr(h5py.h5d.DatasetID, "chunk_iter"):
+        raise OSError(
+            f"h5py is built on HDF5 {h5py.version.hdf5_version}, which lacks chunk_iter; gpulog "
+            "needs HDF5 1.10.10, 1.12.3 or later, as the h5py from PyPI has"
+        )
+
+
 def _is_repeated(values: np.ndarray) -> np.ndarray:
     _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
     return counts[kinds] > 1

@@ -32,8 +32,10 @@ def current_opening(file: BinaryIO) -> Opening:
 
 
 def _load_closed(file: BinaryIO, path: Path, outline: bool) -> Catalog | None:
+    from gpulog.format.chunk_index import require_chunk_iter
     from gpulog.format.closed import HDF5_ERRORS, read_catalog
 
+    require_chunk_iter()
     try:
         return read_catalog(file, outline)
     except HDF5_ERRORS as error:

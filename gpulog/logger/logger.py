@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gpulog import native
-from gpulog.errors import finite_number, listed, positive_number, unknown, whole_number
+from gpulog.errors import finite_number, listed, positive_number, printable, unknown, whole_number
 from gpulog.format.spec import CODECS
 from gpulog.logger.fixed import fixed_items
 from gpulog.logger.health import reaction_to
@@ -62,7 +62,8 @@ class ArrayLog:
         self._name = name
 
     def __repr__(self) -> str:
-        return f"<gpulog log of {self._name}: {self.steps} steps of {self._appender.row_text}>"
+        row = self._appender.row_text
+        return printable(f"<gpulog log of {self._name}: {self.steps} steps of {row}>")
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
@@ -138,7 +139,7 @@ class Probe:
         vars(self)["sample"] = _holding(lease, sampler.sample)  # past the method below
 
     def __repr__(self) -> str:
-        return f"<gpulog probe of {listed(self._names)}>"
+        return printable(f"<gpulog probe of {listed(self._names)}>")
 
     def sample(self, stream: Any = None) -> None:
         """Logs one step of each array, as `append` would, with one launch on a GPU.
@@ -222,7 +223,7 @@ class Logger:
     def __repr__(self) -> str:
         recorder, state = self._recorder, ", closed" if self._recorder.is_closed else ""
         names = listed(list(recorder.appenders)) or "no arrays yet"
-        return f"<gpulog logger {recorder.path}, dt = {recorder.dt:g} s{state}: {names}>"
+        return printable(f"<gpulog logger {recorder.path}, dt = {recorder.dt:g} s{state}: {names}>")
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpulog.errors import DamageError, WriteError, describe
+from gpulog.format.chunk_index import require_chunk_iter
 from gpulog.format.journal import journal_path
 from gpulog.format.marker import make_folder
-from gpulog.writer.hdf5_index import require_chunk_iter
 from gpulog.writer.store import Options, Store
 
 

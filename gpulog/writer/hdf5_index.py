@@ -68,15 +68,6 @@ def _set_attrs(owner: Any, attrs: dict[str, Any], may_exist: bool = True) -> Non
             add_attribute(owner, key.encode(), raw_attribute(value))
 
 
-def require_chunk_iter() -> None:
-    """Closing a file needs it, and would fail only after the whole run."""
-    if not hasattr(h5d.DatasetID, "chunk_iter"):
-        raise OSError(
-            f"h5py is built on HDF5 {h5py.version.hdf5_version}, which lacks chunk_iter; gpulog "
-            "needs HDF5 1.10.10, 1.12.3 or later, as in: pip install --force-reinstall h5py"
-        )
-
-
 def unindexed(file: BinaryIO, nodes: Iterable[Node]) -> Iterator[str]:
     """Reads a closed file's index back, and names each node that it does not have as written."""
     with h5py.File(file, "r") as opened:

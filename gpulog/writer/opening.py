@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpulog.format import trimming
+from gpulog.format.chunk_index import require_chunk_iter
 from gpulog.format.closed import repacked_error, require_own_storage
 from gpulog.format.journal import journal_path
 from gpulog.format.loading import current_opening, load
@@ -15,7 +16,7 @@ from gpulog.format.locks import open_locked
 from gpulog.format.marker import CLOSED, Marker, make_folder, new_token, read_marker
 from gpulog.format.openings import note_opening, row_counts
 from gpulog.writer.additions import has_additions, linked_nodes
-from gpulog.writer.hdf5_index import empty_image, require_chunk_iter
+from gpulog.writer.hdf5_index import empty_image
 from gpulog.writer.journal_writer import keep_orphan_journal
 from gpulog.writer.recovery import recover_file
 from gpulog.writer.store import Options, Store

@@ -350,3 +350,11 @@ def test_masked_values_are_refused(path):
 def test_deleting_the_file_during_the_run_is_an_error(path):
     with pytest.raises(gpulog.WriteError, match="deleted during the run"), logger(path):
         path.unlink()
+
+
+def test_escape_codes_stay_text_in_a_repr(tmp_path):
+    with logger(tmp_path / "\x1b[2J.h5") as log:
+        V = log.create_array("\x1b[2J", 1, units="\x1b[1m")
+        V.attrs["\x1b"] = "\x1b"
+        for item in (log, V, V.attrs, log.probe({"\x1b[2J": np.ones(1)})):
+            assert repr(item).isprintable() and r"\x1b" in repr(item)

@@ -208,3 +208,6 @@ def test_an_hdf5_that_could_not_close_the_file_is_refused_at_the_start(path, mon
         logger(path, mode="w")
     lifetime.close_all()
     assert path.read_bytes() == before
+    monkeypatch.setattr(h5py.h5d, "DatasetID", object)
+    with pytest.raises(OSError, match="lacks chunk_iter"):
+        gpulog.open(path)

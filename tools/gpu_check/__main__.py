@@ -51,7 +51,7 @@ def plan() -> dict[str, list[Step]]:
     tests = [file for file in cuda_test_files() if file != manual]
     kernels = ["tests/logger/test_options.py", "tests/neurons", "tests/neurokernel"]
     kernels += ["tests/logger/test_probes.py", "tests/cuda/test_graphs.py"]
-    kernels += ["tests/logger/test_batches.py"]
+    kernels += ["tests/logger/test_batches.py", "tests/logger/test_store_as.py"]
     kernels += ["-m", "gpu", "-k", "not scipy and not reference"]
     bench = [PYTHON, "-m", "benchmarks", "--rounds", 3, "--require-targets", "--json", FIGURES]
     bench += ["--small"] if IS_REHEARSAL else []
