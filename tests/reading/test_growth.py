@@ -1,9 +1,9 @@
 """What a call costs is counted in calls, bytes and allocations, never in time."""
 
 import cProfile
+import gc
 import multiprocessing
 import os
-import pstats
 import tracemalloc
 import warnings
 from pathlib import Path
@@ -17,6 +17,7 @@ import gpulog
 from gpulog.cli import app
 from gpulog.export.job import FORMATS
 from gpulog.reading import lazy_directory
+from gpulog.reading.reader import UnownedReader
 
 equal = np.testing.assert_array_equal
 ROWS = ramp(10, 2)
@@ -41,14 +42,20 @@ def files(tmp_path_factory):
 
 def own_calls(function):
     """The calls of gpulog's functions and generators, and those of built-ins that they make."""
-    (profile := cProfile.Profile()).runcall(function)
+    # A collection runs the finalizers of earlier tests' garbage, as calls of the current function.
+    gc.disable()
+    try:
+        (profile := cProfile.Profile()).runcall(function)
+    finally:
+        gc.enable()
     home = str(Path(gpulog.__file__).parent)
     sides = [f"{home}/{name}/" for name in ("reading", "export", "merging", "plotting", "cli")]
+    # Not pstats, which keeps only one of the functions that share a name, as dataclasses' do.
     return sum(
-        counts[0]
-        for *_, callers in pstats.Stats(profile).stats.values()
-        for (file, *_), counts in callers.items()
-        if file.startswith(tuple(sides))
+        call.callcount
+        for entry in profile.getstats()
+        if getattr(entry.code, "co_filename", "").startswith(tuple(sides))
+        for call in entry.calls or ()
     )
 
 
@@ -65,6 +72,19 @@ def test_commands_are_linear_in_the_number_of_lpus(files, tmp_path, command):
     run(4, "imports")
     few, more, most = (own_calls(lambda n=count: run(n, n)) for count in files)
     assert 0 < most - more <= 1.02 * (more - few)
+
+
+def test_the_count_leaves_out_the_garbage_of_other_tests(files):
+    def count(litter):
+        with gpulog.open(files[36]) as recording:
+            gc.collect()
+            garbage = [UnownedReader(files[4])] if litter else []
+            garbage.append(garbage)
+            del garbage
+            return own_calls(lambda: [recording[name][:] for name in recording if "V" in name])
+
+    count(litter=False)
+    assert count(litter=True) == count(litter=False)
 
 
 def test_a_lookup_scans_no_other_names(files):
