@@ -169,8 +169,8 @@ def test_the_commands():
     commands = typer.main.get_command(cli.app).commands
     found = {k: " ".join(o for p in v.params for o in p.opts) for k, v in commands.items()}
     assert found == {
-        "run": "experiment --input --dt --duration --seed --every --device --lpu --debug "
-        "--checkpoint --overwrite --resume --on-nonfinite -o --output",
+        "run": "experiment --input --dt --duration --seed --every --device --lpu --model "
+        "--debug --checkpoint --overwrite --resume --on-nonfinite -o --output",
         "info": "file --json --check --stats",
         "watch": "file --lpu",
         "plot": "file --lpu --ids --start --stop --trial --batch --dt -o --output",

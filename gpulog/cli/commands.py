@@ -86,11 +86,15 @@ def run(
     lpu: Annotated[
         str | None, _option("--lpu", "NAME", "A circuit's name, or the one LPU to run.")
     ] = None,
+    model: Annotated[
+        list[Path] | None,
+        _option("--model", "HEADER.h", "A header to compile for a recording; once for each."),
+    ] = None,
     debug: Annotated[bool, _flag("--debug", "Also write <LPU>_I.h5 and <LPU>_V.h5.")] = False,
     checkpoint: Annotated[
         Time, _option("--checkpoint", "S", "Simulated time between checkpoints.")
     ] = None,
-    overwrite: Annotated[bool, _flag("--overwrite", "Replace the output.")] = False,
+    overwrite: Annotated[bool, _flag("--overwrite", "Replace the output and debug files.")] = False,
     resume: Annotated[bool, _flag("--resume", "Go on from the output's last checkpoint.")] = False,
     on_nonfinite: Annotated[
         str, _option("--on-nonfinite", "WHAT", "At a NaN or an infinity: ignore, warn or raise.")
@@ -104,7 +108,7 @@ def run(
     from gpulog.experiment.runner import Request
     from gpulog.experiment.schema import Overrides, stem_of
 
-    overrides = Overrides(input, dt, duration, seed, every, device, lpu)
+    overrides = Overrides(input, dt, duration, seed, every, device, lpu, model or [])
     output = output or Path(f"{stem_of(experiment)}.h5")
     options = debug, checkpoint, overwrite, resume, on_nonfinite.lower()
     raise typer.Exit(run_request(Request(experiment, output, overrides, *options)))

@@ -25,6 +25,7 @@ _DESCRIPTIVE = {
     "public",
     "V_prev",
     "pid",
+    "viz",
 }
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
@@ -127,7 +128,7 @@ def read_circuit(path: Path, named: Model | None = None) -> dict[str, Any]:
         return {
             "model": model,
             "ids": [label for label, _ in order],
-            "extern": extern if 0 < len(extern) < len(order) else None,
+            **({"extern": extern} if 0 < len(extern) < len(order) else {}),
             "parameters": _values(neurons, model),
         }
     except ValueError as error:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.errors import unknown, whole_number
-from gpulog.experiment.inputs.values import find_file, mapping, numbers, seconds, whole
+from gpulog.experiment.inputs.values import find_file, is_empty, mapping, numbers, seconds, whole
 from gpulog.experiment.models import parse_model, resolved_model
 from gpulog.experiment.stimuli import SweptStimulus, parse_stimulus
 from gpulog.experiment.sweep import Labels, Sweep, filled
@@ -16,6 +16,7 @@ from gpulog.ids import distinct_ids, locate
 from gpulog.logger.names import clean_name
 from gpulog.logger.selection import Selection
 from gpulog.logger.settings import plan_array
+from gpulog.neurons.header import Header
 from gpulog.neurons.model import Model
 from gpulog.neurons.simulation import (
     ARRAY_OPTIONS,
@@ -36,7 +37,7 @@ class Setting:
     compression: str | None
     sweep: Sweep
     every: int | None
-    is_recorded: bool  # it comes from a recording
+    trusted: list[Header] | None  # for a recording's experiment, the headers that the user named
 
 
 @dataclass
@@ -71,7 +72,7 @@ def _with_circuit(given: dict[str, Any], folder: Path) -> dict[str, Any]:
         if key in given:
             raise ValueError(f"{key} and circuit exclude each other")
     named = given.get("model")
-    circuit = mapping("circuit", read_circuit(find_file(folder, given.pop("circuit")), named))
+    circuit = read_circuit(find_file(folder, given.pop("circuit")), named)
     if named and named.name != circuit["model"].name:
         raise ValueError(f"the circuit's model is {circuit['model'].name}, not {named.name}")
     parameters = circuit["parameters"] | mapping("parameters", given.get("parameters", {}))
@@ -99,7 +100,7 @@ def _record_options(given: Any, default: tuple[str, ...]) -> dict[str, Any]:
             if variable in options:
                 raise ValueError(f"record: {variable} is listed twice")
             keys = SPIKE_OPTIONS if variable == "spikes" else ARRAY_OPTIONS
-            options[variable] = mapping(f"record: {variable}", {} if own is None else own, keys)
+            options[variable] = mapping(f"record: {variable}", {} if is_empty(own) else own, keys)
     for variable, own in options.items():
         own |= {
             key: seconds(f"{variable}: {key}", own[key]) for key in ("start", "stop") if key in own
@@ -128,7 +129,7 @@ def parse_lpu(name: str, given: Any, setting: Setting) -> Lpu:
         raise ValueError("an LPU's name cannot hold a slash")
     given = mapping("its settings", given, _KEYS)
     if "model" in given:
-        given["model"] = parse_model(given["model"], folder, setting.is_recorded)
+        given["model"] = parse_model(given["model"], folder, setting.trusted)
     if "circuit" in given:
         given = _with_circuit(given, folder)
     if "model" not in given or not given.keys() & {"size", "ids"}:
@@ -144,7 +145,9 @@ def parse_lpu(name: str, given: Any, setting: Setting) -> Lpu:
             parameters[key] = numbers(key, value)
             constants[key] = field.checked(parameters[key], size)
     stimulus = SweptStimulus(
-        given.get("stimulus", 0), sweep, lambda own: parse_stimulus(own, folder, dt, ids, extern)
+        given.get("stimulus", 0),
+        sweep,
+        lambda own: parse_stimulus(own, folder, dt, ids, extern, model.input.unit),
     )
     record, written = {}, _record_options(given.get("record"), model.recorded)
     for variable, own in written.items():

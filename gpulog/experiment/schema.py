@@ -4,20 +4,21 @@ import contextlib
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import h5py
 
 from gpulog.errors import positive_number, unknown, whole_number
-from gpulog.experiment.inputs.values import mapping, seconds, whole
+from gpulog.experiment.inputs.values import mapping, seconds, whole, without_nulls
 from gpulog.experiment.inputs.yaml_file import read_yaml
 from gpulog.experiment.lpu import Lpu, Setting, parse_lpu
 from gpulog.experiment.sweep import Labels, Sweep, parse_sweep, references
 from gpulog.format.clock import grid_step
 from gpulog.format.spec import CODECS
 from gpulog.neurons.engines import check_device
+from gpulog.neurons.header import Header, read_header
 from gpulog.neurons.simulation import check_dt
 from gpulog.reading.recording import Recording
 
@@ -35,6 +36,7 @@ class Overrides:
     every: int | None = None
     device: str | None = None
     lpu: str | None = None
+    models: list[Path] = field(default_factory=list)
 
 
 @dataclass
@@ -74,7 +76,7 @@ class Experiment:
             for labels in self.sweep.combinations(lpu.stimulus.names):
                 with _blaming(lpu.name, labels):
                     if (signal := lpu.stimulus.of_trial(labels)) is not lpu.stimulus.first:
-                        signal.require(self.trial_steps, self.dt, lpu.dtype)
+                        signal.require(self.trial_steps, self.dt, lpu.dtype, lpu.model.input)
                 spans = signal.spans.items()
                 idle |= {k: None for k, (a, b) in spans if a >= self.trial_steps or b <= 0}
             self._warn_of_idle_times(lpu, list(idle))
@@ -122,7 +124,7 @@ def _read(path: Path, lpu: str | None) -> Any:
     with Recording(path) as recording:
         if "experiment" not in recording.attrs:
             raise ValueError(f"{path} holds no experiment: it was not made by gpulog run")
-        return recording.attrs["experiment"]
+        return without_nulls(recording.attrs["experiment"])
 
 
 def _lpu_settings(given: Any, chosen: str | None) -> dict[str, Any]:
@@ -147,6 +149,25 @@ def _length(duration: Any, dt: float, lpus: list[Lpu]) -> int:
     return steps
 
 
+def _trusted_headers(path: Path, named: list[Path]) -> list[Header] | None:
+    """None unless the experiment comes from a recording."""
+    if h5py.is_hdf5(path):
+        return [read_header(header) for header in named]
+    if named:
+        raise ValueError("--model goes with a recording; an experiment file names its own models")
+    return None
+
+
+def _refuse_unused_names(sweep: Sweep, lpus: dict[str, Any]) -> None:
+    """Trials would be labelled with values that they never got."""
+    used = set(references(lpus))
+    for name in (name for name in sweep.names if name not in used):
+        mend = (
+            "to repeat the trials, write repeats" if "rep" in name.lower() else "use or remove it"
+        )
+        raise ValueError(f"trials: no stimulus or parameter has ${name}; {mend}")
+
+
 def load_experiment(path: Path, overrides: Overrides) -> Experiment:
     given = mapping(path.name, _read(path, overrides.lpu), _KEYS)
     given |= {
@@ -164,27 +185,23 @@ def load_experiment(path: Path, overrides: Overrides) -> Experiment:
         raise ValueError(unknown("compression", compression, CODECS))
     every = None if overrides.every is None else whole_number("--every", overrides.every, 1)
     sweep = parse_sweep(given.get("trials"))
-    setting = Setting(path.parent, dt, compression, sweep, every, is_recorded=h5py.is_hdf5(path))
-    lpus, inputs = [], [] if setting.is_recorded else [path]
+    trusted = _trusted_headers(path, overrides.models)
+    setting = Setting(path.parent, dt, compression, sweep, every, trusted)
+    lpus, inputs = [], [path] if trusted is None else [*overrides.models]
     for name, settings in _lpu_settings(given.get("lpus"), overrides.lpu).items():
         if isinstance(settings, dict):
             if overrides.input is not None:
                 settings = settings | {"stimulus": {"file": overrides.input.absolute()}}
+                given["lpus"][name] = settings
             inputs += [path.parent / str(settings["circuit"])] if "circuit" in settings else []
         with _blaming(name, {}):
             lpus.append(lpu := parse_lpu(name, settings, setting))
         inputs += [Path(lpu.stimulus.resolved["file"])] if lpu.stimulus.first.table else []
         inputs += [lpu.model.header.path] if lpu.model.header else []
-    used = set().union(*(lpu.stimulus.names | sweep.names_in(lpu.swept) for lpu in lpus))
-    left_out = [own for name, own in given["lpus"].items() if overrides.lpu not in (None, name)]
-    used.update(references(left_out))
-    for name in (name for name in sweep.names if name not in used):
-        hint = "; to repeat the trials, write repeats" * ("rep" in name.lower())
-        warnings.warn(
-            f"trials: no stimulus or parameter has ${name}, so it is only a label{hint}",
-            stacklevel=1,
-        )
+    if trusted is None:  # a run of one LPU alone stores the names of the others too
+        _refuse_unused_names(sweep, given["lpus"])
     steps = _length(given.get("duration"), dt, lpus)
     for lpu in lpus:
-        lpu.stimulus.first.require(steps, dt, lpu.dtype)
+        with _blaming(lpu.name, {}):
+            lpu.stimulus.first.require(steps, dt, lpu.dtype, lpu.model.input)
     return Experiment(dt, steps, sweep, seed, device, compression, lpus, inputs)

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from gpulog.experiment.inputs.values import NUMBER, find_file, mapping, numbers,
 from gpulog.experiment.inputs.wiring import Neurons, wire
 from gpulog.experiment.sweep import Labels, Sweep, filled
 from gpulog.format.clock import FOREVER, grid_step
+from gpulog.neurons.model import Field
 
 _KINDS = ("constant", "pulses", "steps", "ramp", "file")
 _MEANT_AS_NUMBER = re.compile(
@@ -32,7 +33,7 @@ class Signal:
     width: int
     steps: int | None = None  # None if it has no end
     table: Table | None = None
-    bound: float = 0  # on the size of its values, unless it has a table
+    edges: list[int] = field(default_factory=list)  # where it jumps or bends, if it has no table
     column_of: np.ndarray | None = None  # for each neuron, or -1; None if all share one column
     spans: dict[str, tuple[int, int]] = field(default_factory=dict)  # of each pulse or change
 
@@ -42,27 +43,45 @@ class Signal:
         columns = self.column_of[neurons.start : neurons.stop]
         return np.where(columns >= 0, self.read(first, end, columns), 0.0)
 
-    def require(self, steps: int, dt: float, dtype: np.dtype) -> None:
-        """That it lasts, and is finite, for a run of this length."""
-        largest = np.finfo(dtype).max
-        if self.table is None or self.steps is None:
-            if self.bound > float(largest):
-                raise ValueError(f"the stimulus is too large for {dtype}")
-            return
-        name = Path(self.resolved["file"]).name
-        if self.steps < steps:
+    def require(self, steps: int, dt: float, dtype: np.dtype, meaningful: Field) -> None:
+        """That it lasts, and is within the model's range, for a run of this length."""
+        name = f"the stimulus {self.table.name}" if self.table else "the stimulus"
+        if self.steps is not None and self.steps < steps:
             raise ValueError(
-                f"the stimulus {name} is too short: it lasts {self.steps * dt:.9g} s "
+                f"{name} is too short: it lasts {self.steps * dt:.9g} s "
                 f"({self.steps} steps), and the run {steps * dt:.9g} s"
             )
+        largest = float(np.finfo(dtype).max)
+        low, high = max(meaningful.low, -largest), min(meaningful.high, largest)
+        for first, block in self._blocks_with_extremes(steps):
+            for row, column in np.argwhere(~((block >= low) & (block <= high)))[:1]:
+                step = first + row
+                where = f"at {step * dt:.9g} s"
+                if self.table:
+                    where = f"in {self.table.where(self.table.rows_at(np.array(step)))}"
+                value = block[row, column]
+                raise ValueError(f"{name} is {value:g} {where}, {_fault(value, meaningful, dtype)}")
+
+    def _blocks_with_extremes(self, steps: int) -> Iterator[tuple[int, np.ndarray]]:
+        """All of a table. Between its edges, any other signal is a straight line."""
         height = max(1, (1 << 20) // self.width)
-        for first in range(0, steps, height):
-            block = self.read(first, min(steps, first + height), slice(None))
-            for row, column in np.argwhere(~(np.abs(block) <= largest))[:1]:
-                raise ValueError(
-                    f"the stimulus {name} is not finite at step {first + row + 1}, "
-                    f"column {column}: {block[row, column]}"
-                )
+        firsts: Iterable[int] = range(0, steps, height)
+        if self.table is None:
+            height = min(height, 1024)
+            beside = (step for edge in (*self.edges, steps) for step in (edge - 1, edge))
+            firsts = sorted({step - step % height for step in beside if 0 <= step < steps})
+        for first in firsts:
+            yield first, self.read(first, min(steps, first + height), slice(None))
+
+
+def _fault(value: float, meaningful: Field, dtype: np.dtype) -> str:
+    if not math.isfinite(value):
+        return "but must be finite"
+    if value < meaningful.low:
+        return f"but the model takes nothing below {meaningful.low:g} {meaningful.unit}"
+    if value > meaningful.high:
+        return f"but the model takes nothing above {meaningful.high:g} {meaningful.unit}"
+    return f"which is too large for {dtype}"
 
 
 @dataclass
@@ -113,8 +132,7 @@ def _levels(resolved: dict[str, Any], spans: list[_Span]) -> Signal:
                 rows[start - first : stop - first] += along[:, None] * rise
         return rows
 
-    bound = sum(float(np.abs(level).max(initial=0)) for level in given)
-    return Signal(resolved, read, width, bound=bound)
+    return Signal(resolved, read, width, edges=[edge for span in spans for edge in span[:2]])
 
 
 def _items(
@@ -139,6 +157,8 @@ def _on_baseline(kind: str, given: Any, baseline: Any, dt: float) -> Signal:
     spans, named = [_Span(0, FOREVER, baseline)], {}
     for item in items:
         first, last = (grid_step(f"a {one}'s {key}", item[key], dt) for key in ("start", "stop"))
+        if first == last and item["start"] < item["stop"]:
+            raise ValueError(f"a {one} must last for a step or more, so use a smaller dt")
         if last <= first:
             raise ValueError(f"a {one} must stop after it starts, not at {item['stop']:g} s")
         spans.append(_Span(first, last, *(item[key] for key in levels)))
@@ -166,8 +186,8 @@ def _fingerprint(path: Path) -> str:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
 
 
-def _file(path: Path, expected: str | None, neurons: Neurons, dt: float) -> Signal:
-    table, found = read_stimulus_file(path, neurons, dt), _fingerprint(path)
+def _file(path: Path, expected: str | None, neurons: Neurons, dt: float, unit: str) -> Signal:
+    table, found = read_stimulus_file(path, neurons, dt, unit), _fingerprint(path)
     if expected not in (None, found):
         raise ValueError(f"the stimulus {path} has changed since this experiment was stored")
 
@@ -181,8 +201,9 @@ def _file(path: Path, expected: str | None, neurons: Neurons, dt: float) -> Sign
 
 
 def parse_stimulus(
-    given: Any, folder: Path, dt: float, ids: np.ndarray, extern: np.ndarray | None
+    given: Any, folder: Path, dt: float, ids: np.ndarray, extern: np.ndarray | None, unit: str
 ) -> Signal:
+    """`unit` is that of the model's input, or empty if any will do."""
     if not isinstance(given, dict):
         is_file = isinstance(given, str) and not _MEANT_AS_NUMBER.fullmatch(given.strip())
         given = {"file" if is_file else "constant": given}
@@ -194,7 +215,8 @@ def parse_stimulus(
     if "baseline" in given and kind in ("constant", "file"):
         raise ValueError("stimulus: baseline goes with pulses or steps, or with a ramp")
     if kind == "file":
-        signal = _file(find_file(folder, given["file"]), given.get("fingerprint"), neurons, dt)
+        path = find_file(folder, given["file"])
+        signal = _file(path, given.get("fingerprint"), neurons, dt, unit)
     elif kind == "constant":
         level = numbers("stimulus", given["constant"])
         signal = _levels({"constant": level}, [_Span(0, FOREVER, level)])

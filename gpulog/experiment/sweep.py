@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpulog.errors import unknown, whole_number
-from gpulog.experiment.inputs.values import NUMBER, Time, numbers, seconds, whole
+from gpulog.experiment.inputs.values import NUMBER, Time, is_empty, numbers, seconds, whole
 
 Labels = dict[str, float]
 _REFERENCE = re.compile(r"\s*\$(?:(\w+)|\{(\w+)\})\s*")
@@ -111,7 +111,7 @@ def parse_sweep(given: Any) -> Sweep:
             raise ValueError(f"{what} cannot be a name: {_TAKEN[name]}")
         elif not re.fullmatch(r"\w+", name):
             raise ValueError(f"{what} cannot be a name: use letters, digits and _, without a $")
-        elif values is None or values == []:
+        elif is_empty(values) or values == []:
             raise ValueError(f"{what} has no values")
         else:
             axes[name] = [

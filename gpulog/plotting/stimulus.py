@@ -30,19 +30,19 @@ def _experiments(reader: FileReader, lpu: str) -> list[dict[str, Any]]:
 def _rebuild(experiment: dict[str, Any], name: str, steps: int) -> Trace:
     """Leaves the model alone, since a plot must never compile anything."""
     # Only a wide stimulus needs these, which are slow to import.
+    from gpulog.experiment.inputs.values import without_nulls
     from gpulog.experiment.lpu import parse_neurons
     from gpulog.experiment.stimuli import SweptStimulus, parse_stimulus
     from gpulog.experiment.sweep import parse_sweep
     from gpulog.models import BUILT_IN
 
-    settings, dt = experiment["lpus"][name], experiment["dt"]
+    settings, dt = without_nulls(experiment["lpus"][name]), experiment["dt"]
     given, sweep = settings["stimulus"], parse_sweep(experiment.get("trials"))
     if isinstance(given, dict) and (file := given.get("file")) and not Path(file).is_file():
         raise ValueError(f"its file {file} is gone")
     (ids, extern), trial_steps = parse_neurons(settings), round(experiment["duration"] / dt)
-    parse = functools.partial(parse_stimulus, folder=Path(), dt=dt, ids=ids, extern=extern)
-    with warnings.catch_warnings(action="ignore"):  # the run has given them
-        signal = SweptStimulus(given, sweep, parse).of_run(trial_steps)
+    parse = functools.partial(parse_stimulus, folder=Path(), dt=dt, ids=ids, extern=extern, unit="")
+    signal = SweptStimulus(given, sweep, parse).of_run(trial_steps)
     ids = ids[:1] if signal.column_of is None else ids
 
     def read(rows: range, columns: np.ndarray | None) -> Iterator[np.ndarray]:

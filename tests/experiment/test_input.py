@@ -83,6 +83,9 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
         (SOMAS + "    record: {V: {start: 0.25 ms}}", "not on the grid"),
         (SOMAS + "    stimulus: [1, 2, 3]", "3 columns for 2 neurons"),
         (SOMAS + "    stimulus: .nan", "finite"),
+        (SOMAS + "    stimulus: {pulses: [[0.12 ms, 0.15 ms, 5]]}", "not on the grid"),
+        (SOMAS + "    stimulus: {pulses: [[1e-12, 2e-12, 5]]}", "must last for a step or more"),
+        (SOMAS + "    stimulus: {steps: [[0.12 ms, 5], [0.15 ms, 0]]}", "not on the grid"),
         (SOMAS + "dt: 1", "dt must be from"),
         (SOMAS + "dt: 3 weeks", "must be a time"),
         (SOMAS.replace("Hux", "Hex"), "did you mean 'HodgkinHuxley'"),
@@ -100,6 +103,55 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
 def test_a_mistake_in_an_experiment_is_named(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         load(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("setting", "key"),
+    [
+        *((f"{key}:", key) for key in ("dt", "seed", "device", "compression", "trials")),
+        ("dt: null", "dt"),
+        *((f"    {key}:", key) for key in ("stimulus", "record", "parameters", "dtype", "extern")),
+        ("    parameters: {gNa: }", "gNa"),
+        ("    record: {V: {every: }}", "every"),
+        ("    stimulus: {pulses: [[0, 1, 5]], baseline: }", "baseline"),
+    ],
+)
+def test_a_key_without_a_value_is_refused(tmp_path, setting, key):
+    with pytest.raises(ValueError, match=f": {key} has no value"):
+        load(tmp_path, SOMAS + setting)
+
+
+def test_a_variable_needs_no_options_and_a_recordings_null_is_the_default(tmp_path):
+    assert list(load(tmp_path, f"{SOMAS}    record: {{spikes: }}").lpus[0].record) == ["spikes"]
+    stimulus = {"pulses": [[0, 1, "$dose"]], "baseline": None}
+    lpus = {"a": {"model": "HodgkinHuxley", "size": 1, "stimulus": stimulus}}
+    with logger(tmp_path / "old.h5") as log:
+        log.attrs["experiment"] = {"duration": DT, "trials": {"dose": [5]}, "lpus": lpus}
+    equal(fed(load_experiment(tmp_path / "old.h5", Overrides())), [[5]])
+
+
+@pytest.mark.parametrize(
+    ("stimulus", "fault"),
+    [
+        ("[5, -1]", "-1 at 0 s"),
+        ("{baseline: 2, pulses: [[0.5, 0.5001, -3]]}", "-1 at 0.5 s"),
+        ("{baseline: -1, pulses: [[0, 0.5, 3], [0.5001, 1, 3]]}", "-1 at 0.5 s"),
+        ("{steps: [[0.3, 5], [0.7, -2]]}", "-2 at 0.7 s"),
+        ("{ramp: [[0, 2, 1, -3]]}", r"-0\.\d+ at 0.9"),
+        ("s.csv", "-4 in line 3"),
+        ("{baseline: 3, pulses: [[0.5, 0.6, -3]]}", None),
+        ("{ramp: [[0, 2, 1, -1]]}", None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*lies outside it")
+def test_a_negative_odour_is_refused_where_the_run_would_meet_it(tmp_path, stimulus, fault):
+    (tmp_path / "s.csv").write_text("time (s),odour\n0,5\n0.5,-4\n")
+    text = f"duration: 1\nlpus: {{a: {{model: OlfactoryReceptor, size: 2, stimulus: {stimulus}}}}}"
+    if fault:
+        with pytest.raises(ValueError, match=f"is {fault}.*takes nothing below 0 uM"):
+            load(tmp_path, text)
+    else:
+        assert fed(load(tmp_path, text)).min() == pytest.approx(0, abs=1e-4)
 
 
 def test_labels_find_their_neurons_in_any_letter_case(tmp_path):
@@ -146,13 +198,13 @@ CLEAN = "time (ms),0,1\n0,1.5,-2\n0.2,1234.5,0\n0.3,0.25,7\n"
         f"Odour, 3 trials; in µM\n\n{CLEAN}".encode("cp1252"),
         f"# {CLEAN}",
         "1,Time_s,0\n-2,0,1.5\n0,2e-4,1234.5\n7,3e-4,0.25",
-        "time,a,b\nms,uM,uM\n" + CLEAN.partition("\n")[2],
-        "time,a,b\nms,-,-\n" + CLEAN.partition("\n")[2],
+        "time,0,1\nms,uA,uA\n" + CLEAN.partition("\n")[2],
+        "time,0,1\nms,-,-\n" + CLEAN.partition("\n")[2],
         CLEAN.replace("time", "Elapsed time"),
         CLEAN.replace("time (ms)", "milliseconds"),
-        ",t [ms],a,b\n0,0,1.5,-2\n1,0.2,1234.5,0\n2,0.3,0.25,7\n",
+        ",t [ms],0,1\n0,0,1.5,-2\n1,0.2,1234.5,0\n2,0.3,0.25,7\n",
         ",1,0\n0,-2,1.5\n1,-2,1.5\n2,0,1234.5\n3,7,0.25\n",
-        "min,second\n1.5,-2\n1.5,-2\n1234.5,0\n0.25,7\n",
+        "V1,V2\n1.5,-2\n1.5,-2\n1234.5,0\n0.25,7\n",
         "1.5,-2\n1.5,-2\n1234.5,0\n0.25,7\n",
     ],
     ids=range(23),
@@ -171,26 +223,26 @@ def test_one_column_goes_to_every_neuron(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("1,5\n2,5\n", "two columns or one number"),
-        ("a\tb\n1,234\t5\n", "decimal comma or a thousands separator"),
+        ("1,5\n2,5\n", "line 1: .* 2 columns or one number"),
+        ("a\tb\n1,234\t5\n", "line 2: .* decimals or thousands: write 1,2340 or 1234"),
         ("a;b\n1,5;1.234\n", "line 2"),
-        ("time,a\n0,1\n1,2\n", "'time' looks like times"),
+        ("time,a\n0,1\n1,2\n", r'line 1: .* as "time \(s\)"'),
         ("t (s),a\n0,1\n0,2\n", "must increase"),
         ("1.0,2\n3.0\n", "line 2: it has 1 values"),
         ("1.0,2\n3.0,nan\n", "line 2: 'nan' is not a finite number"),
-        ("1.0,2x\n3.0,4\n", "line 1 is neither a header nor"),
-        ("a,b\n1.0,\n3.0,4\n", "line 3"),
+        ("1.0,2x\n3.0,4\n", "line 1: .* neither a header nor"),
+        ("a,b\n1.0,\n3.0,4\n", "line 1: .* 2 names for rows of 1"),
         ("a,b\n,1.0\n3.0,4\n", "line 2"),
         ("1.0,2,3\n", "3 columns for 2 neurons"),
-        ("0,1\n1.5,2.5\n", "may be a header of ids"),
-        ("#DIV/0!\n1.5\n", "line 1 is neither"),
-        ("a,b\n#N/A,1.5\n2,1.5\n", "line 2 is neither"),
-        ("\uff10.5\n1.5\n", "line 1 is neither"),
-        ("a,note\n1.5,checked\n", "line 2 has .*checked"),
-        ("1,0\n0,0\n5.5,5.5\n", "may be a header of ids"),
-        ("1,O\n0.5,1.5\n", "line 1 is neither"),
-        ("b (uM),0 (uM)\n0.5,1.5\n", "a column for the id 0, but none for 1"),
-        ("onset (ms),odour\n0,5\n2,7\n", "looks like times"),
+        ("0,1\n1.5,2.5\n", "line 1: .* may be a header or the first row"),
+        ("#DIV/0!\n1.5\n", "line 1: .* is neither"),
+        ("a,b\n#N/A,1.5\n2,1.5\n", "line 2: .* is neither"),
+        ("\uff10.5\n1.5\n", "line 1: .* is neither"),
+        ("a,state\n1.5,checked\n", "line 2 is .*checked.*in a last column"),
+        ("1,0\n0,0\n5.5,5.5\n", "line 1: .* may be a header or the first row"),
+        ("1,O\n0.5,1.5\n", "line 1: .* is neither"),
+        ("b (uA),0 (uA)\n0.5,1.5\n", "line 1: the label 'b' is no id"),
+        ("onset (ms),odour\n0,5\n2,7\n", "line 1: onset is in ms.*call times"),
         ("a,b\n", "no row of numbers"),
         (b"PK\x03\x04", "workbook"),
     ],
@@ -222,7 +274,7 @@ def test_npy_neurokernel_neurodriver_and_gpulog_files(tmp_path):
     ("values", "message"),
     [
         (np.ones(9), "too short"),
-        (np.append(np.ones(9), np.inf), "not finite at step 10"),
+        (np.append(np.ones(9), np.inf), "inf in row 10, but must be finite"),
         (np.array([print]), "s.npy"),
     ],
 )

@@ -1,7 +1,6 @@
 """Each value of a stimulus file reaches its own neuron at its own step, or a message says why."""
 
 import io
-import re
 import sys
 
 import h5py
@@ -9,7 +8,7 @@ import numpy as np
 import pandas
 import pytest
 import scipy.io
-from support import DT, cli, logger
+from support import DT, cli_here, logger
 from test_input import CIRCUIT, SOMAS, equal, fed, load
 
 import gpulog
@@ -81,6 +80,7 @@ def test_ids_that_look_like_something_else(feed, ids, header):
     [
         (["a", "c"], "ids: [a, b]", "'c' is no id"),
         (["1", "2"], "size: 2", "'2' is no id"),
+        (["y", "z"], "size: 2", "'y' is no id"),
         (["a", "A"], "ids: [a, b]", "2 columns for the id a"),
         (["a", "b"], "ids: [a, b, c], extern: [a, c]", "'b' is not an extern neuron"),
         (["a"], "ids: [a, b]", "1 uids for 2 columns"),
@@ -91,37 +91,62 @@ def test_uids_that_do_not_fit_are_refused(feed, neurodriver, uids, neurons, mess
         feed(neurodriver(uids, ROWS), neurons)
 
 
-def test_labels_that_are_not_ids_go_in_order_with_a_warning(feed, neurodriver):
-    for file, neurons in [
-        (neurodriver(["y", "z"], ROWS), "size: 2"),
-        (f"left,right\n{BODY}", "ids: [a, b]"),
-        (f"# 1,2\n{BODY}", "size: 2"),
-    ]:
-        with pytest.warns(UserWarning, match="the columns go in order"):
-            equal(feed(file, neurons), ROWS)
+@pytest.mark.parametrize(
+    "header", ["left,right", "air,>5 ppm", "neuron_1,neuron_2", "x1,x0", "1,2"]
+)
+def test_labels_that_match_no_neuron_are_refused(feed, header):
+    with pytest.raises(ValueError, match=r"s.csv: line 2: the label .* is no id"):
+        feed(f"Title\nrow,{header}\n1,5.5,1.25\n", "size: 2")
 
 
-def test_a_label_that_may_match_by_chance_is_mentioned(feed):
-    for text, neurons, expected in [
-        ("I\n2.5\n", "ids: [i, j]", [2.5, 0]),
-        ("# 0 1\n2.5 3\n", "size: 3", [2.5, 3, 0]),
-        ("# 1,2\n2.5,3\n", "size: 3", [0, 2.5, 3]),
-    ]:
-        with pytest.warns(UserWarning, match="the others get 0"):
-            equal(feed(text, neurons), [expected])
+@pytest.mark.parametrize(
+    ("text", "neurons", "message"),
+    [
+        ("I\n2.5\n", "ids: [i, j]", "may be the id i"),
+        ("# 0 1\n2.5 3\n", "size: 3", "may be ids, or a program's numbers"),
+        ("time (s),0\n0,1\n1,2\n", "size: 3", "may be ids, or a program's numbers"),
+        ("# 2\n5.5\n", "size: 3", "may be an id or a remark"),
+        ("neuron_1\n5.5\n", "size: 3", "'neuron_1' is no id"),
+        ("row,7\n1,5.5\n", "size: 3", "'7' is no id"),
+        (f"# first b then a\n{BODY}", "ids: [a, b]", "names neurons, but is no header"),
+        (f"# b aa\n{BODY}", "ids: [a, b]", "names neurons, but is no header"),
+    ],
+)
+def test_a_label_that_may_or_may_not_be_an_id_is_refused(feed, text, neurons, message):
+    with pytest.raises(ValueError, match=f"s.csv: line 1: .*{message}"):
+        feed(text, neurons)
 
 
-@pytest.mark.parametrize("comment", ["# 2", "% 0", "# 2 (trial)", "# 2 1", "neuron_1"])
-def test_a_number_in_a_remark_leaves_one_column_to_every_neuron(feed, comment):
-    with pytest.warns(UserWarning, match="goes to every neuron"):
-        equal(feed(f"{comment}\n5.5\n6.5\n", "size: 3"), [[5.5] * 3, [6.5] * 3])
+def test_a_unit_shows_that_a_number_is_an_id(feed):
+    equal(feed("# 0 (uA)\n2.5\n", "size: 3"), [[2.5, 0, 0]])
 
 
 @pytest.mark.parametrize("delimiter", [" ", ","])
-@pytest.mark.parametrize("header", ["a test", "a, test", "a b test", "first b then a"])
-def test_a_remark_with_an_id_in_it_is_no_header(feed, header, delimiter):
-    with pytest.warns(UserWarning, match="is not read as a header, so the columns go in order"):
-        equal(feed(savetxt(ROWS, header=header, delimiter=delimiter)), ROWS)
+@pytest.mark.parametrize("header", ["", "a test", "a, test", "a b test", "seed 1, 0 noise", "x y"])
+def test_a_comment_that_is_no_header_is_a_remark(feed, header, delimiter):
+    for neurons in ("ids: [a, b]", "size: 2"):
+        equal(feed(savetxt(ROWS, header=header, delimiter=delimiter), neurons), ROWS)
+
+
+@pytest.mark.parametrize("neurons", ["ids: [a, b]", "size: 2", "ids: [7, 450]"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        pandas.DataFrame(ROWS).to_csv(),
+        pandas.DataFrame(ROWS).to_csv(header=False, index=False, sep="\t"),
+        pandas.DataFrame(ROWS).to_csv(sep=";", decimal=","),
+        '"","V1","V2"\n"1",5.5,1.25\n"2",2.5,20\n"3",7,-3\n',  # R's write.csv
+        '"";"X1";"X2"\n"1";5,5;1,25\n"2";2,5;20\n"3";7;-3\n',  # write.csv2
+        '"V1" "V2"\n"1" 5,5 1,25\n"2" 2,5 20\n"3" 7 -3\n',  # write.table
+        "V1\tV2\n1\t5.5\t1.25\n2\t2.5\t20\n3\t7\t-3\n",  # with quote=FALSE
+        f"Column1,Column2\n{BODY}",
+        f"My stimulus\n=====\n{BODY}",
+        f"uA,uA\n{BODY}",
+    ],
+    ids=range(10),
+)
+def test_columns_that_a_program_has_numbered_go_in_order(feed, text, neurons):
+    equal(feed(text, neurons), ROWS)
 
 
 @pytest.mark.parametrize("header", ["neuron_1,neuron_0", "Cell 1 (uA),Cell 0 (uA)", "I1,I0"])
@@ -130,25 +155,24 @@ def test_ids_with_a_word_before_them(feed, header):
 
 
 @pytest.mark.parametrize(
-    "header", ["odour,none", "odour,missing", "odour,?", "air,>5 ppm", "neuron_1,neuron_2", "x1,x0"]
-)
-def test_other_names_go_in_order_to_numbered_neurons(feed, header):
-    with pytest.warns(UserWarning, match="the columns go in order"):
-        equal(feed(f"{header}\n{BODY}", "size: 2"), ROWS)
-
-
-@pytest.mark.parametrize(
     ("text", "which"),
     [
-        *((f"{name}1,5.5\n2,2.5\n3,7\n", "first") for name in ('"X","x"\n', "n,x\n", "s,x\n", "")),
-        ("odour,elapsed\n5.5,0\n2.5,0.1\n7,0.3\n", "last"),
+        ("1,5.5\n2,2.5\n3,7\n", "first"),
+        ("0 -0.5\n0.25 1.5\n0.5 2.5\n", "first"),
+        ("0,0\n2,0\n2,5.5\n4,5.5\n", "first"),
+        ("V1,V2\n5.5,0\n2.5,0.1\n7,0.3\n", "last"),
         ("5.5 0.0001\n2.5 0.0002\n7 0.0003\n", "last"),
     ],
 )
-def test_a_column_like_times_is_mentioned(feed, text, which):
-    with pytest.warns(UserWarning, match="s.csv") as caught:
-        equal(feed(text, "size: 2")[:, int(which == "first")], ROWS[:, 0])
-    assert f"its {which} column looks like times or row numbers" in str(caught[-1].message)
+def test_an_unheaded_column_of_times_is_refused(feed, text, which):
+    with pytest.raises(ValueError, match=f"s.csv: from line .* {which} column looks like times"):
+        feed(text, "size: 2")
+
+
+def test_a_slow_wave_and_ramps_are_no_times(feed):
+    along = np.arange(1000) / 200
+    equal(feed(savetxt(wave := np.column_stack([np.sin(along), np.cos(along)]))), wave)
+    equal(feed(savetxt(ramps := np.outer(along, [1, 2, 3])), "size: 3"), ramps)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +192,11 @@ def test_a_column_like_times_is_mentioned(feed, text, which):
         savetxt(ROWS, header="A title\nb a\nrecorded today", footer="the end"),
         savetxt(np.column_stack([[0, 0.1, 0.2], ROWS]), header="time (ms) b a"),
         f"b,a\nuA,uA\n{BODY}",
+        'b,a,Notes\n5.5,1.25,"on, off"\n2.5,20,3\n7,-3\n',
+        f"b \uff08uA\uff09,a\n{BODY}",
+        pandas.DataFrame(ROWS, columns=["b", "a"]).to_csv(sep=" "),
+        f"b,a\n-,-\n{BODY}",
+        f"# b a\n# uA/cm2 uA/cm2\n{BODY}",
         f"b,a\n-----\n{BODY}",
         f"Title,\n,\nb,a\n\n{BODY}\n \n,\n,\n",
         f"b,a,notes\n{BODY}",
@@ -181,7 +210,7 @@ def test_a_column_like_times_is_mentioned(feed, text, which):
             for name, step in [("sec", 1e-4), ("S", 1e-4), ("msec", 0.1), ("µs", 100)]
         ),
     ],
-    ids=range(26),
+    ids=range(31),
 )
 def test_headers_as_programs_write_them(feed, text):
     equal(feed(text), ROWS[:, ::-1])
@@ -194,6 +223,10 @@ def test_headers_as_programs_write_them(feed, text):
         pandas.Series(ROWS[:, 0]).to_csv(),
         savetxt(np.column_stack([[0, 1e-4, 2e-4], ROWS[:, 0]]), header="time (s), odour"),
         "# trial 1\n5.5 5.5\n2.5 2.5\n7 7\n",
+        '"x"\n"1" 5.5\n"2" 2.5\n"3" 7\n',
+        "Trial 1\n5.5\n2.5\n7\n",
+        "Stimulus\n\nodour\n5.5\n# a pause\n2.5\n7\n",
+        "2024-01-05\nI (uA)\n5.5\n2.5\n7\n",
         "Odour at 0.5 Hz\n5.5\n\n2.5\n7\n",
     ],
 )
@@ -204,31 +237,56 @@ def test_row_numbers_and_titles_name_no_neuron(feed, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('odour\n1.5\n""\n3.5\n', "line 3 is a row without values"),
-        ("a,b\n1.5,1.5\n,\n3.5,3.5\n", "line 3 is a row without values"),
-        ("a\tb\n1.5\t1.5\n\n\t\n3.5\t3.5\n", "line 4 is a row without values"),
-        ("a;b\n;\n3,5;3,5\n", "line 2 is a row without values"),
-        (",\n3.5,3.5\n", "line 1 is a row without values"),
-        ("1.5,1\n" * 1500 + ",\n1.5,1\n", "line 1501 is a row without values"),
-        *((f"{typo}\n12.5\n", "line 1 is neither") for typo in ("about 0.5", "~5", "5 uA", "O.5")),
-        ("odour\n?\n12.5\n", "line 2 is neither"),
-        ("a,b\n1.5,2.5,start\n3.5,4.5\n", "line 2 is neither"),
-        ("a,b\n1.5,x\n# again\n3.5,4.5\n", "line 2 is neither"),
-        ("a,b\n1.5,x\nuA,uA\n1.5,2.5\n", "line 2 is neither"),
-        ("x,y\n,1\n0,4\n1,5\n", "line 2 is neither"),
-        ("a,b\n1.5,\n2.5,\n", "line 2 has no value in the column 'b'"),
-        ("time (s),x,y\n0,1.5,\n1,2.5,\n", "no value in the column 'y'"),
-        ("a,b\n1.5\n2.5\n", "1 values, and the header 2 names"),
-        ("a,b,c\n1.5,2.5\n", "2 values, and the header 3 names"),
+        ('odour\n1.5\n""\n3.5\n', "line 3: the row has no values"),
+        ("a,b\n1.5,1.5\n,\n3.5,3.5\n", "line 3: the row has no values"),
+        ("a\tb\n1.5\t1.5\n\n\t\n3.5\t3.5\n", "line 4: the row has no values"),
+        ("a;b\n;\n3,5;3,5\n", "line 2: the row has no values"),
+        (",\n3.5,3.5\n", "line 1: the row has no values"),
+        ("1.5,1\n" * 1500 + ",\n1.5,1\n", "line 1501: the row has no values"),
+        *(
+            (f"{typo}\n12.5\n", "line 1: .* is neither")
+            for typo in ("about 0.5", "~5", "5 uA", "O.5")
+        ),
+        ("odour\n?\n12.5\n", "line 2: .* is neither"),
+        ("a,b\n1.5,2.5,start\n3.5,4.5\n", "line 2: .* is neither"),
+        ("a,b\n1.5,x\n# again\n3.5,4.5\n", "line 2: .* is neither"),
+        ("a,b\n1.5,x\nuA,uA\n1.5,2.5\n", "line 2: the label '1.5' is no id"),
+        ("x,y\n,1\n0,4\n1,5\n", "line 2: .* is neither"),
+        ("a,b\n1.5,\n2.5,\n", "line 1: .* 2 names for rows of 1"),
+        ("time (s),x,y\n0,1.5,\n1,2.5,\n", "3 names for rows of 2"),
+        ("x,y\n1.5,\n2.5,\n", "2 names for rows of 1"),
+        ("a b c\n1.5 2.5\n", "3 names for rows of 2"),
+        ("a,b\n1.5\n2.5\n", "2 names for rows of 1"),
+        ("a,b,c\n1.5,2.5\n", "3 names for rows of 2"),
         ("a,odour\n1.5,2.5\n", "'odour' is no id"),
-        (",odour\n0,1.5\n5,2.5\n", "a column has no name"),
-        ("time (s),time (ms),x\n0,0,1\n1,1000,1\n", "second column of times"),
+        (",odour\n0,1.5\n5,2.5\n", "no name in column 1"),
+        ("time (s),time (ms),x\n0,0,1\n1,1000,1\n", "one column of times"),
         ("time (s)\n0\n1\n", "no column of values"),
-        ("odour,note\n1.5,on\n2.5,off\n", "line 3 .* the column 'note'"),
-        ("Title\nwho;odour\nme;1,5\n", "line 3 .* the column 'who'"),
-        ("odour,note\n1.5,on\n2.5,\n", "line 2 .* the column 'note'"),
-        ("odour,note\n1.5,\n2.5,off\n", "line 3: .*'off' in the column 'note'"),
-        ("0,1.5,2\n0.1,1.5,2\n0.2,1.5,2\n", "3 columns for 2 neurons.*looks like times"),
+        ("Title\nwho;odour\nme;1,5\n", "line 3 .*plain numbers"),
+        ("odour,state\n1.5,on\n2.5,\n", "line 2: .* is neither"),
+        ("a,b\n1.5,2\n2.5,off\n", "line 3: .*'off' in column 2"),
+        ("0,1.5,2\n0.1,1.5,2\n0.2,1.5,2\n", "first column looks like times"),
+        *((f"{word}\n3.5\n", "line 1: .* is neither") for word in ("roughly 5", "None", "-")),
+        ("0.5x\nfoo\n3.5\n", "line 1: .* is neither"),
+        ("odour\nn/a\nunknown\n3.5\n", "line 2: .* is neither"),
+        ("odour\nfoo\n3.5\n", "line 2: .* is neither"),
+        ("# a,b\nfoo,bar\nuA,uA\n3.5,1\n", "line 2: the label 'foo' is no id"),
+        *(
+            (pandas.Series(rows).to_csv(index=False), "line 1: '0' may be a header")
+            for rows in ([1.0, 2.5], [5, 6])
+        ),
+        ("a;b\n1.500;500\n", "line 2: '1.500' is ambiguous.*write 1.5000 or 1500"),
+        ("a;b\n" + "500;500\n" * 1500 + "1.500;2\n", "line 1502: '1.500' is ambiguous"),
+        ("a\tb\n1.500\t2,500\n", "line 2: '2,500' is ambiguous"),
+        ("odour\n1 200\n1 300\n", "line 2: '1 200' is ambiguous"),
+        ("odour\n1 200,5\n500\n", "line 2: '1 200,5' is ambiguous"),
+        ("odour\n500\n1 200\n", "line 3: it has 2 values"),
+        ("t (ms),x\n0.2,1\n0.4,2\n", "line 2 is at 0.0002 s.*add a row for 0 s"),
+        ("t (ms),x\n-0.1,1\n0,2\n", "line 2 is at -0.0001 s.*remove the earlier rows"),
+        ("t (ms),x\n0,1\n2,2\n1,3\n", "line 4: the times must increase"),
+        ("t (ms),x\n0,0\n2,5\n2,0\n4,0\n", "line 4: .*twice only at a step's corner"),
+        ("t (ms),x\n0,0\n0.12,5\n0.15,0\n1,0\n", "line 3: the pulse at 0.00012 s lies between"),
+        ("t (ms),x\n0,2\n0.12,0\n0.15,1\n0.3,7\n", "line 3: the pulse"),
     ],
     ids=lambda value: value[:24],
 )
@@ -238,29 +296,67 @@ def test_no_row_or_column_is_lost_in_silence(feed, text, message):
 
 
 @pytest.mark.parametrize(
-    ("text", "message", "expected"),
+    ("text", "expected"),
     [
-        ("0 -0.5\n0.25 1.5\n0.5 2.5\n", "looks like times", [0, 0.25, 0.5]),
-        ("Zeit,Duft\n0,1\n20,2\n150,3\n", "looks like times", [0, 20, 150]),
-        ("roughly 5\n12\n", "line 1 .* is not read as a row", [12]),
-        *(
-            (pandas.DataFrame(rows).to_csv(index=False), "may be a header", [0, *rows])
-            for rows in ([1.0, 2.5], [5.5, 6.5, 7.25], [5, 6])
-        ),
-        ("odour\nn/a\nunknown\n3.5\n", "line 2 .* is not read as a row", [3.5]),
-        ("0.5x\nfoo\n3.5\n", "line 1 .* is not read as a row", [3.5]),
-        ("odour\nfoo\n3.5\n", "line 2 .* is not read as a row", [3.5]),
-        ("None\n3.5\n", "line 1 .* is not read as a row", [3.5]),
-        ("# 0,1\nfoo,bar\nuA,uA\n3.5,1\n", "line 2 .* is not read as a row", [3.5]),
-        ("V (mV)\n3.5\n", "looks like a voltage", [3.5]),
-        ("t (ms),x\n-0.1,1\n0,2\n0.1,3\n", "no step takes 1 of its 3 rows", [2, 3]),
-        ("t (ms),x\n0,1\n0.05,2\n0.1,3\n0.2,4\n", "no step takes 1 of its 4 rows", [1, 3, 4]),
+        ("t (ms),x\n0,1\n0.05,2\n0.1,3\n0.2,4\n", [1, 3, 4]),
+        ("t (ms),x\n0,0\n0.2,0\n0.2,5\n0.4,5\n", [0, 0, 5, 5, 5, 5]),
+        ("t (ms),x\n0,0\n0,5\n0.1,5\n0.1,0\n", [5, 0]),
+        ("a;b\n1.500;500\n0.25;1\n", [1.5, 0.25]),
+        ("a;b\n1,500;500\n", [1.5]),
+        ("a;b\n1.500;20.000\n", [1.5]),
+        ("Stimulus, notes\nb,a\n1.5,2.5\n", [2.5]),
+        ("time..ms.,step\n0,5\n0.1,7\n", [5, 7]),
+        ("# time course of the test\n1.5 2.5\n", [1.5]),
+        ("3 pulses of odour\n1.5\n", [1.5]),
+        ("a b\n1 200\n", [1]),
+        ('"x"\n1,5\n2,5\n', [1.5, 2.5]),
+        ("0\n0\n5\n", [0, 0, 5]),
     ],
 )
-def test_a_doubtful_file_runs_with_a_warning(feed, text, message, expected):
-    with pytest.warns(UserWarning, match="s.csv|stimulus") as caught:
-        equal(feed(text, "size: 2")[:, 0], expected)
-    assert any(re.search(message, str(warning.message)) for warning in caught)
+def test_what_the_rest_of_a_file_settles_plays(feed, text, expected):
+    equal(feed(text)[:, 0], expected)
+
+
+@pytest.mark.parametrize("every", [2, 10])
+def test_a_finely_sampled_file_plays_unless_a_pulse_would_be_lost(feed, neurodriver, every):
+    def files(values):
+        times = np.arange(len(values)) * DT / every
+        yield savetxt(np.column_stack([times, values]), header="time (s), a")
+        yield neurodriver(["a"], values[:, None], dt=DT / every, sample_interval=1, start_time=0)
+
+    noise = np.random.default_rng(0).normal(size=2000)
+    for values in (noise, np.repeat([0, 50, 0, 20], 500) + np.round(noise / 2)):
+        for file in files(values):
+            equal(feed(file, "ids: [a]")[:, 0], values[::every])
+    for file in files(np.eye(100)[41]):
+        with pytest.raises(ValueError, match=r"(line 43|row 42): the pulse .* use a smaller dt"):
+            feed(file, "ids: [a]")
+
+
+@pytest.mark.parametrize("unit", ["uA", "µA", "uA/cm2", "µA/cm²", "uA / cm^2", "uA cm-2", "-"])
+def test_a_heading_may_have_the_inputs_unit(feed, unit):
+    equal(feed(f"b ({unit}),a [{unit}]\n{BODY}"), ROWS[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "x (nA)",
+        "x [uA/mm2]",
+        "x_pA",
+        "x (nA) raw",
+        "x in uM",
+        "# I (nA)",
+        "x\nnA",
+        "nA",
+        "b (%)",
+        "V (mV)",
+        "Vm",
+    ],
+)
+def test_a_heading_with_another_unit_is_refused(feed, heading):
+    with pytest.raises(ValueError, match=r"s.csv: line 1: .*the model's input is in uA/cm2"):
+        feed(f"{heading}\n5.5\n")
 
 
 @pytest.mark.parametrize("style", ["%.9g", "%.18e", "%s"])
@@ -283,19 +379,26 @@ def test_a_float32_dt_does_not_drift(feed, neurodriver):
 
 
 @pytest.mark.parametrize(("format", "name"), [("csv", "out.csv"), ("neurodriver", "out.h5")])
-def test_an_export_is_said_to_play_late(feed, tmp_path, format, name):
+def test_an_export_plays_as_it_was_recorded(feed, tmp_path, format, name):
     with logger(tmp_path / "own.h5") as log:
         log.create_array("x/I", 2, ids=["b", "a"], units="uA").extend(ROWS)
     equal(feed(tmp_path / "own.h5"), ROWS[:, ::-1])
     with gpulog.open(tmp_path / "own.h5") as recording:
         export(recording, format, tmp_path / name)
-    with pytest.warns(UserWarning, match="one step late"):
-        equal(feed(tmp_path / name), ROWS[[0, 0, 1, 2], ::-1])
+    equal(feed(tmp_path / name), ROWS[:, ::-1])
+
+
+@pytest.mark.parametrize("options", [{"every": 3}, {"t0": 0.5}, {"units": "nA"}], ids=str)
+def test_a_recording_that_starts_late_or_has_another_unit_is_refused(feed, tmp_path, options):
+    with logger(tmp_path / "own.h5") as log:
+        log.create_array("x/I", 2, **options).extend(np.tile(ROWS, (2, 1)))
+    with pytest.raises(ValueError, match="is in nA" if "units" in options else "starts at 0 s"):
+        feed(tmp_path / "own.h5")
 
 
 def record(tmp_path, lpus):
     (tmp_path / "first.yaml").write_text(f"duration: 0.3 ms\ndevice: cpu\nlpus: {{{lpus}}}")
-    cli("run", tmp_path / "first.yaml", "-o", tmp_path / "first.h5")
+    cli_here("run", tmp_path / "first.yaml", "-o", tmp_path / "first.h5")
     return tmp_path / "first.h5"
 
 
@@ -323,11 +426,11 @@ def test_the_stimuli_of_two_lpus_are_refused(feed, tmp_path):
     ("file", "name", "units"),
     [("own.h5", "x/V", ""), ("own.h5", "x/soma", "mV"), ("x_gpot.h5", "array", "")],
 )
-def test_a_voltage_is_not_played_in_silence(feed, tmp_path, file, name, units):
+def test_a_voltage_is_refused(feed, tmp_path, file, name, units):
     with logger(tmp_path / file) as log:
         log.create_array(name, 2, units=units).extend(ROWS)
-    with pytest.warns(UserWarning, match="looks like a voltage"):
-        equal(feed(tmp_path / file), ROWS)
+    with pytest.raises(ValueError, match=r"(a voltage|in mV), but the model's input is in uA/cm2"):
+        feed(tmp_path / file)
 
 
 def test_ids_and_dt_beside_a_plain_array(feed, tmp_path):
@@ -342,9 +445,16 @@ def test_ids_and_dt_beside_a_plain_array(feed, tmp_path):
         equal(feed(saved(uids=ids, dt=DT)), ROWS[:, ::-1])
         equal(feed(saved(attrs={"labels": ids, "dt": np.float32(DT)})), ROWS[:, ::-1])
     equal(feed(saved(root={"ids": [1.0, 0.0]}), "size: 2"), ROWS[:, ::-1])
-    for beside in ({"attrs": {"dt": 1e-3}}, {"root": {"sampling_rate": 1000}}, {"ids": ["a"]}):
-        with pytest.warns(UserWarning, match="is not read"):
-            equal(feed(saved(**beside)), ROWS)
+    for beside in ({"root": {"fs": 10_000}}, {"t_ms": [0, 0.1, 0.2]}, {"root": {"time": "noon"}}):
+        equal(feed(saved(**beside)), ROWS)
+    for beside in ({"attrs": {"dt": 1e-3}}, {"root": {"sampling_rate": 1000}}, {"time": [0, 1, 2]}):
+        with pytest.raises(ValueError, match=r"does not say that each row is one step of 0.0001"):
+            feed(saved(**beside))
+    with pytest.raises(ValueError, match="1 ids for 2 columns"):
+        feed(saved(ids=["a"]))
+    for beside in ({"attrs": {"units": "nA"}}, {"root": {"unit": "nA"}}):
+        with pytest.raises(ValueError, match="is in nA"):
+            feed(saved(**beside))
     with pytest.raises(ValueError, match="'c' is no id"):
         feed(saved(ids=["a", "c"]))
 
@@ -385,8 +495,9 @@ def test_a_matrix_is_as_matlab_shows_it(feed, tmp_path, version):
     equal(feed(saved(I=ROWS[:, :1], ids="b")), ROWS[:, :1] * [0, 1])
     for vector in (ROWS[:, :1], ROWS[:, :1].T):
         equal(feed(saved(c=vector)), ROWS[:, [0, 0]])
-    with pytest.warns(UserWarning, match="t is not read"):
-        equal(feed(saved(I=ROWS, t=[0.0, 1, 2])), ROWS)
+    equal(feed(saved(x=ROWS, t=[0, DT, 2 * DT])), ROWS)
+    with pytest.raises(ValueError, match="t does not say that each row is one step"):
+        feed(saved(I=ROWS, t=[0.0, 1, 2]))
     with pytest.raises(ValueError, match="it has x, y"):
         feed(saved(x=ROWS, y=ROWS))
     with pytest.raises(ValueError, match="3 columns for 2 neurons"):

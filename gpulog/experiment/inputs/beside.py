@@ -1,27 +1,39 @@
-"""The ids and times that an HDF5 or MATLAB file keeps beside its stimulus."""
+"""The ids, the unit and the times that an HDF5 or MATLAB file keeps beside its stimulus."""
 
-import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from gpulog.experiment.inputs.headings import names_time
+from gpulog.experiment.inputs.headings import Heading, split_unit
 from gpulog.experiment.inputs.table import Table
+from gpulog.experiment.inputs.wiring import Neurons
 from gpulog.format.closed import dataset_names
 
-_IDS = re.compile(r"(.*[/ ])?((neuron|cell|column)_?)?(u?ids?|labels|names|neurons|columns)", re.I)
-_TIMING = re.compile(
-    r"dt(_\w+)?|fs|timestamps|time_?step|(sampl(e|ing)_?)?(rate|interval|period|frequency)", re.I
-)
-names_ids = _IDS.fullmatch
+_IDS = re.compile(r"((neuron|cell|column)_?)?(u?ids?|labels|names|neurons|columns)", re.I)
+_UNIT = re.compile(r"units?", re.I)
+_STEP = re.compile(r"dt(_\w+)?|time_?step|(sampl(e|ing)_?)?(interval|period)", re.I)
+_RATE = re.compile(r"fs|(sampl(e|ing)_?)?(rate|frequency|freq)(_?hz)?", re.I)
 
 
-def _names_timing(name: str) -> bool:
-    return names_time([name]) or bool(_TIMING.fullmatch(name))
+def _leaf(name: str) -> str:
+    return name.rpartition("/")[2].removeprefix("the attribute ")
+
+
+def _tells_time(leaf: str) -> bool:
+    name, unit = split_unit(leaf)
+    is_times = name and Heading(name, unit).is_time
+    return bool(is_times or _STEP.fullmatch(leaf) or _RATE.fullmatch(leaf))
+
+
+def is_beside(name: str) -> bool:
+    """Whether a variable of this name describes the stimulus, and so is not it."""
+    leaf = _leaf(name)
+    return bool(_IDS.fullmatch(leaf) or _UNIT.fullmatch(leaf)) or _tells_time(leaf)
 
 
 def _texts(values: Any) -> list[str]:
@@ -33,38 +45,58 @@ def _texts(values: Any) -> list[str]:
     return [str(values).strip().removesuffix("" if isinstance(values, str) else ".0")]
 
 
-def take_ids(table: Table, others: Mapping[str, Any]) -> None:
-    for name in sorted(filter(names_ids, others), key=lambda name: "id" not in name.lower()):
-        labels = _texts(np.asarray(others[name]))
-        if table.labels is None and len(labels) == table.width:
-            table.labels = labels
+def take_labels(table: Table, others: Mapping[str, Any], neurons: Neurons) -> None:
+    for name in sorted(others, key=lambda name: "id" not in name.lower()):
+        if _UNIT.fullmatch(_leaf(name)) and not table.about.unit:
+            units = dict.fromkeys(_texts(np.asarray(others[name])))
+            table.about = replace(table.about, unit=", ".join(units))
+        elif _IDS.fullmatch(_leaf(name)) and not table.labels:
+            labels = _texts(np.asarray(others[name]))
+            if len(labels) != table.width:
+                raise ValueError(
+                    f"{name} has {len(labels)} ids for {table.width} columns: give one for each"
+                )
+            table.labels = [neurons.heading(label) for label in labels]
             table.has_ids = not all(map(str.isdecimal, labels))  # MATLAB counts from 1
-        elif table.labels is None:
-            table.warn(f"{name} is not read: it has {len(labels)} ids for {table.width} columns")
 
 
-def warn_of_unread_times(table: Table, others: Mapping[str, Any], dt: float) -> None:
-    """Nothing says in which unit they are."""
+def _agrees(leaf: str, values: np.ndarray, rows: int, dt: float) -> bool:
+    """Whether this says that each row is one step. It is in seconds, unless its name has a unit."""
+    is_rate, is_step = _RATE.fullmatch(leaf), _STEP.fullmatch(leaf)
+    if values.dtype.kind not in "iuf":
+        return not (is_rate or is_step)  # such as the date of the file
+    step = dt / (Heading("", re.split(r"[_ (]+", leaf.rstrip(")"))[-1]).seconds or 1)
+    if is_rate or is_step:
+        return bool(np.allclose(values, 1 / dt if is_rate else step, rtol=1e-6, atol=0))
+    if values.size != rows:
+        return values.size == 1 and bool(np.isclose(values.item(), rows * step, atol=0))
+    starts = np.arange(rows)
+    return any(np.allclose(values.ravel() / step, starts + k, 1e-6, 1e-3) for k in (0, 1))
+
+
+def require_one_row_a_step(table: Table, others: Mapping[str, Any], dt: float) -> None:
+    """Other times are not followed, since nothing says in which unit they are."""
     for name, value in others.items():
-        if _names_timing(re.split("[/ ]", name)[-1]):
-            is_number = np.size(value) == 1 and np.asarray(value).dtype.kind == "f"
-            if not (is_number and math.isclose(np.asarray(value).item(), dt, rel_tol=1e-6)):
-                table.warn(f"{name} is not read, and each row is one step of {dt:g} s")
+        leaf = _leaf(name)
+        if _tells_time(leaf) and not _agrees(leaf, np.asarray(value), len(table.values), dt):
+            raise ValueError(
+                f"{name} does not say that each row is one step of {dt:g} s: run with the file's "
+                'own dt, or save it as CSV with a column "time (s)"'
+            )
 
 
-def read_beside(path: Path, name: str, table: Table, dt: float | None) -> None:
-    """For the dataset `name` of a plain HDF5 file. `dt` is None if the table has its times."""
+def read_beside(path: Path, name: str) -> dict[str, np.ndarray]:
+    """For the dataset `name` of a plain HDF5 file."""
     with h5py.File(path) as file:
         item = file[name]
         group = item.parent if isinstance(item, h5py.Dataset) else item
         others = {
-            other: file[other]
-            for other in dataset_names(file)
-            if other != name and (not names_ids(other) or file[other].parent in (group, file["/"]))
+            other: np.asarray(file[other])
+            for other in filter(is_beside, dataset_names(file))
+            if other != name
+            and (_tells_time(_leaf(other)) or file[other].parent in (group, file["/"]))
         }
         for owner in (file, group, item):
-            keys = (key for key in owner.attrs if names_ids(key) or _names_timing(key))
-            others |= {f"the attribute {key}": owner.attrs[key] for key in keys}
-        take_ids(table, others)
-        if dt is not None:
-            warn_of_unread_times(table, others, dt)
+            keys = filter(is_beside, owner.attrs)
+            others |= {f"the attribute {key}": np.asarray(owner.attrs[key]) for key in keys}
+        return others

@@ -1,27 +1,37 @@
 """The cells of a line of CSV or TSV, and the numbers in them."""
 
+import contextlib
 import csv
 import math
 import re
+from collections.abc import Iterable
 
-from gpulog.experiment.inputs.values import NUMBER
-
-DELIMITERS = ("\t", ";", "|", ",", " ")
-SPACES = "\u00a0\u202f\u2009"
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-is_numeric = re.compile(
-    rf"[-+\u2212]?([.,]?[0-9][0-9.,' {SPACES}]*(e[-+]?[0-9]+)?|nan|inf(inity)?)", re.I
-).fullmatch
+SPACES = " \u00a0\u202f\u2009"
+COMMENT = re.compile(r"\s*(?!#N/A|#[A-Z/0]+[!?])[#%]+ *")  # but no spreadsheet's error
 
 Line = tuple[int, str]  # with its number
 
+_OTHER_MARK = {".": ",", ",": "."}
+_MAYBE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+def _pattern(mark: str, separator: str) -> str:
+    bare_point = r"|[0-9]+\.|\.[0-9]+" if "." in mark else ""
+    plain = rf"([0-9]+([{mark}][0-9]+)?{bare_point})([eE][-+]?[0-9]+)?"
+    grouped = rf"[1-9][0-9]{{0,2}}([{separator}'{SPACES}][0-9]{{3}})+([{mark}][0-9]+)?"
+    return rf"[-+\u2212]?({plain}|{grouped})"
+
+
+_NUMBER_WITH = {mark: re.compile(_pattern(mark, other)) for mark, other in _OTHER_MARK.items()}
+is_number = re.compile(rf"{_pattern('.,', '.,')}|[-+]?(nan|inf(inity)?)", re.I).fullmatch
+
 
 def split_cells(line: str, delimiter: str | None) -> list[str]:
-    """Without the empty cells at its end."""
-    if delimiter == " " and '"' not in line:
-        cells = re.split(r"\s++(?![(\[])", line.strip())  # "time (s)" is one heading
-    elif '"' in line:
+    """Without the empty cells at its end. The delimiter of a lone column is None."""
+    if '"' in line:
         cells = next(csv.reader([line], delimiter=delimiter or "\t", skipinitialspace=True))
+    elif delimiter == " ":
+        cells = re.split(r"[ \t]++(?![(\[])", line.strip())  # "time (s)" is one heading
     else:
         cells = line.split(delimiter) if delimiter else [line]
     cells = [cell.strip() for cell in cells]
@@ -30,53 +40,55 @@ def split_cells(line: str, delimiter: str | None) -> list[str]:
     return cells
 
 
-def fault_in(cells: list[str], width: int, names: list[str] | None) -> str:
+def fault_in(cells: list[str], width: int) -> str:
     """Why these cells are not a row of `width` numbers."""
-    for column, cell in enumerate(cells):
-        if not is_numeric(cell):
-            name = repr(names[column]) if names and any(names[column : column + 1]) else column + 1
-            held = f"the text {cell!r:.40}" if cell else "no value"
-            return f"has {held} in the column {name}, which must hold numbers"
+    for column, cell in enumerate(cells, 1):
+        if not is_number(cell):
+            return f"has {f'the text {cell!r:.40}' if cell else 'no value'} in column {column}"
     return f"has {len(cells)} values, where the first row has {width}"
 
 
-class Numbers:
-    """One file has one decimal mark."""
+def decimal_mark(rows: Iterable[Line], delimiter: str | None) -> str:
+    """That of the first number which shows it, as 1.5 does and 1.500 does not."""
+    usual, doubt, has_whole = "," if delimiter == ";" else ".", "", False
+    for number, line in rows:
+        for cell in split_cells(line, delimiter):
+            if "." not in cell and "," not in cell:
+                has_whole = True
+                continue
+            last = cell[max(cell.rfind("."), cell.rfind(","))]
+            if not _MAYBE_THOUSANDS.fullmatch(cell):
+                return last if cell.count(last) == 1 else _OTHER_MARK[last]
+            if last != usual and not doubt:
+                doubt = f"line {number}: {_ambiguous(cell)}"
+    if doubt and (has_whole or usual == "."):
+        raise ValueError(doubt)
+    return "." if doubt else usual  # each number has three decimals
 
-    def __init__(self, cells: list[str], delimiter: str | None) -> None:
-        marked = [cell for cell in cells if "," in cell]
-        self._comma = any(cell.rfind(",") > cell.rfind(".") for cell in marked) and not any(
-            cell.rfind(".") > cell.rfind(",") or cell.count(",") > 1 for cell in marked
-        )
-        if self._comma and delimiter != ";" and all(map(_MAYBE_THOUSANDS.fullmatch, marked)):
-            if not any("." in cell for cell in cells):
-                raise ValueError(f"{marked[0]!r} may have a decimal comma or a thousands separator")
-            self._comma = False
-        self._undecided = not marked and not any("." in cell for cell in cells)
-        self._semicolons = delimiter == ";"
 
-    def parse(self, cell: str) -> float:
-        if self._undecided and ("." in cell or "," in cell):
-            self._undecided = False
-            self._comma = "," in cell and (self._semicolons or not _MAYBE_THOUSANDS.fullmatch(cell))
-        text = cell.replace("\u2212", "-")
-        group, mark = (".", ",") if self._comma else (",", ".")
-        grouped = rf"[-+]?[1-9][0-9]{{0,2}}([{group}' {SPACES}][0-9]{{3}})+([{mark}][0-9]*)?"
-        if not re.fullmatch(NUMBER, text.replace(mark, ".")) or group in text:
-            # Beside decimal commas, 1.234 could be either.
-            if not re.fullmatch(grouped, text) or (
-                self._comma and text.count(".") == 1 and mark not in text
-            ):
-                raise ValueError(f"{cell!r} is not a finite number with the decimal mark {mark!r}")
-            text = re.sub(f"[{group}' {SPACES}]", "", text)
-        return float(text.replace(mark, "."))
+def _ambiguous(cell: str) -> str:
+    return (
+        f"{cell!r} is ambiguous, as its {cell[-4]!r} may mark decimals or thousands: "
+        f"write {cell}0 or {cell[:-4]}{cell[-3:]}"
+    )
 
-    def parse_row(self, cells: list[str], line: str) -> list[float]:
-        if not self._comma and not self._undecided and "_" not in line:
-            try:
-                values = list(map(float, cells))
-                if math.isfinite(sum(values)):
-                    return values
-            except ValueError:
-                pass
-        return list(map(self.parse, cells))
+
+def _parse(cell: str, mark: str) -> float:
+    if mark == "," and "." in cell and _MAYBE_THOUSANDS.fullmatch(cell):
+        raise ValueError(_ambiguous(cell))
+    if _NUMBER_WITH[mark].fullmatch(cell):
+        digits = re.sub(f"[{_OTHER_MARK[mark]}'{SPACES}]", "", cell).replace("\u2212", "-")
+        if math.isfinite(value := float(digits.replace(mark, "."))):
+            return value
+    raise ValueError(f"{cell!r} is not a finite number with the file's decimal mark {mark!r}")
+
+
+def parse_row(cells: list[str], width: int, mark: str) -> list[float]:
+    text = "".join(cells)
+    if len(cells) == width and mark == "." and text.isascii() and "_" not in text:
+        with contextlib.suppress(ValueError):  # the usual row, several times as fast
+            if math.isfinite(sum(values := list(map(float, cells)))):
+                return values
+    if len(cells) != width or not all(map(is_number, cells)):
+        raise ValueError(f"it {fault_in(cells, width)}; give each row one number in each column")
+    return [_parse(cell, mark) for cell in cells]

@@ -1,134 +1,117 @@
-"""Reads a CSV or TSV stimulus as people save it, and refuses to guess where it is ambiguous."""
+"""Reads a CSV or TSV stimulus as people save it, and refuses it where it is ambiguous."""
 
 import itertools
 import re
 import tempfile
 from array import array
-from collections.abc import Collection, Iterator
-from pathlib import Path
 
 import numpy as np
 
-from gpulog.experiment.inputs.cells import (
-    DELIMITERS,
-    SPACES,
-    Line,
-    Numbers,
-    fault_in,
-    is_numeric,
-    split_cells,
-)
-from gpulog.experiment.inputs.header import find_header
+from gpulog.experiment.inputs.cells import decimal_mark, is_number, parse_row, split_cells
+from gpulog.experiment.inputs.header import Text, find_header, split_text
+from gpulog.experiment.inputs.headings import Heading, are_placeholders
+from gpulog.experiment.inputs.table import Table
+from gpulog.experiment.inputs.text_file import TextFile
 from gpulog.experiment.inputs.wiring import Neurons
-from gpulog.text import as_text
-
-LONGEST_LINE = 64 << 20
-_SAMPLED_LINES = 1000
-_ONE_COMMA_NUMBER = re.compile(r"[-+]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
-def _lines(path: Path) -> Iterator[Line]:
-    with path.open("rb") as raw:
-        start = bytearray(raw.read(1 << 20))
-        while start[-1:] >= b"\x80" and (rest := raw.read(4)):  # so that no character is cut
-            start += rest
-    with path.open(encoding=as_text(bytes(start)).encoding, errors="replace") as file:
-        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
-            if len(line) == LONGEST_LINE or "\0" in line:
-                raise ValueError(f"line {number} is not text, or is over {LONGEST_LINE >> 20} MiB")
-            if line.strip(f" \n\x1a\ufeff{SPACES}"):
-                yield number, line.strip("\n\x1a\ufeff")
-
-
-def _is_empty(line: str) -> bool:
-    return not line.strip(f' \t,;|"{SPACES}')
-
-
-def _is_data(cells: list[str]) -> bool:
-    return bool(cells) and all(map(is_numeric, cells))
-
-
-def _choose_delimiter(sample: list[Line], widths: Collection[int]) -> str | None:
-    """None for one column. The numbers decide, because a title may hold anything."""
-    is_numbers = re.compile(r"(?=.*[0-9])(?:[^\w#]|[0-9eE])*").fullmatch
-    data = [line for _, line in sample if is_numbers(line)]
-    texts = [line for _, line in itertools.takewhile(lambda item: not is_numbers(item[1]), sample)]
-    bare = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in (data or texts[-1:])[-200:]]
-    delimiter = next((d for d in DELIMITERS if any(d in line for line in bare)), None)
-    if delimiter != "," or not all(map(_ONE_COMMA_NUMBER.fullmatch, bare)):
+def _settled_delimiter(file: TextFile, neurons: Neurons) -> str | None:
+    """Rows such as 1,5 or 1 200 may each be one number or several."""
+    delimiter, (number, line) = file.delimiter, file.first_row
+    if delimiter not in (",", " ") or not all(is_number(row.strip()) for _, row in file.rows()):
         return delimiter
-    # 1,5 is two whole numbers, or one with a decimal comma.
-    heading = split_cells(texts[-1], ",") if texts else []
-    if len(heading) == 2:
-        return ","
-    if any("," not in line for line in bare) or (heading and 2 not in widths):
+    width = len(split_cells(line, delimiter))
+    heading = file.above[-1][1] if file.above else ""
+    names = len(split_text(heading, delimiter, width))
+    may_be_decimal = delimiter == "," and width == 2
+    if names == width or not (may_be_decimal or names == 1):
+        return delimiter
+    is_one_name = names == 1 and (2 not in neurons.widths or re.fullmatch(r'"\w+"', heading))
+    if may_be_decimal and (is_one_name or any("," not in row for _, row in file.rows())):
         return None
     raise ValueError(
-        f"{bare[0]!r} may be two columns or one number with a decimal comma; "
-        "add a header line that names each column, or use decimal points"
+        f"line {number}: {line.strip()!r:.50} is ambiguous, as it may be {width} columns or one "
+        "number: head each column with a name, or write plain numbers with decimal points"
     )
 
 
-def _no_numbers(rows: list[tuple[int, list[str]]]) -> str:
-    mixed = [index for index, (_, cells) in enumerate(rows) if any(map(is_numeric, cells))]
-    if not mixed:
-        last = "".join(f": line {number} has {cells[0]!r:.40}" for number, cells in rows[-1:])
-        return f"it has no row of numbers{last}"
-    number, cells = rows[mixed[-1]]
-    headers = [names for _, names in rows[: mixed[0] or 1] if len(names) >= len(cells)]
-    names = headers[-1] if headers and mixed[-1] else None
-    return f"line {number} {fault_in(cells, len(cells), names)}"
+def _refuse_doubtful_first_row(file: TextFile, delimiter: str | None, neurons: Neurons) -> None:
+    """Whole numbers may be a header of ids, or the names that pandas gives to columns."""
+    rows = (split_cells(line, delimiter) for _, line in file.rows())
+    first, second = next(rows), next(rows, None)
+    if second is None or not all(map(str.isdecimal, first)):
+        return
+    headings = list(map(neurons.heading, first))
+    are_ids = len({heading.place for heading in headings} - {None}) == len(first)
+    stands_out = not any(map(str.isdecimal, itertools.chain(second, *itertools.islice(rows, 8))))
+    if len(first) > 1:
+        is_doubtful = are_ids or (stands_out and are_placeholders(headings))
+    else:
+        is_doubtful = (are_ids and stands_out) or first == ["0"] != second
+    if is_doubtful:
+        raise Text(*file.first_row, first, headings).mistake(
+            "may be a header or the first row: write a row with a decimal mark, "
+            "and remove a header or name its columns as in neuron_0"
+        )
 
 
-def _sample(lines: Iterator[Line]) -> list[Line]:
-    sample, size, filled = [], 0, 0
-    for number, line in lines:
-        sample.append((number, line))
-        size, filled = size + len(line), filled + (not _is_empty(line))
-        if filled == _SAMPLED_LINES or (size > 4 << 20 and filled > 8):
-            break
-    return sample
-
-
-def read_delimited(path: Path, neurons: Neurons) -> tuple[np.ndarray, list[str] | None, int | None]:
-    """The numbers, the header if there is one, and the line of the first empty row among them.
-
-    The numbers are in a temporary file, so that any size fits.
-    """
-    lines = _lines(path)
-    sample = _sample(lines)
-    filled = [(number, line) for number, line in sample if not _is_empty(line)]
-    delimiter = _choose_delimiter(filled, neurons.widths)
-    split = [(number, split_cells(line, delimiter)) for number, line in filled]
-    first = next((index for index, (_, cells) in enumerate(split) if _is_data(cells)), None)
-    if first is None:
-        raise ValueError(_no_numbers([row for row in split if row[1]]))
-    width = len(split[first][1])
-    header = find_header(filled[:first], filled[first:], delimiter, neurons)
-    numbers = Numbers(
-        [cell for _, cells in split[first:] if _is_data(cells) for cell in cells], delimiter
-    )
-    # Below a title that is no header, an empty row only sets the numbers apart.
-    last_above = (filled[first - 1][0] if header else filled[first][0]) if first else 0
-    names = header
-    if header and split[first - 1][1][:width] == header:
-        names = split[first - 1][1]  # also those of the columns that are empty at first
-    empty_row = gap = None
+def _read_numbers(file: TextFile, delimiter: str | None) -> np.ndarray:
+    """With each row's line as a last column. They are in a temporary file, so any size fits."""
+    width = len(split_cells(file.first_row[1], delimiter))
+    mark = decimal_mark(file.rows(), delimiter)
     with tempfile.TemporaryFile() as spill:
-        for number, line in itertools.chain(sample, lines):
-            if _is_empty(line):
-                if number > last_above and (line.strip() or delimiter == "\t"):
-                    empty_row = empty_row or number
-            elif number >= split[first][0] and not re.match(r"\s*#(\s|$)", line):
-                gap = empty_row
-                cells = split_cells(line, delimiter)
-                try:
-                    if len(cells) != width:
-                        raise ValueError
-                    spill.write(array("d", numbers.parse_row(cells, line)))
-                except ValueError as error:
-                    is_row = len(cells) == width and _is_data(cells)
-                    cause = error if is_row else f"it {fault_in(cells, width, names)}"
-                    raise ValueError(f"line {number}: {cause}") from None
+        for number, line in file.rows():
+            try:
+                values = parse_row(split_cells(line, delimiter or " "), width, mark)
+            except ValueError as error:
+                raise ValueError(f"line {number}: {error}") from None
+            spill.write(array("d", [*values, number]))
         spill.flush()
-        return np.memmap(spill, np.float64, "r").reshape(-1, width), header, gap
+        return np.memmap(spill, np.float64, "r").reshape(-1, width + 1)
+
+
+def _counts_rows(values: np.ndarray) -> bool:
+    return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
+
+
+def _take_header(table: Table, header: Text, dt: float) -> None:
+    """Sets the times and the row numbers apart."""
+    table.columns, table.at_labels = [], f"line {header.number}: "
+    for column, heading in enumerate(header.headings):
+        values = table.values[:, column]
+        if heading.is_time:
+            if not heading.seconds or table.starts is not None:
+                raise header.mistake('may have one column of times, as "time (s)" or "time (ms)"')
+            table.set_times(values, heading.seconds, dt)
+        elif heading.may_count_rows and len(header.headings) > 1 and _counts_rows(values):
+            continue
+        elif heading.name or heading.unit or len(header.headings) == 1:
+            table.columns.append(column)
+        else:
+            raise header.mistake(
+                f"has no name in column {column + 1}, which does not count the rows from 0 or 1: "
+                'call it "time (s)" or by an id, or remove it'
+            )
+    if not table.columns:
+        raise header.mistake("has no column of values beside its times or row numbers: add one")
+    if header.cells != ["", "0"]:  # pandas numbers a Series that has no name
+        table.labels = [header.headings[column] for column in table.columns]
+    if header.headings[0] == Heading("time", "s"):
+        table.undo_export_stamps()
+
+
+def read_delimited(file: TextFile, neurons: Neurons, dt: float) -> Table:
+    delimiter = _settled_delimiter(file, neurons)
+    header = find_header(file.above, file.first_row[1], delimiter, neurons)
+    numbers = _read_numbers(file, delimiter)
+    table = Table(file.path.name, numbers[:, :-1], lines=numbers[:, -1])
+    if header:
+        _take_header(table, header, dt)
+    else:
+        _refuse_doubtful_first_row(file, delimiter, neurons)
+    if table.width == table.values.shape[1]:  # no times or row numbers place the rows
+        # Below a title that is no header, an empty row only sets the numbers apart.
+        top = file.above[-1][0] if header else file.first_row[0] if file.above else 0
+        for number in file.empty_rows(range(top, int(numbers[-1, -1]))):
+            raise ValueError(f"line {number}: the row has no values: fill it in, or remove it")
+    return table

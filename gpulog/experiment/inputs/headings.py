@@ -1,55 +1,78 @@
-"""The columns of a CSV file that drive no neuron: its times and its row numbers."""
+"""What the heading of a column says: its name and its unit."""
 
 import re
-
-import numpy as np
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from gpulog.experiment.inputs.values import SECONDS_IN
 
-ROW_NUMBERS = ("", "#", "unnamed: 0", "...1", "index", "row", "step", "sample", "frame")
-_WORD_BEFORE_TIME = r"(?:[^\W_]+[\s_]+(?=time\b|time_))?"  # as in "elapsed time"
-_TIME = re.compile(
-    _WORD_BEFORE_TIME
-    + r"(?:t|time|times|timestamp)(?:[\s_/(\[]+(?:in[\s_]+)?(\w*)[\s)\]]*)?|time(m?s|m?sec)"
-    + r"|elapsed[\s_/(\[]+(m?s|m?sec|seconds)[)\]]?"
-)
-_BARE_UNITS = SECONDS_IN.keys() - {"s", "us", "min", "second"}  # these four may name anything
+_DASHES = "\u2013\u2014=_-"
+_SYMBOL = r"[fpnu\u03bcm][AMSV](?:(?:\s*/\s*|_per_)[^\s)\]]+)?|pp[mb]"
+_BARE_UNIT = re.compile(rf"{_SYMBOL}|A|M|Hz|a\.?u\.?|%|[{_DASHES}]+")
+_IN_BRACKETS = re.compile(r"(.*?)\s*[(\[](?:in )?([^()\[\]]*)[)\]]")
+_AFTER_NAME = re.compile(rf"(.*?[^\W\d_])[\W_]+?(?:in[\s_]+)?({_SYMBOL})(?![^\W_]).*")
+_TIME = r"(?:[^\W_]+[\s_]+)?time|t|times|timestamps?|elapsed"  # as in "elapsed time"
+_TIME_WITH_UNIT = re.compile(rf"({_TIME})(?:[\s_./]+(?:in[\s_]+)?|(?<=time))(\w+)\.?", re.I)
+_ROW_NUMBERS = ("", "#", "unnamed: 0", "...1", "index", "row", "step", "sample", "frame")
+_PLACEHOLDER = re.compile(r"(V|X|Var|Column ?|)([0-9]{1,9})")
 
 
-def has_time_unit(cells: list[str]) -> bool:
-    return any(cell.strip("()[]").casefold() in SECONDS_IN for cell in cells)
+@dataclass(frozen=True)
+class Heading:
+    name: str
+    unit: str = ""
+    place: int | None = None  # of the neuron that it names
+
+    @property
+    def seconds(self) -> float:
+        """The length of its unit, or 0 if that is no unit of time."""
+        return float(SECONDS_IN.get(self.unit.casefold(), 0))
+
+    @property
+    def is_time(self) -> bool:
+        """Beside a neuron named t, "t (ms)" is still the time."""
+        if re.fullmatch(_TIME, self.name, re.I):
+            return self.place is None or self.seconds > 0
+        return not self.name and self.seconds > 0
+
+    @property
+    def may_count_rows(self) -> bool:
+        return self.place is None and not self.unit and self.name.casefold() in _ROW_NUMBERS
+
+    @property
+    def has_symbol(self) -> bool:
+        """Whether its unit is a usual one, rather than any word in brackets."""
+        return bool(re.search(rf"\b({_SYMBOL})\b", self.unit))
 
 
-def names_time(cells: list[str]) -> bool:
-    names = [cell.casefold() for cell in cells]
-    return any(map(_TIME.fullmatch, names)) or bool(_BARE_UNITS.intersection(names[:1]))
+def split_unit(text: str) -> tuple[str, str]:
+    """The name and the unit of "I (nA)", "I_nA", "time in ms", "nA" and the like."""
+    text = unicodedata.normalize("NFKC", text)  # such as full-width brackets
+    if _BARE_UNIT.fullmatch(text) or text.casefold() in SECONDS_IN:
+        return "", text.strip(_DASHES)
+    found = _IN_BRACKETS.fullmatch(text)
+    if found and (" " not in found[2].strip() or Heading("", found[2]).has_symbol):  # or a remark
+        return found[1], found[2].strip(f" {_DASHES}")
+    if (found := _TIME_WITH_UNIT.fullmatch(text)) and found[2].casefold() in SECONDS_IN:
+        return found[1], found[2]
+    found = _AFTER_NAME.fullmatch(text)
+    return (found[1], found[2]) if found else (text, "")
 
 
-def counts_rows(name: str, values: np.ndarray) -> bool:
-    """Whether this column is the row numbers that pandas, R or a person put first."""
-    if name.casefold() not in ROW_NUMBERS:
-        return False
-    counts = bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
-    if not name and not counts:
-        raise ValueError(
-            "a column has no name, and does not count the rows from 0 or 1: name it, or remove it"
-        )
-    return counts
+def are_placeholders(headings: Sequence[Heading]) -> bool:
+    """Whether a program has merely numbered the columns: 0, 1 in pandas, or V1, V2 in R."""
+    numbers = [int(found[2]) for h in headings if (found := _PLACEHOLDER.fullmatch(h.name))]
+    return any(numbers == list(range(first, first + len(headings))) for first in (0, 1))
 
 
-def seconds_per_unit(name: str, values: np.ndarray) -> float | None:
-    """None unless this column holds times."""
-    text = name.casefold()
-    if found := _TIME.fullmatch(text):
-        unit = found[1] or found[2] or found[3]
-    elif text in SECONDS_IN.keys() - _BARE_UNITS:
-        rises = len(values) > 1 and values[0] == 0 and (np.diff(values) > 0).all()
-        unit = text if rises else ""
-    else:
-        unit = text
-    if unit in SECONDS_IN:
-        return float(SECONDS_IN[unit])
-    is_named_so = re.match(rf"{_WORD_BEFORE_TIME}time|t$|t\s*[(\[]", text)
-    if is_named_so or has_time_unit(re.findall(r"[(\[]\w+[)\]]", text)):
-        raise ValueError(f'the column {name!r} looks like times: call it "time (s)" or "time (ms)"')
-    return None
+def _spelled_alike(unit: str) -> str:
+    text = unicodedata.normalize("NFKC", unit).casefold().replace("\u03bc", "u")
+    text = re.sub(r"[\s^*\u00b7]", "", re.sub("[ _]per[ _]", "/", text)).replace("mol/l", "m")
+    return re.sub(r"cm[-\u2212]2$", "/cm2", text)
+
+
+def is_same_unit(given: str, wanted: str) -> bool:
+    """The "per area" of the wanted one may be left out."""
+    wanted = _spelled_alike(wanted)
+    return _spelled_alike(given) in (wanted, re.sub(r"/[cmu]?m2$", "", wanted))

@@ -54,13 +54,28 @@ def whole(given: Any) -> Any:
 
 
 def mapping(what: str, given: Any, keys: Collection[str] | None = None) -> dict[str, Any]:
-    """A copy, less the keys that were left empty."""
+    """A copy. A key that was left empty is a slip, and does not stand for its default."""
     if not isinstance(given, dict):
         raise ValueError(f"{what} must be a mapping of keys to values, not {given!r:.60}")
-    for key in given:
+    for key, value in given.items():
         if keys is not None and key not in keys:
             raise ValueError(f"{what}: {unknown('key', key, keys)}")
-    return {key: value for key, value in given.items() if value is not None}
+        if is_empty(value) and (key, value) != ("compression", None):
+            raise ValueError(f"{what}: {key} has no value: give it one, or remove the key")
+    return dict(given)
+
+
+def is_empty(given: Any) -> bool:
+    return given is None or (isinstance(given, str) and not given)
+
+
+def without_nulls(stored: Any) -> Any:
+    """In a recording's experiment, null stands for the default."""
+    if isinstance(stored, list):
+        return [without_nulls(item) for item in stored]
+    if isinstance(stored, dict):
+        return {key: without_nulls(value) for key, value in stored.items() if value is not None}
+    return stored
 
 
 def find_file(folder: Path, given: Any) -> Path:

@@ -20,7 +20,7 @@ class _Loader(_Base):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[str, Any]:
         seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
             if not isinstance(key, yaml.ScalarNode):
                 raise yaml.MarkedYAMLError(None, None, "a key must be text", key.start_mark)
             if key.value in seen:
@@ -29,6 +29,8 @@ class _Loader(_Base):
             seen.add(key.value)
             if key.tag != f"{_TAG}merge":
                 key.tag = f"{_TAG}str"
+            if value.value == "":  # so that it differs from a null that was meant
+                value.tag = f"{_TAG}str"
         return dict(super().construct_mapping(node, deep))
 
 
