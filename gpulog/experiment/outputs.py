@@ -33,25 +33,33 @@ class Outputs:
         for rank in range(self.ranks) if self.debug else ():
             for lpu in neurons_by_lpu(self.experiment.lpus, rank, self.ranks):
                 for path in debug_paths(self.path.parent, lpu):
-                    if path == self.path:
+                    if path.resolve() == self.path:
                         raise ValueError(
                             f"{path} is the name of a debug file: choose another output"
                         )
                     parts.setdefault(path, []).append(self.of_rank(path, rank))
         return parts
 
-    def check(self, may_exist: bool) -> None:
-        parts = self.parts()
+    def debug_files(self) -> list[Path]:
+        """Those that the user gets, and those that ranks write for them."""
+        files = [[path, *own] for path, own in self.parts().items() if path != self.path]
+        return list(dict.fromkeys(path for own in files for path in own))
+
+    def check(self, source: Path, may_exist: bool) -> None:
+        """A recording that is the `source` may be the output, which resumes it, but no other."""
         inputs = {path.resolve() for path in self.experiment.inputs}
-        for path in {*parts, *(part for own in parts.values() for part in own)}:
-            if path.resolve() in inputs:
-                raise ValueError(f"{path} is an input of this run, and would be replaced")
+        recordings = dict.fromkeys([self.path, *self.parts()[self.path]])
+        for path in (*recordings, *self.debug_files()):
+            if path.resolve() in inputs or (path != self.path and path.resolve() == source):
+                raise ValueError(
+                    f"{path} is an input of this run, and would be replaced: "
+                    "write the output to another name or folder"
+                )
             if path.is_dir():
                 raise ValueError(f"{path} is a folder; the output must be a file")
-            if not may_exist and path.exists() and path in (self.path, *parts[self.path]):
-                raise ValueError(
-                    f"{path} exists: --overwrite replaces it, and --resume continues it"
-                )
+            if not may_exist and path.exists():
+                resuming = ", and --resume continues it" if path in recordings else ""
+                raise ValueError(f"{path} exists: --overwrite replaces it{resuming}")
 
     def require_room(self, traces: int, debug: int, replaced: list[Path]) -> None:
         """Spikes, and what compression saves, cannot be known before the run."""

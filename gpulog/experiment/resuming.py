@@ -41,20 +41,30 @@ def _difference(stored: Any, asked: Any, where: str = "") -> str | None:
     return None if stored == asked else f"{where}{_brief(stored)}, not {_brief(asked)}"
 
 
-def require_own_debug_files(run: Recording, debug_files: list[Path]) -> None:
+def _is_written(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def require_own_debug_files(outputs: list[Path], debug_files: list[Path]) -> None:
     """They are named after the LPU alone, so another run may have replaced them."""
-    reader = reader_of(run)
-    for file in debug_files:
-        with Recording(file) as recording:
-            if recording.attrs.get("run") != reader.identity:
+    identities = []
+    for path in filter(_is_written, outputs):
+        with Recording(path) as recording:
+            identities.append(reader_of(recording).identity)
+    for path in filter(_is_written, debug_files):
+        with Recording(path) as recording:
+            run = recording.attrs.get("run")
+            runs = run.values() if isinstance(run, dict) else [run]  # a joined file has several
+            if list(recording) and not all(run and run in identities for run in runs):
                 raise ValueError(
-                    f"{reader.path} cannot be resumed: another run has replaced {file}"
+                    f"the run cannot be resumed: another run has replaced {path}; "
+                    "--overwrite starts it anew"
                 )
 
 
 def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] | None:
     """The steps at which all of these LPUs have a checkpoint. None if any step will do."""
-    if not path.exists() or path.stat().st_size == 0:
+    if not _is_written(path):
         return set()
     with Recording(path) as recording:
         if "experiment" not in recording.attrs:

@@ -69,6 +69,7 @@ class Run:
             devices = ranks.together(self._prepare)
             if self._request.resume:
                 self._done = self._resume_step()
+                ranks.first_rank(self._require_own_debug_files)
                 ranks.together(self._restore)
             self._require_room()
             ranks.together(self._experiment.check_trials)
@@ -104,7 +105,7 @@ class Run:
             interval = positive_number("--checkpoint", seconds("--checkpoint", request.checkpoint))
             self._interval = max(1, round(interval / experiment.dt))
         self._outputs = Outputs(experiment, request.output.resolve(), request.debug, ranks.size)
-        self._outputs.check(may_exist=request.overwrite or request.resume)
+        self._outputs.check(request.source.resolve(), request.overwrite or request.resume)
         self._path = self._outputs.of_rank(self._outputs.path, ranks.rank)
         own = neurons_by_lpu(experiment.lpus, ranks.rank, ranks.size)
         with ranks.own_gpu(experiment.device):
@@ -147,10 +148,14 @@ class Run:
             )
         return step
 
+    def _require_own_debug_files(self) -> None:
+        outputs = self._outputs
+        if debug_files := outputs.debug_files():
+            require_own_debug_files(outputs.parts()[outputs.path], debug_files)
+
     def _restore(self) -> None:
         if self._done and self._shares:
             with Recording(self._path) as recording:
-                require_own_debug_files(recording, self._own_paths()[1:])
                 for share in self._shares:
                     share.cells.restore(recording, checkpoint_name(self._done, share.lpu.name))
 
@@ -191,9 +196,7 @@ class Run:
         for share in self._shares:
             share.record(recorder_of(log))
         for share, paths in self._debug_paths():
-            pair = open_pair(
-                paths, len(share.neurons), experiment.dt, "a" if self._done else "w", rewind
-            )
+            pair = open_pair(paths, len(share.neurons), experiment.dt, mode, rewind)
             self._logs += map(self._closing.enter_context, pair)
             for debug_log in pair:
                 debug_log.attrs["run"] = recorder_of(log).catalog.identity
@@ -215,17 +218,18 @@ class Run:
             return max(signals, default=0), self._interval == FOREVER and time.monotonic() > due
 
         with Progress("Simulating", total, ranks.rank == 0, self._done) as progress:
-            while self._done < total and not stopped_by:
+            must_stop = self._must_stop(is_saving=False)  # a checkpoint may hold a broken state
+            while self._done < total and not stopped_by and not must_stop:
                 periods = self._experiment.trial_steps, self._interval
                 steps = min(length, *(period - self._done % period for period in periods))
                 news = ranks.together(advance)
                 stopped_by = max(number for number, _ in news)
                 self._done += steps
                 progress.advance(steps)
-                if self._share_findings():
-                    break
                 is_due = self._done % self._interval == 0 or any(overdue for _, overdue in news)
-                if is_due or stopped_by or self._done == total:
+                is_saving = is_due or bool(stopped_by) or self._done == total
+                must_stop = self._must_stop(is_saving)
+                if is_saving and not must_stop:
                     ranks.together(self._save)
                     due = time.monotonic() + _CHECKPOINT_EVERY
         return stopped_by if self._done < total else 0
@@ -240,6 +244,18 @@ class Run:
             share.advance(self._done, steps)
         for log in self._logs if sweep.axes and into + steps == length else ():
             recorder_of(log).trials.add(sweep.labels(trial), length)
+
+    def _must_stop(self, is_saving: bool) -> bool:
+        if self._request.on_nonfinite != "ignore" and not self._finding:
+            self._ranks.together(lambda: self._look_for_nonfinite(is_saving))
+        return bool(self._share_findings())
+
+    def _look_for_nonfinite(self, is_saving: bool) -> None:
+        """The writer sees only what is recorded, and a moment late, but it knows the very step."""
+        broken = [found for share in self._shares if (found := share.broken_state())]
+        if broken or is_saving:
+            self._logs[0].flush()
+        self._own_findings += broken
 
     def _share_findings(self) -> str:
         """Warns once of a value that is not finite, or returns where it is if it ends the run."""

@@ -110,6 +110,17 @@ class LpuShare:
             self.cells.tap(currents, name, name, options)
         self.cells.write_random_parameters(currents)
 
+    def broken_state(self) -> str:
+        """Where the first state is that is not finite, whether or not it is recorded."""
+        for field in (field for field in self.lpu.model.variables if not field.derived):
+            values = self.cells.read(field.name)
+            for place in np.flatnonzero(~np.isfinite(values))[:1]:
+                return (
+                    f"the state {field.name} of {self.lpu.name} is {values[place]} at neuron "
+                    f"{self.lpu.ids[self.neurons[place]]}, by t = {self.cells.time:.9g} s"
+                )
+        return ""
+
     def begin_trial(self, labels: Labels) -> None:
         self.cells.reset(self._own(self.lpu.swept_values(labels)))
 

@@ -126,9 +126,9 @@ def test_the_antennal_lobe_is_refused(tmp_path):
 
 
 def test_a_column_for_one_neuron_is_run_and_stored_as_such(experiment):
-    Path("s.csv").write_text("Y\n" + "20.5\n" * 400)
+    Path("s.csv").write_text("y\n" + "20.5\n" * 400)
     done = cli("run", experiment, "--lpu", "soma", "--input", "s.csv", "--device", "cpu")
-    assert "warning: s.csv: its labels name 1 of 2 neurons" in done.stderr
+    assert not done.stderr
     cells = gpulog.HodgkinHuxley(2, DT, device="cpu", dtype="float32")
     cells.run(400, [0, 20.5])
     equal(read("two.h5", "soma/V")[-1], cells["V"])
@@ -139,9 +139,12 @@ def test_a_column_for_one_neuron_is_run_and_stored_as_such(experiment):
 def test_a_mistake_leaves_the_old_output_alone(experiment):
     Path("two.h5").write_text("precious")
     np.save("s.npy", np.ones(5))
+    np.save("negative.npy", -np.ones(400))
     for arguments, message in {
         (): "exists: --overwrite",
         ("--overwrite", "--input", "s.npy"): "too short",
+        ("--overwrite", "--input", "negative.npy"): "takes nothing below 0 uM",
+        ("--overwrite", "--model", "m.h"): "--model goes with a recording",
         ("--overwrite", "--input", "none.npy"): "No such file",
         ("--overwrite", "--device", "cuda:99"): "cannot be used",
         ("--overwrite", "--duration", "1e9"): "the output needs",
@@ -152,7 +155,7 @@ def test_a_mistake_leaves_the_old_output_alone(experiment):
     }.items():
         assert message in refusal("run", experiment, *arguments)
     assert (
-        sorted(os.listdir()) == ["s.npy", "two.h5", experiment]
+        sorted(os.listdir()) == ["negative.npy", "s.npy", "two.h5", experiment]
         and Path("two.h5").read_text() == "precious"
     )
 
@@ -206,8 +209,24 @@ def test_resuming_another_experiment_is_refused(experiment):
     cli_here(*run)
     assert "seed 7, not 8" in refusal(*run, "--resume", "--seed", 8)
     assert "beyond this duration" in refusal(*run, "--resume", "--duration", "1 ms")
-    cli_here(*run, "--seed", 8, "-o", "other.h5")
+    cli_here(*run, "--seed", 8, "-o", "other.h5", "--overwrite")
     assert "another run has replaced" in refusal(*run, "--resume", "--duration", "50 ms")
+
+
+def test_a_debug_file_replaces_nothing_unasked_and_never_an_input_or_the_output(experiment):
+    def refused(source, *options):
+        return cli_here("run", source, "--device", "cpu", "--debug", *options, status=2).stderr
+
+    cli_here("run", experiment, "--device", "cpu", "-o", "soma_V.h5")
+    kept = Path("soma_V.h5").read_bytes()
+    assert "soma_V.h5 exists: --overwrite replaces it" in refused(experiment)
+    assert "is an input" in refused("soma_V.h5", "--overwrite", "-o", "x.h5")
+    assert "name of a debug file" in refused(experiment, "--overwrite", "-o", "soma_V.h5")
+    Path("two.h5").touch()  # a run that was killed at once
+    assert "another run has replaced" in refused(experiment, "--resume")
+    os.symlink("two.h5", "soma_I.h5")
+    assert "name of a debug file" in refused(experiment, "--overwrite")
+    assert Path("soma_V.h5").read_bytes() == kept and not Path("antenna_V.h5").exists()
 
 
 @needs_mpi

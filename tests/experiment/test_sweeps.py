@@ -11,7 +11,7 @@ import pytest
 from support import DT, ROOT, cli, cli_here, contents, example, logger, needs_mpi, ranks, read
 
 import gpulog
-from gpulog.experiment import runner
+from gpulog.experiment import models, runner
 from gpulog.watching.run import WatchedRun
 
 equal = np.testing.assert_array_equal
@@ -71,7 +71,8 @@ def test_each_trial_is_a_run_of_its_own_from_the_starting_states(backend):
         equal(read("cortex_V.h5", "array"), recording["cortex/V"])
     pulses = [np.repeat([0, dose, 0], [10, 70, 20]) for dose in [5, 5, 300, 300] * 2]
     equal(read("antenna_I.h5", "array")[:, 0], np.concatenate(pulses))
-    cli_here("run", "sweep.h5", "--device", backend.device, "-o", "again.h5")
+    again = ["--model", "izhikevich.h", "--device", backend.device, "-o", "again.h5"]
+    cli_here("run", "sweep.h5", *again)
     assert whole("again.h5") == whole("sweep.h5")
 
 
@@ -144,7 +145,7 @@ def test_resuming_compares_the_whole_hash_of_a_header():
 def test_only_the_very_header_is_compiled_and_never_a_recordings_source(monkeypatch):
     cortex = f"model: izhikevich.h, size: 17, stimulus: [$dose{', 1' * 16}]"
     run(f"duration: 1 ms\ntrials: {{dose: [5, 20, 300]}}\nlpus: {{cortex: {{{cortex}}}}}")
-    again = ["run", "e.h5", "--device", "cpu", "-o", "again.h5"]
+    again = ["run", "e.h5", "--model", "izhikevich.h", "--device", "cpu", "-o", "again.h5"]
     with Path("izhikevich.h").open("a") as header:
         header.write("// edited\n")
     assert "model header's hash" in cli_here("run", "e.yaml", "--resume", status=2).stderr
@@ -156,17 +157,56 @@ def test_only_the_very_header_is_compiled_and_never_a_recordings_source(monkeypa
         log.attrs["experiment"] = experiment
     assert "but not its hash" in cli_here("run", "unsigned.h5", "-o", "x.h5", status=2).stderr
     os.remove("izhikevich.h")
-    assert "only a record, and is never compiled" in cli_here(*again, status=2).stderr
+    assert "No such file" in cli_here(*again, status=2).stderr
     with gpulog.open("e.h5") as recording:  # its stimulus is too wide to be stored
         stimulus = gpulog.plot(recording, "cortex", ids=[0], trial=2).axes[0]
     assert set(stimulus.lines[0].get_ydata()) == {300}
 
 
+def test_a_recording_compiles_only_the_headers_that_the_user_names(monkeypatch):
+    Path("other.h").write_text(Path("izhikevich.h").read_text() + "// another\n")
+    run("duration: 1 ms\nlpus: {a: {model: izhikevich.h, size: 1}, b: {model: other.h, size: 1}}")
+    compiled, model_of = [], models.model_of
+    monkeypatch.setattr(models, "model_of", lambda h: compiled.append(h.path.name) or model_of(h))
+    again = ["run", "e.h5", "--device", "cpu"]
+    for options in (["--resume"], ["-o", "again.h5"], ["-o", "again.h5", "--model", "other.h"]):
+        said = cli_here(*again, *options, status=2).stderr
+        assert "izhikevich.h, and a header is code" in said and "--model" in said
+    assert not compiled
+    os.rename("izhikevich.h", "moved.h")
+    named = ["--model", "other.h", "--model", "moved.h"]
+    assert "from 0.001 s" in cli_here(*again, *named, "--resume", "--duration", "2 ms").stdout
+    assert compiled == ["moved.h", "other.h"] and len(read("e.h5", "b/V")) == 20
+
+
+BREAKING = """MODEL(Breaking) {
+    INPUT("x"); STATE(V, "mV", 0); STATE(w, "", 0);
+    INLINE real advance(const real& I) { V += 1; w = sqrt(I) + 0 * w; return 0 * I; }
+};"""
+
+
+@pytest.mark.parametrize(
+    ("recorded", "found"), [("w", "a/w is first"), ("V", "the state w of a is")], ids=["w", "V"]
+)
+def test_no_checkpoint_holds_a_broken_state(recorded, found):
+    Path("breaking.h").write_text(BREAKING)
+    lpu = f"model: breaking.h, size: 2, record: {recorded}, stimulus: {{steps: [[2.5 ms, -1]]}}"
+    text, raising = f"duration: 3 ms\nlpus: {{a: {{{lpu}}}}}", ["--on-nonfinite", "raise"]
+    for options in (["--checkpoint", "1 ms"], ["--resume"]):
+        assert found in run(text, *raising, *options, status=2)
+        with gpulog.open("e.h5") as recording:
+            assert set(recording["_gpulog/checkpoints"]) == {"10", "20"}
+    run(text, "--resume")  # which ignores the NaN, and stores it
+    assert "nan" in run(text, *raising, "--resume", status=2)
+
+
 @pytest.mark.parametrize(
     ("trials", "settings", "message"),
     [
+        ("{dose: [1, 2]}", "", "no stimulus or parameter has $dose"),
+        ("{repetitions: 2}", "", "to repeat the trials, write repeats"),
         ("{dose: [1]}", "stimulus: $dos", "LPU a: unknown name '$dos'; did you mean '$dose'?"),
-        ("", "parameters: {gK: $g}", "unknown name '$g': give its values"),
+        ("1", "parameters: {gK: $g}", "unknown name '$g': give its values"),
         ("{dose: []}", "stimulus: $dose", "trials: dose has no values"),
         ("{dose: }", "stimulus: $dose", "trials: dose has no values"),
         ("{dose: [1, much]}", "stimulus: $dose", "each value must be a finite number, not 'much'"),
@@ -194,8 +234,6 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(trials, settings, mes
 @pytest.mark.parametrize(
     ("trials", "settings", "message"),
     [
-        ("{dose: [1, 2]}", "", "no stimulus or parameter has $dose"),
-        ("{repetitions: 2}", "", "to repeat the trials, write repeats"),
         (
             "2",
             "stimulus: {ramp: [[0, 1, 0, 10]]}",
@@ -211,8 +249,9 @@ def test_a_doubtful_sweep_is_warned_of(trials, settings, message):
 
 def test_a_name_counts_as_used_in_an_lpu_that_is_left_out():
     other = "  b: {model: HodgkinHuxley, size: 1, stimulus: $dose}"
-    said = run(f"trials: {{dose: [1, 2], spare: 3}}\n{SOMAS}{other}", "--lpu", "a")
-    assert "$spare" in said and "$dose" not in said
+    assert not run(f"trials: {{dose: [1, 2]}}\n{SOMAS}{other}", "--lpu", "a")
+    cli_here("run", "e.h5", "--device", "cpu", "-o", "again.h5")
+    assert contents("again.h5") == contents("e.h5")
 
 
 def test_watch_knows_how_long_all_trials_take():
