@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from gpulog.errors import listed, unknown, whole_number
+from gpulog.errors import listed, printable, unknown, whole_number
 from gpulog.logger.logger import ArrayLog, Logger
 from gpulog.logger.variables import check_variables
 
@@ -49,7 +49,8 @@ class OutputProcessor:
         self.LPU_obj: Any = None
 
     def __repr__(self) -> str:
-        return f"<gpulog output processor of {listed(self._wanted)}: {os.fspath(self._path)}>"
+        about = f"{listed(self._wanted)}: {os.fspath(self._path)}"
+        return printable(f"<gpulog output processor of {about}>")
 
     def _columns(self, variable: str) -> dict[str, Any]:
         """The options that choose them. As in Neurodriver, they come in the LPU's order."""
