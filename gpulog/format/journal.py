@@ -1,5 +1,6 @@
 """The journal: checksummed records from which a live or crashed file's catalog is rebuilt."""
 
+import contextlib
 import json
 import os
 import re
@@ -71,7 +72,10 @@ def first_header(path: Path) -> dict[str, Any]:
 def last_sign_of_life(path: Path) -> float:
     """The Unix time that the journal beside `path` gives last, or 0."""
     with journal_path(path).open("rb") as file:
-        for start, text_bytes, _, _ in reversed(list(record_heads(file, len(MAGIC)))):
+        heads: list[tuple[int, ...]] = []
+        with contextlib.suppress(ValueError):  # on another machine, its end may look damaged
+            heads += record_heads(file, len(MAGIC))
+        for start, text_bytes, _, _ in reversed(heads):
             if text := _ALIVE.match(os.pread(file.fileno(), min(text_bytes, 64), start)):
                 return float(text[1])
     return 0

@@ -50,7 +50,9 @@ def _unlocked_writer(file: BinaryIO, path: Path) -> str:
     with contextlib.suppress(OSError, ValueError):  # reading the file reports a bad journal
         header = first_header(path)
         if not is_from_afar(header):
-            return "another writer" if holds_journal(header, path) else ""
+            is_held = holds_journal(header, path)
+            was_just_rewritten = first_header(path) != header
+            return "another writer" if is_held or was_just_rewritten else ""
         # A copy of a journal is new as a file, but not in what it says.
         latest = min(journal_path(path).stat().st_mtime, last_sign_of_life(path))
         if (left := latest + SILENCE - time.time()) > 0:

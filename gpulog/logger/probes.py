@@ -124,9 +124,10 @@ def _stream_finders(rows: list[DeviceArray]) -> tuple[Finder | None, ...]:
 
 
 def _may_export_stream(row: DeviceArray) -> bool:
-    """An array names one only while work is pending. PyCUDA's never does, and is slow to ask."""
-    is_pycuda = type(row.owner).__module__ == "pycuda.gpuarray"
-    return not is_pycuda and "stream" in getattr(row.owner, "__cuda_array_interface__", ())
+    """One that names none now may do so later. PyCUDA's and Numba's do not, and are slow to ask."""
+    if type(row.owner).__module__.startswith(("pycuda.", "numba.")):
+        return row.stream is not None
+    return "stream" in getattr(row.owner, "__cuda_array_interface__", ())
 
 
 def _exported_stream(exporter: Any) -> int | None:

@@ -103,12 +103,15 @@ def afar(cluster, path):
         log.close()
 
 
+@pytest.mark.filterwarnings("ignore:.* is damaged")
 def test_a_file_that_is_written_on_another_machine_is_refused_while_it_is_fresh(
     afar, path, monkeypatch
 ):
     with stalled_writer():
         now = journal_of(path).stat().st_mtime
         monkeypatch.setattr(locks.time, "time", lambda: min(now, journal.last_sign_of_life(path)))
+        with journal_of(path).open("ab") as file:
+            file.write(bytes(100))  # as a client of NFS may see the end
         assert locks.has_writer(path)
         with pytest.raises(OSError, match=r"a writer on another machine.*try again in 61 s"):
             gpulog.recover(path)
