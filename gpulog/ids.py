@@ -65,7 +65,15 @@ def as_ids(what: str, given: Any) -> np.ndarray:
     return ids.copy() if ids.dtype.kind == "U" else ids.astype(np.int64)
 
 
+def refuse_long_range(what: str, given: Any, count: int) -> None:
+    """A range of any length costs nothing until it is made an array."""
+    if isinstance(given, range) and given[count:]:
+        raise ValueError(f"{what} is {given}, which has more entries than the {count} columns")
+
+
 def distinct_ids(what: str, given: Any, count: int | None = None) -> np.ndarray:
+    if count is not None:
+        refuse_long_range(what, given, count)
     ids = as_ids(what, given)
     if count is not None and len(ids) != count:
         raise ValueError(f"{what} has {len(ids)} entries for {count} columns")

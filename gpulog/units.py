@@ -143,4 +143,8 @@ def in_seconds(what: str, time: Any) -> Any:
     bare, unit = library.split(time)
     if math.isnan(size := _size_in(kind, unit, "s")):
         raise ValueError(f"{what} must be a time, but its units are {library.name(unit)}")
-    return np.asarray(bare) * size if size != 1 else np.asarray(bare)[()]
+    bare = np.asarray(bare)
+    if size == 1:
+        return bare[()]
+    # A narrow float keeps its dtype, which says how exact it is, but is rounded only once more.
+    return (bare.astype(float) * size).astype(bare.dtype if bare.dtype.kind == "f" else float)[()]

@@ -22,6 +22,7 @@ from gpulog.neurons.simulation import (
     ARRAY_OPTIONS,
     SPIKE_OPTIONS,
     check_precision,
+    check_size,
     settable_field,
 )
 
@@ -114,7 +115,7 @@ def _record_options(given: Any, default: tuple[str, ...]) -> dict[str, Any]:
 
 def parse_neurons(given: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
     """The ids of all, and of the extern ones if it says."""
-    size = whole_number("size", whole(given["size"]), 1) if "size" in given else None
+    size = check_size(whole(given["size"])) if "size" in given else None
     ids = distinct_ids("ids", given["ids"], size) if "ids" in given else np.arange(size or 0)
     whole_number("the number of ids", len(ids), 1)
     extern = distinct_ids("extern", given["extern"]) if "extern" in given else None

@@ -63,15 +63,13 @@ class Clock:
     def rounding_of(self, times: Any) -> Any:
         """How far a narrow dtype may have moved each time, up to half a step.
 
-        A time that was converted from another unit has been rounded thrice: itself, the unit's
-        size, and their product.
+        A time that was converted from another unit has been rounded twice, in both units.
         """
-        times = np.asarray(times)
+        times = abs(np.asarray(times))
         if times.dtype.kind != "f" or times.itemsize >= 8:
             return 0.0
-        return np.minimum(
-            self.dt / 2, 1.5 * float(np.finfo(times.dtype).eps) * abs(times.astype(float))
-        )
+        before = float(np.finfo(times.dtype).eps) * times.astype(float)
+        return np.minimum(self.dt, before + np.spacing(times)) / 2
 
     def steps_ending(self, times: np.ndarray) -> np.ndarray:
         """The first step at or after each time, to the precision of its dtype."""

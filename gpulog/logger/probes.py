@@ -38,10 +38,14 @@ def _view(appender: Appender, source: Any) -> Rows:
     )
 
 
+def _base_of(view: Any) -> Any:
+    return view.obj if isinstance(view, memoryview) else getattr(view, "base", None)
+
+
 def _address_finder(source: Any) -> Callable[[], int] | None:
     """For the arrays that can be given other memory in place: Torch's, PyCUDA's and NumPy's."""
-    while isinstance(source, np.ndarray) and source.base is not None:
-        source = source.base
+    while not hasattr(source, "gpudata") and (base := _base_of(source)) is not None:
+        source = base
     if hasattr(source, "data_ptr"):
         return source.data_ptr
     if hasattr(source, "gpudata"):

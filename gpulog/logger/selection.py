@@ -8,7 +8,7 @@ import numpy as np
 
 from gpulog.cuda.arrays import BFLOAT16
 from gpulog.errors import whole_number
-from gpulog.ids import distinct_ids, locate
+from gpulog.ids import LazyIds, distinct_ids, locate, refuse_long_range
 
 MOST_VALUES = 2**31 - 1  # in a row, with all members of its batch
 
@@ -94,13 +94,6 @@ def _weights(name: str, given: Any, width: int) -> np.ndarray:
     return weights.astype(np.float64)
 
 
-def _at_most(what: str, given: Any, count: int) -> Any:
-    """A range of any length costs nothing until it is made an array."""
-    if isinstance(given, range) and given[count:]:
-        raise ValueError(f"{what} is {given}, which has more entries than the {count} columns")
-    return given
-
-
 def choose(
     name: str,
     shape: tuple[int, ...],
@@ -122,12 +115,13 @@ def choose(
     if not shape and not (ids is None and select is None and reduce is None):
         raise ValueError(f"{name}: a scalar has no columns for ids, select or reduce")
     if ids is not None:
-        chosen.ids = distinct_ids(f"{name}: ids", _at_most(f"{name}: ids", ids, shape[0]), shape[0])
+        chosen.ids = distinct_ids(f"{name}: ids", ids, shape[0])
     if select is not None:
-        wanted = distinct_ids(f"{name}: select", _at_most(f"{name}: select", select, shape[0]))
+        refuse_long_range(f"{name}: select", select, shape[0])
+        wanted = distinct_ids(f"{name}: select", select)
         if not wanted.size:
             raise ValueError(f"{name}: select is empty")
-        labels = np.arange(shape[0]) if chosen.ids is None else chosen.ids
+        labels = LazyIds(shape[0]) if chosen.ids is None else chosen.ids
         chosen.columns, chosen.ids = locate(name, labels, wanted).astype(np.int64), wanted
     if chosen.ids is not None and np.array_equal(chosen.ids, np.arange(len(chosen.ids))):
         chosen.ids = None

@@ -12,13 +12,11 @@ import numpy as np
 
 from gpulog.format.clock import Clock
 from gpulog.format.kinds import RaggedOffsetsSpec, RaggedSpec, RaggedValuesSpec
-from gpulog.format.spec import Spec
+from gpulog.format.spec import Spec, choose_chunk
 from gpulog.logger.appenders import Appender
 from gpulog.logger.ragged import RaggedAppender
 from gpulog.logger.recorder import Recorder
 from gpulog.logger.selection import Selection
-
-_CHUNK_ROWS = 4096
 
 
 def changes_path(prefix: str, parameter: str) -> str:
@@ -40,7 +38,8 @@ def _new_specs(log: Recorder, path: str, dt: float) -> list[Spec]:
     values = RaggedValuesSpec(group.holders[0], group.dtype, compression=log.compression)
     # The offsets repeat themselves between two changes.
     offsets = RaggedOffsetsSpec(group.holders[1], np.dtype(np.int64), compression="zlib")
-    parts = (replace(s, chunk=(_CHUNK_ROWS,), full_height=_CHUNK_ROWS) for s in (values, offsets))
+    chunk = choose_chunk((), group.dtype.itemsize, log.buffer.fair_band_bytes())
+    parts = (replace(s, chunk=chunk, full_height=chunk[0]) for s in (values, offsets))
     return [group, *parts]
 
 

@@ -31,6 +31,8 @@ def write_checkpoint(log: Recorder, name: str, state: State, ids: np.ndarray | N
     noises = [field.name for field in state.model.parameters if field.is_noise]
     if any(values[noise].any() for noise in noises):
         shared["noise_key"] = np.array(state.noise_key, np.uint64)
+    else:
+        shared = {field: value for field, value in shared.items() if field not in noises}
     if state.model.header:
         shared["sha256"] = np.array(state.model.header_hash)
     if ids is not None:
@@ -68,7 +70,7 @@ def read_checkpoint(
         )
     if ids is not None and "ids" in shared.dtype.names and shared["ids"] != _digest(ids):
         raise ValueError(f"{name} was saved with other ids, or with these in another order")
-    # Without noise there is no key, and an older checkpoint also lacks the parameter.
+    # A population without noise stores neither its size nor its key.
     values = {field.name: np.array(0.0) for field in state.model.parameters if field.is_noise}
     key = int(shared["noise_key"]) if "noise_key" in shared.dtype.names else state.noise_key
     values |= {field: neurons[field] for field in neurons.dtype.names}

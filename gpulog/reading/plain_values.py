@@ -12,7 +12,7 @@ _UNFIT_IN_NAME = re.compile(r"^[^\w]|^$| $|[/\0-\x1f\x7f\ud800-\udfff]")
 # netCDF keeps these for itself, or its readers would change the values by them.
 _RESERVED_NAME = re.compile(
     r"_[A-Z].*|CLASS|NAME|DIMENSION_LIST|REFERENCE_LIST"
-    r"|add_offset|scale_factor|missing_value|coordinates|dtype"
+    r"|add_offset|scale_factor|missing_value|coordinates|bounds|dtype"
 )
 
 

@@ -162,11 +162,51 @@ def test_ids_with_a_word_before_them(feed, header):
         ("0,0\n2,0\n2,5.5\n4,5.5\n", "first"),
         ("V1,V2\n5.5,0\n2.5,0.1\n7,0.3\n", "last"),
         ("5.5 0.0001\n2.5 0.0002\n7 0.0003\n", "last"),
+        ("0,0.0\n0,5.0\n0.01,5.0\n0.01,0.0\n", "first"),
+        ("0.005,5.0\n0.01,10.0\n0.03,0.0\n", "first"),
+        ("-0.01,0.0\n0,5.0\n0.01,0.0\n", "first"),
     ],
 )
 def test_an_unheaded_column_of_times_is_refused(feed, text, which):
     with pytest.raises(ValueError, match=f"s.csv: from line .* {which} column looks like times"):
         feed(text, "size: 2")
+
+
+@pytest.mark.parametrize("heading", ["odour (acetone)", "I (soma)", "odour A", "I (left side)"])
+def test_a_remark_in_a_heading_is_no_unit(feed, heading):
+    equal(feed(f"{heading}\n5.5\n"), [[5.5, 5.5]])
+
+
+@pytest.mark.parametrize("ground", ["noise", "a ramp", "a later step", "a larger pulse"])
+def test_a_pulse_between_two_steps_is_found_on_any_ground(feed, ground):
+    rows = np.arange(1000)
+    values = {
+        "noise": np.random.default_rng(0).normal(0, 0.01, 1000),
+        "a ramp": rows / 1000,
+        "a later step": 1.0 * (rows > 515),
+        "a larger pulse": 100.0 * (rows // 100 == 1),
+    }[ground]
+    values[503:507] = 9
+    with pytest.raises(ValueError, match=r"line 505: the pulse at 0\.00503 s"):
+        feed(savetxt(np.column_stack([rows * DT / 10, values]), header="time (s), a"))
+
+
+def test_a_step_or_a_rate_above_the_rows_must_be_the_runs(feed):
+    for comment in ("# dt = 0.1 ms", "# Sampling rate: 10 kHz", "# pulse rate: 5 Hz"):
+        equal(feed(f"{comment}\n{BODY}"), ROWS)
+    for comment in ("# dt = 0.001 s", "# sampling rate: 1000 Hz", "% fs=2e4"):
+        with pytest.raises(ValueError, match=r"line 1: .* does not say that each row is one step"):
+            feed(f"{comment}\n{BODY}")
+
+
+def test_a_first_row_with_a_comment_is_not_taken_for_a_title(feed):
+    with pytest.raises(ValueError, match=r"line 1: .* neither a header nor a row"):
+        feed("5 # the baseline at first\n2\n3\n")
+
+
+def test_a_size_beyond_the_limit_is_refused_at_once(feed):
+    with pytest.raises(ValueError, match="at most 2,147,483,647"):
+        feed(BODY, f"size: {2**40}")
 
 
 def test_a_slow_wave_and_ramps_are_no_times(feed):
@@ -333,7 +373,9 @@ def test_a_finely_sampled_file_plays_unless_a_pulse_would_be_lost(feed, neurodri
             feed(file, "ids: [a]")
 
 
-@pytest.mark.parametrize("unit", ["uA", "µA", "uA/cm2", "µA/cm²", "uA / cm^2", "uA cm-2", "-"])
+@pytest.mark.parametrize(
+    "unit", ["uA", "µA", "uA/cm2", "µA/cm²", "uA / cm^2", "uA cm-2", "microamps", "-"]
+)
 def test_a_heading_may_have_the_inputs_unit(feed, unit):
     equal(feed(f"b ({unit}),a [{unit}]\n{BODY}"), ROWS[:, ::-1])
 
@@ -352,6 +394,14 @@ def test_a_heading_may_have_the_inputs_unit(feed, unit):
         "b (%)",
         "V (mV)",
         "Vm",
+        "V_soma",
+        "soma voltage",
+        "I/A",
+        "I in nanoamperes",
+        "I (A / m2)",
+        "current (A) injected",
+        "odour (log10 M)",
+        "odour conc\nmol/L",
     ],
 )
 def test_a_heading_with_another_unit_is_refused(feed, heading):
@@ -447,7 +497,8 @@ def test_ids_and_dt_beside_a_plain_array(feed, tmp_path):
     equal(feed(saved(root={"ids": [1.0, 0.0]}), "size: 2"), ROWS[:, ::-1])
     for beside in ({"root": {"fs": 10_000}}, {"t_ms": [0, 0.1, 0.2]}, {"root": {"time": "noon"}}):
         equal(feed(saved(**beside)), ROWS)
-    for beside in ({"attrs": {"dt": 1e-3}}, {"root": {"sampling_rate": 1000}}, {"time": [0, 1, 2]}):
+    others = [{"root": {key: 1000}} for key in ("sampling_rate", "Fs_Hz", "delta_t", "t0")]
+    for beside in ({"attrs": {"dt": 1e-3}}, {"time": [0, 1, 2]}, {"tvec": [0, 1, 2]}, *others):
         with pytest.raises(ValueError, match=r"does not say that each row is one step of 0.0001"):
             feed(saved(**beside))
     with pytest.raises(ValueError, match="1 ids for 2 columns"):

@@ -2,13 +2,14 @@
 
 import neo
 import numpy as np
+import pyfive
 import pytest
 import quantities as pq
 import study
 import torch
 from elephant import conversion, statistics
 from study import COUNTS, IDS, LISTED, ODOUR, TRIALS, V
-from support import DT, logger, ramp
+from support import DT, logger, ramp, read_stock
 
 import gpulog
 
@@ -130,3 +131,21 @@ def test_a_data_loader_with_workers(recording, method):
     workers = {"num_workers": 2 if method == "fork" else 1, "multiprocessing_context": method}
     loader = torch.utils.data.DataLoader(recording["a/V"], batch_size=8, **workers)
     equal(torch.cat(list(loader)), V)
+
+
+def test_float32_times_in_ms_stay_on_their_steps(path):
+    steps = np.arange(1, 200_001)
+    train = neo.SpikeTrain((steps * 0.1).astype("f4"), units="ms", t_stop=20_000)
+    with logger(path) as log:
+        log.create_spikes("s", 1).extend_events(train, steps * 0, until=train.t_stop)
+    equal(read_stock(path, "s")["step"], steps)
+
+
+def test_pyfive_reads_a_recording(path):
+    with logger(path) as log:
+        log.create_array("a/V", 2, units="mV", ids=[7, 5]).extend(ramp(3, 2))
+        log.create_spikes("a/spikes", 2).append([0, 1])
+    with pyfive.File(str(path)) as file:
+        equal(file["a/V"][:], ramp(3, 2))
+        equal(file[file["a/V"].attrs["ids"].decode()][:], [7, 5])
+        assert file["a/spikes"][:].tolist() == [(1, 1)]

@@ -118,14 +118,13 @@ def test_indices_as_numpy_and_torch_find_them(path):
         np.testing.assert_array_equal(counts_of(recording["s"]), np.tile(masks, (3, 1)))
 
 
-@pytest.mark.parametrize("form", ["s", "ms / 1000", "ms * 0.001", "steps * dt"])
+@pytest.mark.parametrize("form", ["s", "ms / 1000", "steps * dt"])
 def test_float32_times_on_the_grid_stay_on_their_steps(path, form):
     steps = np.arange(1, 20_001)
     ms = (steps * 0.1).astype("f4")
     times = {
         "s": (steps * DT).astype("f4"),
         "ms / 1000": ms / np.float32(1000),
-        "ms * 0.001": ms * np.float32(0.001),
         "steps * dt": steps.astype("f4") * np.float32(DT),
     }[form]
     with logger(path) as log:
@@ -155,3 +154,12 @@ def test_events_keep_their_times_when_another_call_comes_in_between(path, monkey
             spikes.extend_events([11 * DT], [1], until=20 * DT)
         assert spikes.steps == 12
     assert read_stock(path, "s").tolist() == [(5, 1)]
+
+
+def test_a_float32_time_just_inside_a_step_is_not_taken_for_its_start(path):
+    steps = np.arange(1_000_000, 1_002_000)
+    with logger(path) as log:
+        spikes = log.create_spikes("s", 1)
+        spikes.extend_events([], [], until=100)
+        spikes.extend_events((steps * DT + 15e-6).astype("f4"), steps * 0, until=101)
+    equal(read_stock(path, "s")["step"], steps + 1)

@@ -387,3 +387,12 @@ def test_a_huge_size_is_refused_before_it_takes_memory(path, create, reason):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 1 << 20
+
+
+def test_selecting_among_very_many_columns_takes_no_memory_for_the_others(path):
+    with logger(path) as log:
+        tracemalloc.start()
+        log.create_spikes("x", 2**31 - 1, select=[5])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1 << 20

@@ -255,3 +255,15 @@ def test_a_file_of_version_2_is_continued_by_a_restored_population(path):
         cells.record(log, "cortex", "V")
         cells.run(1, 0)
     assert changes(path, "d", "cortex") == [(10, 3)]
+
+
+def test_changes_fit_a_small_buffer(path):
+    cells = gpulog.HodgkinHuxley(1, DT, device="cpu")
+    with logger(path, buffer_bytes=1 << 16) as log:
+        cells.record(log, "a", "V")
+        for name in ("gNa", "gK", "gL", "bias"):
+            cells.run(1, 0)
+            cells[name] = 7
+        cells.run(1, 0)
+    with gpulog.open(path) as recording:
+        assert recording["a/parameter_changes/bias"][4].tolist() == [4 * DT, 7]

@@ -179,6 +179,7 @@ def test_any_attribute_and_label_is_saved_to_netcdf(path):
         "nul": "a\0b",
     }
     attrs = as_json | {"on": True, "n": 3, "x": 0.5, "row": [1, 2.5], "a/b": "é", "add_offset": 9}
+    attrs["bounds"] = [0, 1]
     with logger(path) as log:
         v = log.create_array("V", 2)
         log.attrs.update(attrs)

@@ -17,7 +17,7 @@ import gpulog
 from gpulog.cli import app
 from gpulog.export.job import FORMATS
 from gpulog.reading import lazy_directory
-from gpulog.reading.reader import UnownedReader
+from gpulog.reading.reader import FileReader
 
 equal = np.testing.assert_array_equal
 ROWS = ramp(10, 2)
@@ -78,7 +78,7 @@ def test_the_count_leaves_out_the_garbage_of_other_tests(files):
     def count(litter):
         with gpulog.open(files[36]) as recording:
             gc.collect()
-            garbage = [UnownedReader(files[4])] if litter else []
+            garbage = [FileReader(files[4])] if litter else []
             garbage.append(garbage)
             del garbage
             return own_calls(lambda: [recording[name][:] for name in recording if "V" in name])

@@ -1,4 +1,4 @@
-"""The ids, the unit and the times that an HDF5 or MATLAB file keeps beside its stimulus."""
+"""The ids, the unit and the times that a file keeps beside its stimulus."""
 
 import re
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from gpulog.experiment.inputs.cells import Line, is_number
 from gpulog.experiment.inputs.headings import Heading, split_unit
 from gpulog.experiment.inputs.table import Table
 from gpulog.experiment.inputs.wiring import Neurons
@@ -16,18 +17,21 @@ from gpulog.format.closed import dataset_names
 
 _IDS = re.compile(r"((neuron|cell|column)_?)?(u?ids?|labels|names|neurons|columns)", re.I)
 _UNIT = re.compile(r"units?", re.I)
-_STEP = re.compile(r"dt(_\w+)?|time_?step|(sampl(e|ing)_?)?(interval|period)", re.I)
-_RATE = re.compile(r"fs|(sampl(e|ing)_?)?(rate|frequency|freq)(_?hz)?", re.I)
+_STEP = re.compile(r"(dt|delta_?t)(_\w+)?|time_?step|(sampl(e|ing)_?)?(interval|period)", re.I)
+_RATE = re.compile(r"(fs|(sampl(e|ing)_?)?(rate|frequency|freq))(_?hz)?", re.I)
+_START = re.compile(r"t_?0|t_?start|start_?time", re.I)
+_TIMES = re.compile(r"t(ime)?_?(vec(tor)?|axis)", re.I)
+_SETTING = re.compile(r"(dt|fs|time.step|sampl\w+.\w+) *[:=] *([0-9.]+(?:e-?[0-9]+)?) *(\w*)", re.I)
 
 
 def _leaf(name: str) -> str:
-    return name.rpartition("/")[2].removeprefix("the attribute ")
+    return re.sub(r"^(the attribute|line \d+:) ", "", name.rpartition("/")[2])
 
 
 def _tells_time(leaf: str) -> bool:
     name, unit = split_unit(leaf)
     is_times = name and Heading(name, unit).is_time
-    return bool(is_times or _STEP.fullmatch(leaf) or _RATE.fullmatch(leaf))
+    return bool(is_times) or any(own.fullmatch(leaf) for own in (_STEP, _RATE, _START, _TIMES))
 
 
 def is_beside(name: str) -> bool:
@@ -66,6 +70,8 @@ def _agrees(leaf: str, values: np.ndarray, rows: int, dt: float) -> bool:
     if values.dtype.kind not in "iuf":
         return not (is_rate or is_step)  # such as the date of the file
     step = dt / (Heading("", re.split(r"[_ (]+", leaf.rstrip(")"))[-1]).seconds or 1)
+    if _START.fullmatch(leaf):
+        return not values.any() or bool((values > 1e8).all())  # which is a date
     if is_rate or is_step:
         return bool(np.allclose(values, 1 / dt if is_rate else step, rtol=1e-6, atol=0))
     if values.size != rows:
@@ -83,6 +89,17 @@ def require_one_row_a_step(table: Table, others: Mapping[str, Any], dt: float) -
                 f"{name} does not say that each row is one step of {dt:g} s: run with the file's "
                 'own dt, or save it as CSV with a column "time (s)"'
             )
+
+
+def settings_in(lines: list[Line]) -> dict[str, float]:
+    """What the text above a CSV file's rows says of their times, as in "dt = 1 ms"."""
+    found = {}
+    for number, line in lines:
+        for name, value, unit in _SETTING.findall(line):
+            if is_number(value):
+                scale = Heading("", unit).seconds or (1000 if unit.lower() == "khz" else 1)
+                found[f"line {number}: {name.replace(' ', '_')}"] = float(value) * scale
+    return found
 
 
 def read_beside(path: Path, name: str) -> dict[str, np.ndarray]:

@@ -12,6 +12,7 @@ _LEAD_IN = re.compile(r"^(col(umn)?s?|u?ids|neurons|labels|names|order|fields)\s
 _LIKE_A_VALUE = re.compile(
     r"""([^\w(\[]* | (about|approx\w*|around|roughly|ca)\W*) \d\S* (\s+\S+)?  # 5 uA, ~5, about 5
     | (\w+\s+[-+]? | \w)? \d*[.,]\d+ | [-+]? \d*[.,]\d+ \s.*  # maybe 0.5, O.5, 0.5 as before
+    | [-+]? \d+ \s* [#%].*  # a row with a comment
     | \#?n/?a | none | null | missing | unknown | \#[A-Z/0]+[!?] | \W | \?+""",
     re.I | re.VERBOSE,
 )

@@ -13,6 +13,7 @@ from gpulog.experiment.inputs.beside import (
     is_beside,
     read_beside,
     require_one_row_a_step,
+    settings_in,
     take_labels,
 )
 from gpulog.experiment.inputs.delimited import read_delimited
@@ -28,7 +29,7 @@ from gpulog.reading.recording import Recording, reader_of
 from gpulog.reading.stored import decoded
 
 _USUAL = re.compile(r"array|(.*/)?I|I/data")
-_VOLTAGE = re.compile(r"(.*/)?(V|Vm|V_m|(membrane.)?(voltage|potential))(/data)?", re.I)
+_VOLTAGE = re.compile(r"(.*/)?(Vm?([_ ]\D*)?|(.*[_ ])?(voltage|potential))(/data)?", re.I)
 _VOLTAGE_FILE = re.compile(r".*_(gpot|V)\.h5")  # as Neurokernel names its outputs
 
 
@@ -51,6 +52,13 @@ def _from_matlab(path: Path, neurons: Neurons, dt: float) -> Table:
     table = Table(path.name, values, about=Heading(*split_unit(name)))
     take_labels(table, variables, neurons)
     require_one_row_a_step(table, variables, dt)
+    return table
+
+
+def _from_text(file: TextFile, neurons: Neurons, dt: float) -> Table:
+    table = read_delimited(file, neurons, dt)
+    if table.starts is None:
+        require_one_row_a_step(table, settings_in(file.above), dt)
     return table
 
 
@@ -78,7 +86,8 @@ def _from_hdf5(path: Path, neurons: Neurons, dt: float) -> Table:
     recording = Recording(path)
     name = _recorded_input(recording)
     values, entry = recording[name], reader_of(recording).stored(name)
-    about = Heading(name, values.units or split_unit(name)[1])
+    leaf = name.removesuffix("/data").rpartition("/")[2]
+    about = Heading(name, values.units or split_unit(leaf)[1])
     if _VOLTAGE_FILE.fullmatch(path.name) and name == "array":
         about = Heading("V", about.unit)
     table = Table(path.name, values, about=about)
@@ -140,7 +149,7 @@ def read_stimulus_file(path: Path, neurons: Neurons, dt: float, unit: str) -> Ta
         elif h5py.is_hdf5(path):
             table = _from_hdf5(path, neurons, dt)
         else:
-            table = read_delimited(TextFile(path), neurons, dt)
+            table = _from_text(TextFile(path), neurons, dt)
         values = table.values
         if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or 0 in values.shape:
             raise ValueError(

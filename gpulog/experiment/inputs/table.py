@@ -46,9 +46,9 @@ class Table:
         block = block.reshape(len(block), -1)
         return block if self.columns is None else block[:, self.columns]
 
-    def blocks(self, count: int) -> Iterator[slice]:
+    def blocks(self, count: int, copies: int = 1) -> Iterator[slice]:
         """Cuts so many rows into pieces that fit in memory."""
-        height = max(1, (1 << 20) // self.width)
+        height = max(1, (1 << 20) // (copies * self.width))
         return (slice(first, min(count, first + height)) for first in range(0, count, height))
 
     def rows_at(self, steps: np.ndarray) -> np.ndarray:

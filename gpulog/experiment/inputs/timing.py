@@ -29,29 +29,36 @@ def _require_order(table: Table, starts: np.ndarray) -> None:
         raise ValueError(f"{table.where(0)}: the times must increase, so add a later row")
 
 
-def _tenth_of_range(table: Table) -> np.ndarray:
+def _least_pulse(table: Table) -> np.ndarray:
+    """In a sampled signal, a smaller one may be a flicker of its last digit."""
     blocks = map(table.rows, table.blocks(len(table.values)))
-    return np.ptp([end for rows in blocks for end in (rows.min(0), rows.max(0))], axis=0) / 10
+    return np.ptp([end for rows in blocks for end in (rows.min(0), rows.max(0))], axis=0) / 20
+
+
+def _unrest(table: Table, steps: np.ndarray) -> np.ndarray:
+    """The second largest change between the steps around each, since one may be a new level."""
+    around = [table.rows(table.rows_at(steps + k)) for k in range(-8, 8)]
+    return np.sort(abs(np.diff(around, axis=0)), axis=0)[-2]
 
 
 def _refuse_lost_pulses(table: Table, starts: np.ndarray, dt: float) -> None:
     """A row that no step takes must lie between the values that the steps around it take.
 
-    The noise and the peaks of a finely sampled signal do not, so there a pulse is only what rises
-    clearly out of a stretch at rest.
+    The noise and the peaks of a finely sampled signal do not, so there a pulse is only what
+    stands out far more than they do.
     """
     next_steps, lengths = np.ceil(starts - SLACK), np.diff(starts)
     skipped = np.flatnonzero((next_steps[1:] == next_steps[:-1]) & (lengths > 0))
     is_sampled = lengths.max() < 1 - SLACK
-    margin = _tenth_of_range(table) if is_sampled else 0
-    for block in table.blocks(len(skipped)):
+    least = _least_pulse(table) if is_sampled else 0
+    for block in table.blocks(len(skipped), copies=16):
         rows = skipped[block]
         own = table.rows(rows)
-        around = [table.rows(table.rows_at(next_steps[rows] + k)) for k in (-2, -1, 0, 1)]
-        low, high = np.minimum(*around[1:3]), np.maximum(*around[1:3])
-        is_lost = (own < low - margin) | (own > high + margin)
-        if is_sampled:
-            is_lost &= np.ptp(around, axis=0) == 0
+        before, after = (table.rows(table.rows_at(next_steps[rows] + k)) for k in (-1, 0))
+        height = np.maximum(np.minimum(before, after) - own, own - np.maximum(before, after))
+        is_lost = height > least
+        if is_sampled and is_lost.any():
+            is_lost &= height > 20 * _unrest(table, next_steps[rows])
         for row in rows[is_lost.any(axis=1)][:1]:
             raise ValueError(
                 f"{table.where(row)}: the pulse at {starts[row] * dt:.9g} s lies between two "

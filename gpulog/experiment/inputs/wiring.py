@@ -135,7 +135,9 @@ def _refuse_unheaded_times(table: Table) -> None:
     for column, which in ((0, "first"), (-1, "last")):
         is_even = np.allclose(gaps[column], gaps[column, 0], rtol=0.01, atol=0)
         counts = len(rows) >= 10 or (are_multiples[column] and not are_multiples.all())
-        if rise[column] and gaps[column, 0] > 0 and (rows[0, column] == 0 or (is_even and counts)):
+        has_a_clocks_start = rows[0, column] == 0 or (is_even and counts)
+        may_be_seconds = not rise.all() and abs(rows[:, column]).max() < 1
+        if rise[column] and (has_a_clocks_start or (may_be_seconds and table.lines is not None)):
             raise ValueError(
                 f"{table.name}: from {table.where(0)} on, the {which} column looks like times or "
                 'row numbers: remove it, head it "time (s)" or "row", or label all with their ids'
