@@ -1,43 +1,67 @@
 """What a commit costs: its wait for the disk, and its growth with what the file holds."""
 
+import contextlib
 import functools
+import os
 import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import gpulog
 from benchmarks.drivers import sample_of
-from benchmarks.harness import Bench, output_of, require
+from benchmarks.harness import Bench, require
 from benchmarks.writer import with_gpulog, writers_time
-
-_MANY_ARRAYS = """
-import sys, gpulog
-with gpulog.Logger(sys.argv[1], 1e-4) as log:
-    for number in range(int(sys.argv[2])):
-        array = log.create_array(f"{number}/V", 4, ids=range(number, number + 4))
-        array.attrs["number"] = number
-        array.append([1.0, 2.0, 3.0, 4.0])
-"""
+from gpulog.logger import lifetime
 
 
-def _speed(bench: Bench, sample: np.ndarray, steps: int, **options: bool) -> float:
-    cost = with_gpulog(bench.fresh("log"), sample, steps, **options)
-    return 1e-9 * steps * sample[0].nbytes / cost.seconds
+@contextlib.contextmanager
+def _timing_syncs(bench: Bench) -> Iterator[Callable[[], np.ndarray]]:
+    """With a writer of its own. Gives the seconds of each of its syncs since the last call."""
+    shim, times = bench.folder / "time_syncs.so", bench.folder / "sync_times"
+    source = Path(__file__).with_name("time_syncs.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", shim, "-ldl"], check=True)
+    times.write_bytes(b"")
+
+    def take() -> np.ndarray:
+        seconds = np.fromfile(times)
+        times.write_bytes(b"")
+        require(seconds.size, "no sync was seen")
+        return seconds
+
+    lifetime.close_all()
+    with mock.patch.dict(os.environ, LD_PRELOAD=str(shim), SYNC_TIMES=str(times)):
+        lifetime.shared_writer()
+    yield take
+    lifetime.close_all()
+
+
+def _flat_out(bench: Bench, width: int, take_syncs: Callable[[], np.ndarray]) -> None:
+    """Long enough for several commits. Both end with `close`, which always waits for the disk."""
+    sample, steps = sample_of(width), bench.size(500_000_000 // width, 10)
+    ways = {"the default": {}, "sync=False": {"sync": False}}
+    speeds, shares = {way: [] for way in ways}, {way: [] for way in ways}
+    for number in range(bench.size(4 * bench.rounds, 1)):
+        for way in list(ways)[:: -1 if number % 2 else 1]:  # so that neither always goes first
+            seconds = with_gpulog(bench.fresh("log"), sample, steps, **ways[way]).seconds
+            speeds[way].append(1e-9 * steps * sample[0].nbytes / seconds)
+            shares[way].append(100 * take_syncs().sum() / seconds)
+    title = f"{steps:,} rows of {width:,} float64, flat out"
+    print(f"\n{title}")
+    synced, unsynced = bench.report(title, "GB/s", speeds).values()
+    bench.verdict(f"rows of {width:,}, the default against sync=False", synced / unsynced, 0.95)
+    print("The share of that time in which the writer waited for a sync")
+    synced, unsynced = bench.report(title, "%", shares).values()
+    bench.verdict(f"rows of {width:,}, further % of the time in syncs", synced - unsynced, most=5)
 
 
 def throughput(bench: Bench) -> None:
-    """Long enough for several commits. Both end with `close`, which always waits for the disk."""
-    for width in (100_000, 1000):
-        sample, steps = sample_of(width), bench.size(500_000_000 // width, 10)
-        speed = functools.partial(_speed, bench, sample, steps)
-        contenders = {"the default": speed, "sync=False": functools.partial(speed, sync=False)}
-        title = f"{steps:,} rows of {width:,} float64, flat out"
-        synced, unsynced = bench.race(title, "GB/s", contenders, 2 * bench.rounds).values()
-        bench.verdict(f"rows of {width:,}, the default against sync=False", synced / unsynced, 0.95)
+    with _timing_syncs(bench) as take_syncs:
+        for width in (100_000, 1000):
+            _flat_out(bench, width, take_syncs)
 
 
 def _flushing(bench: Bench, steps: int, **options: bool) -> float:
@@ -53,18 +77,15 @@ def syncs(bench: Bench) -> None:
     flush = functools.partial(_flushing, bench, bench.size(500, 2))
     contenders = {"the default": flush, "sync=False": functools.partial(flush, sync=False)}
     bench.race("A flush after one short row", "ms", contenders)
-    shim, tally, count = bench.folder / "count.so", bench.folder / "syncs", bench.size(1000, 5)
-    source = Path(__file__).with_name("count_syncs.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", shim, "-ldl"], check=True)
-    tally.write_bytes(b"")
-    path = bench.fresh("arrays")
-    output_of(
-        sys.executable, "-c", _MANY_ARRAYS, path, count, LD_PRELOAD=str(shim), SYNC_COUNT=str(tally)
-    )
-    with gpulog.open(path) as recording:
-        require(len(list(recording)) == count and tally.stat().st_size, "arrays or syncs")
-    print(f"\nA driver that makes {count:,} arrays, each with its own ids and an attribute")
-    bench.verdict("syncs from its start to its end", tally.stat().st_size, most=50)
+    count = bench.size(1000, 5)
+    with _timing_syncs(bench) as take_syncs, gpulog.Logger(bench.fresh("arrays"), 1e-4) as log:
+        for number in range(count):
+            array = log.create_array(f"{number}/V", 4, ids=range(number, number + 4))
+            array.attrs["number"] = number
+            array.append(np.ones(4))
+        log.close()
+        print(f"\nA driver that makes {count:,} arrays, each with its own ids and an attribute")
+        bench.verdict("syncs from its start to its end", len(take_syncs()), most=50)
 
 
 def _beside_written_arrays(log: gpulog.Logger, count: int) -> float:

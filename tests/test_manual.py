@@ -79,7 +79,7 @@ def test_the_mpi_driver():
         ("adapters.trials", 2),
         ("analysis", 3),
         ("health", 3),
-        ("commits", 6),
+        ("commits", 8),
         pytest.param("gpu", 16, marks=pytest.mark.gpu),
     ],
 )
