@@ -16,6 +16,7 @@ from gpulog.format.chunk_index import ClosedNode, index_chunks, require_all_chun
 from gpulog.format.filters import require_filters
 from gpulog.format.kinds import FixedSpec, spec_from_json
 from gpulog.format.layout import CATALOG, MARKER, is_reserved_attr
+from gpulog.format.locks import has_locks
 from gpulog.format.marker import Marker, read_marker
 from gpulog.format.spec import PRIVATE, check_version
 
@@ -25,6 +26,11 @@ _NO_LINK = re.compile(r"(^|/)\.?\Z|[\0\ud800-\udc7f\udd00-\udfff]")
 
 # For each group, the full names of what lies directly in it. The root is "".
 Tree = dict[str, dict[str, None]]
+
+
+def open_foreign(path: Path) -> h5py.File:
+    """By its name, from which HDF5 finds the files that it refers to."""
+    return h5py.File(path, "r", locking=None if has_locks(path) else False)
 
 
 def path_to(name: str) -> Iterator[str]:

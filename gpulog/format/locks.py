@@ -24,6 +24,16 @@ def _try_lock(file: BinaryIO, kind: int) -> bool:
     return True
 
 
+def has_locks(path: Path) -> bool:
+    """Whether its file system has them."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return True
+
+
 def is_locked(path: Path) -> bool:
     with path.open("rb") as file:
         return not _try_lock(file, fcntl.LOCK_SH)

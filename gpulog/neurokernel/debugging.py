@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from gpulog.format.closed import open_foreign
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.locks import has_writer
 from gpulog.logger.logger import Logger, Probe, recorder_of
@@ -26,7 +27,7 @@ _OTHER_NAMES = {_RATES, changes_path("", _RATES)}
 
 def _is_neurokernels(path: Path, names: set[str]) -> bool:
     """Its `array` has a row of floats for each step, and can grow."""
-    with h5py.File(path, "r") as file:
+    with open_foreign(path) as file:
         array = file.get("array")
         if not isinstance(array, h5py.Dataset) or not set(file) <= names:
             return False

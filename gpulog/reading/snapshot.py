@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import h5py
 
 from gpulog.format.catalog import Catalog
-from gpulog.format.closed import flaws_of, plain_attrs
+from gpulog.format.closed import flaws_of, open_foreign, plain_attrs
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.loading import Loaded, Opening, current_opening, load, load_for_reading
 from gpulog.format.openings import rows_kept_since
@@ -98,7 +98,7 @@ class Snapshot:
             elif pool:
                 self._read_foreign_file(open_hdf5(self.file, self._handles))
             else:
-                self._read_foreign_file(self._handles.enter_context(h5py.File(path, "r")))
+                self._read_foreign_file(self._handles.enter_context(open_foreign(path)))
         except BaseException:
             self.close()
             raise

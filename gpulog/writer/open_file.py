@@ -25,7 +25,6 @@ from gpulog.writer.store import Options
 from gpulog.writer.trials import PendingTrials
 
 _PULSE = SILENCE / 6  # seconds between two signs of life
-_MOST_UNCHUNKED_BYTES = 16 << 20
 
 
 @dataclass
@@ -220,5 +219,5 @@ class OpenFile:
                 band = self._band(channel, self._buffer.next_slot(number), 0)
                 band.fill(node.tail[:])
                 node.tail = band
-        if self._store.unchunked_bytes > _MOST_UNCHUNKED_BYTES:
+        if self._store.has_many_unchunked:
             self._commit()

@@ -37,6 +37,7 @@ from gpulog.writer.seal import Seal
 from gpulog.writer.templates import dataset_template
 
 _TRIALS_CHUNK = 64 << 10
+_MOST_UNCHUNKED, _MOST_UNCHUNKED_BYTES = 128, 16 << 20
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,6 @@ def _in_bands(blocks: Iterable[np.ndarray], height: int) -> Iterator[np.ndarray]
         yield np.concatenate(waiting)
 
 
-def _is_unchunked(node: Node) -> bool:
-    """Whether it is a fixed array whose chunks are still to be written."""
-    return bool(node.spec.chunk and not node.spec.grows and len(node.tail))
-
-
 class Store:
     def __init__(
         self,
@@ -80,7 +76,7 @@ class Store:
         self._changed_attrs: dict[str, set[str]] = {}
         self._unpublished: dict[str, Node] = {}
         self._changed: dict[str, Node] = {}  # since the last commit
-        self.unchunked_bytes = 0  # of the fixed arrays among them
+        self._unchunked: list[Node] = []  # fixed arrays that the next commit gives their chunks
         catalog.version = FORMAT_VERSION
         marker = read_marker(file)
         assert marker is not None
@@ -174,11 +170,16 @@ class Store:
         self._journal.record(nodes)
         for node in nodes:
             self.catalog.nodes[node.spec.name] = self._unpublished.pop(node.spec.name)
-            if _is_unchunked(node):
-                self.note_change(node)
-                self.unchunked_bytes += node.tail.nbytes
+            if node.spec.chunk and not node.spec.grows and len(node.tail):
+                self._unchunked.append(node)
             elif node.chunks and not node.spec.grows:
                 self._index.complete(node)
+
+    @property
+    def has_many_unchunked(self) -> bool:
+        """Then it is time for a commit, or they would fill the memory and slow a later one."""
+        size = sum(node.tail.nbytes for node in self._unchunked)
+        return len(self._unchunked) > _MOST_UNCHUNKED or size > _MOST_UNCHUNKED_BYTES
 
     def note_change(self, node: Node) -> None:
         """A commit looks at no other node, so that it costs the same beside any number of them."""
@@ -214,9 +215,10 @@ class Store:
 
     def commit(self) -> None:
         """Makes every node's chunks, tail and counts survive any crash from now on."""
-        changed, self._changed, self.unchunked_bytes = self._changed.values(), {}, 0
-        for node in filter(_is_unchunked, changed):
+        changed = [*self._changed.values(), *self._unchunked]
+        for node in self._unchunked:
             self._write_tail(node, Band.holding(node.spec, node.tail[:]))
+        self._changed, self._unchunked = {}, []
         self._finish_chunks()
         if path := locate(self._file, self.path):
             self.path = path

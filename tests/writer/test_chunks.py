@@ -13,6 +13,7 @@ from support import DT, logger, ramp, read, read_stock
 
 import gpulog
 from gpulog import native
+from gpulog.format import journal
 from gpulog.format.bands import Band
 from gpulog.format.kinds import TraceSpec
 
@@ -154,3 +155,12 @@ def test_many_attributes_are_indexed_and_all_shown(path):
         for name in ("/", "/V"):
             assert h5py.h5o.get_info(file[name].id).meta_size.attr.index_size  # so none is searched
             assert {key: stock.get_node_attr(name, key) for key in attrs} == attrs
+
+
+@pytest.mark.parametrize("count", [3, 200])
+def test_few_small_arrays_wait_in_the_journal_and_many_do_not(path, count):
+    with logger(path, flush_interval=3600) as log:
+        log.write("many", {f"a{n}": [n] for n in range(count)})
+        nodes = journal.replay(path).catalog.nodes
+        assert bool(nodes["many/a2"].chunks) == (count == 200) and read(path, "many/a2") == [2]
+    assert read_stock(path, "many/a2") == [2]

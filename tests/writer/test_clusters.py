@@ -56,8 +56,7 @@ def cluster(library, monkeypatch):
 
 
 EVERYTHING = """
-    import shutil, numpy as np, gpulog
-    from gpulog.cli import main
+    import shutil, h5py, numpy as np, gpulog
     def say_refusal(action):
         try: action()
         except OSError as error: print(error.strerror)
@@ -69,6 +68,8 @@ EVERYTHING = """
     with gpulog.Logger("0.h5", 1e-3, mode="a") as log:
         say_refusal(lambda: gpulog.Logger("0.h5", 1e-3, mode="w"))
         say_refusal(lambda: gpulog.recover("0.h5", "no.h5"))
+    with h5py.File("plain.h5", "w", locking=False) as file: file["x"] = [1]
+    assert gpulog.open("plain.h5")["x"][0] == 1
     gpulog.recover("crashed.h5", "saved.h5"), gpulog.recover("crashed.h5")
     for virtual in (False, True):
         with gpulog.open(gpulog.merge(["0.h5", "saved.h5"], f"{virtual}.h5", virtual=virtual)) as r:

@@ -13,7 +13,7 @@ from gpulog.experiment.inputs.cells import Line, is_number
 from gpulog.experiment.inputs.headings import Heading, split_unit
 from gpulog.experiment.inputs.table import Table
 from gpulog.experiment.inputs.wiring import Neurons
-from gpulog.format.closed import dataset_names
+from gpulog.format.closed import dataset_names, open_foreign
 
 _IDS = re.compile(r"((neuron|cell|column)_?)?(u?ids?|labels|names|neurons|columns)", re.I)
 _UNIT = re.compile(r"units?", re.I)
@@ -104,7 +104,7 @@ def settings_in(lines: list[Line]) -> dict[str, float]:
 
 def read_beside(path: Path, name: str) -> dict[str, np.ndarray]:
     """For the dataset `name` of a plain HDF5 file."""
-    with h5py.File(path) as file:
+    with open_foreign(path) as file:
         item = file[name]
         group = item.parent if isinstance(item, h5py.Dataset) else item
         others = {

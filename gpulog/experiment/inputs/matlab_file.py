@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from gpulog.errors import import_extra
+from gpulog.format.closed import open_foreign
 
 _NUMERIC_CLASSES = ("double", "single", "logical", "int", "uint")
 
@@ -39,7 +40,7 @@ def _from_version_7_3(path: Path) -> dict[str, np.ndarray]:
         if isinstance(item, h5py.Dataset) and not name.startswith("#"):
             variables[name] = _array(item)
 
-    with h5py.File(path) as file:
+    with open_foreign(path) as file:
         file.visititems(take)
     return variables
 
