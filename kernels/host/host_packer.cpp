@@ -32,14 +32,14 @@ constexpr int RANK<Complex<T>> = 4;
 
 template <class From, class To>
 bool convert_all(const char* __restrict from, char* __restrict to, int64_t count) {
-    int overflowed = 0;
-    for (int64_t i = 0; i < count; ++i) {
-        const From given = load<From>(from + i * sizeof(From));
-        const To kept = convert<To>(given);
-        reinterpret_cast<To*>(to)[i] = kept;
-        overflowed |= overflows(widen(given), kept);
-    }
-    return !overflowed;
+    To* const kept = reinterpret_cast<To*>(to);
+    for (int64_t i = 0; i < count; ++i) kept[i] = convert<To>(load<From>(from + i * sizeof(From)));
+    // Nearly all rows are finite, which the vector kernels see at a fraction of the cost.
+    if constexpr (RANK<To> == RANK<float> && sizeof(To) < sizeof(From))
+        if (vector_kernels().is_finite(to, count * sizeof(To), sizeof(To))) return true;
+    for (int64_t i = 0; i < count; ++i)
+        if (overflows(widen(load<From>(from + i * sizeof(From))), kept[i])) return false;
+    return true;
 }
 
 Converter converter(ValueType from, ValueType to) {
