@@ -14,6 +14,7 @@ from gpulog.interrupts import noting_ctrl_c
 from gpulog.logger.appenders import Appender
 from gpulog.logger.logger import Logger
 from gpulog.logger.recorder import Recorder
+from gpulog.logger.selection import MOST_VALUES
 from gpulog.neurons.checkpoints import read_checkpoint, write_checkpoint
 from gpulog.neurons.engines import choose_engine
 from gpulog.neurons.job import variant_of
@@ -32,7 +33,6 @@ ARRAY_OPTIONS = [
     o for o in inspect.signature(Logger.create_array).parameters if o not in _OWN_OPTIONS
 ]
 SPIKE_OPTIONS = ("select", "start", "stop")
-MOST_NEURONS = 2**31 - 1  # as many as a logger takes values in a row
 _MOST_STEPS = 1 << 16  # in one launch
 
 
@@ -44,9 +44,9 @@ def check_dt(dt: Any) -> float:
 
 
 def check_size(size: Any) -> int:
-    if whole_number("size", size, 1) > MOST_NEURONS:
+    if whole_number("size", size, 1) > MOST_VALUES:
         raise ValueError(
-            f"size must be at most {MOST_NEURONS:,} (2**31 - 1), not {int(size):,}: "
+            f"size must be at most {MOST_VALUES:,} (2**31 - 1), not {int(size):,}: "
             "split the neurons among several populations"
         )
     return int(size)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpulog import native
 
-_SUPERBLOCK_BYTES = 48  # they hold the file's size, so an earlier copy of it has others
+SUPERBLOCK_BYTES = 48  # they hold the file's size, so an earlier copy of it has others
 
 
 def write_at(descriptor: int, data: Any, offset: int) -> None:
@@ -36,11 +36,11 @@ class DeferredFile:
                 offset, data = self._waiting[0]
                 write_at(self._descriptor, data, offset)
                 self._waiting.popleft()
-                if offset < _SUPERBLOCK_BYTES:
+                if offset < SUPERBLOCK_BYTES:
                     self._superblock = self._read_superblock()
 
     def _read_superblock(self) -> bytes:
-        return os.pread(self._descriptor, _SUPERBLOCK_BYTES, 0)
+        return os.pread(self._descriptor, SUPERBLOCK_BYTES, 0)
 
     def reach_full_size(self) -> None:
         if os.fstat(self._descriptor).st_size < self.size:

@@ -16,6 +16,7 @@ from gpulog.format.locks import open_locked
 from gpulog.format.marker import CLOSED, Marker, make_folder, new_token, read_marker
 from gpulog.format.openings import note_opening, row_counts
 from gpulog.writer.additions import has_additions, linked_nodes
+from gpulog.writer.deferred_file import SUPERBLOCK_BYTES
 from gpulog.writer.hdf5_index import empty_image
 from gpulog.writer.journal_writer import keep_orphan_journal
 from gpulog.writer.recovery import recover_file
@@ -51,11 +52,11 @@ def _is_unborn(file: BinaryIO, dt: float) -> bool:
     start, marker = os.pread(file.fileno(), 4097, 0), read_marker(file)
     if marker and marker.state != CLOSED:
         return False
-    superblock = empty_image(Marker(new_token(), CLOSED), dt)[:48]  # which holds the file's size
+    superblock = empty_image(Marker(new_token(), CLOSED), dt)[:SUPERBLOCK_BYTES]
     # A file with the older superblock, of version 0, has never been as small as a page.
     return (
         not start
-        or start[:48] == superblock
+        or start[:SUPERBLOCK_BYTES] == superblock
         or bool(marker and len(start) <= 4096 and not start[8])
     )
 
