@@ -117,9 +117,7 @@ class Monitor(BrianObject):
                 "restore() or a pause, put each run in `with log.trial():`, across which "
                 "time runs on"
             )
-        has_begun = trials.is_open and array.steps > trials.steps_before.get(
-            path, array.earlier_steps
-        )
+        has_begun = trials.has_steps_of(path)
         if has_begun and (gap := now - due + self._lags.get(path, 0.0)) > dt / 2:
             raise ValueError(
                 f"{path} has missed {gap:.9g} s of the network's time inside a trial; "

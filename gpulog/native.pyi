@@ -55,8 +55,12 @@ class SharedBuffer:
 
     waited_for_writer: float
     waited_for_gpu: float
+    replays: int  # that are under way
     peak_bytes: int
     def announce_news(self) -> None: ...
+    def channel_steps(self) -> bytes:
+        """An int64 for each channel."""
+
     def take_news(self) -> bool: ...
     def set_hurry(self, hurry: bool, /) -> None: ...
     def open_channel(
@@ -157,7 +161,7 @@ class RowForm:
     """Rows of one dtype and layout, at any address."""
 
 class Appender:
-    """A subclass has `check_and_append(row, stream)` and `refuse(own_reason)`."""
+    """A subclass has `check_and_append(row, stream)`, `refuse(own_reason)` and `before_steps`."""
 
     def __init__(
         self,
@@ -175,7 +179,7 @@ class Appender:
     name: str
     operation: Operation
     steps: int
-    is_replaying: bool
+    held_until: int  # unless it is -1, `before_steps` is called before the next rows
     captured_samples: int
     def append(self, row: Any, stream: Any = None) -> None: ...
     def append_if_known(self, row: np.ndarray, /) -> bool: ...
@@ -230,6 +234,12 @@ class Appender:
         With `first_step`, the rows are only the kept ones of the steps that follow it, and any
         that an interrupted call has logged are left out.
         """
+
+    def skip(self, last: int, notes: int, /) -> None:
+        """Makes a gap of the steps up to `last`, and notes it in the file with this descriptor."""
+
+    def begin_steps(self, count: int, /) -> None:
+        """All but `take` with a `first_step` do this by themselves."""
 
     def kept(self, steps: int, /) -> tuple[int, int, int]:
         """The range of the positions that are kept among the next steps."""

@@ -63,7 +63,7 @@ def _array_rows(job: ExportJob, array: ArrayView) -> Iterator[list[Any]]:
     for rows, block in job.placed(array):
         for first in range(0, len(block), height):
             part = block[first : first + height]
-            times = array.clock.times(range(rows.start + first, rows.start + first + len(part)))
+            times = array.timeline.times(range(rows.start + first, rows.start + first + len(part)))
             if array.dtype.names:
                 cells: Any = zip(*(_cells(column) for _, column in _fields(part)), strict=True)
             else:
@@ -87,7 +87,7 @@ def _ragged_rows(job: ExportJob, ragged: RaggedView) -> Iterator[Any]:
     element = job.reader.stored(f"{ragged.name}/values").spec.shape
     yield ["time (s)", *(f"value{_subscripts(index)}" for index in np.ndindex(element))]
     for row, vector in enumerate(ragged):
-        (time,) = _times(ragged.clock.times(range(row, row + 1)))
+        (time,) = _times(ragged.timeline.times(range(row, row + 1)))
         yield from ([time, *row] for row in _cells(vector.reshape(-1, math.prod(element))))
 
 

@@ -45,6 +45,7 @@ class Catalog:
     attrs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by node; the root is ""
     foreign: list[str] = field(default_factory=list)  # datasets that other tools added or rewrote
     removed_attrs: set[tuple[str, str]] = field(default_factory=set)  # since the file was closed
+    foreign_attrs: set[tuple[str, str]] = field(default_factory=set)  # added while it was closed
     has_additions: bool = False  # other tools have added groups, links or their attributes
     is_orphaned: bool = False  # the writer closed the file because its driver had died
     driver: str | None = None  # of a live file: the name of the process that logs to it

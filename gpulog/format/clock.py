@@ -1,7 +1,7 @@
 """Which steps an array keeps, and when they were."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from gpulog.errors import finite_number
 
 FOREVER = 1 << 62  # a step that no run reaches
+STAMPS = ("end", "start")
 
 
 def _slack(time: Any, t0: float, dt: float) -> Any:
@@ -30,35 +31,73 @@ def grid_step(what: str, time: float, dt: float, t0: float = 0.0) -> int:
 
 @dataclass(frozen=True)
 class Clock:
-    """Step n, counted from 1, is at t0 + n dt. Kept: multiples of `every` in (start, stop]."""
+    """Step n, counted from 1, covers the time from t0 + (n - 1) dt to t0 + n dt.
+
+    It keeps every `every`-th of the steps start < n <= stop. Its rows are counted as if there were
+    no gaps: see timeline.py for those of a stored array.
+    """
 
     dt: float
     t0: float = 0.0
     every: int = 1
     start: int = 0
     stop: int | None = None
+    stamp: str = "end"  # of a step, which labels its row
+    ahead: bool = False  # it never moves the logger's time
+    # When the recording's first step began, by this clock. Formats 1 and 2 do not say.
+    origin: float | None = field(default=None, compare=False)
+    late: bool = field(default=False, compare=False)  # it was made after that step
+
+    @property
+    def lead(self) -> int:
+        """By how many steps a kept one comes before a multiple of `every`."""
+        return min(self.every, FOREVER) - 1 if self.stamp == "start" else 0
+
+    def multiples(self, steps: Any) -> Any:
+        return (steps + self.lead) // min(self.every, FOREVER)
 
     def rows_after(self, steps: int) -> int:
         """How many rows are kept of the first `steps` steps."""
-        last = steps if self.stop is None else min(steps, self.stop)
-        return max(0, last // self.every - self.start // self.every)
+        return self.multiples(self.clipped(steps)) - self.multiples(self.start)
 
-    def step_of(self, row: int) -> int:
-        return (self.start // self.every + row + 1) * self.every
+    def clipped(self, steps: int) -> int:
+        """The nearest count of steps from `start` to `stop`."""
+        return max(self.start, steps if self.stop is None else min(steps, self.stop))
 
-    def reconcile(self, steps: int, rows: int) -> int:
-        """The step count nearest to `steps` at which exactly `rows` rows have been kept."""
-        held = self.rows_after(steps)
-        if held == rows:
-            return steps
-        return self.step_of(rows - 1) if held < rows else self.step_of(rows) - 1
+    def step_of(self, rows: Any) -> Any:
+        every = min(self.every, FOREVER)
+        return (self.multiples(self.start) + rows) * every + (every - self.lead)
 
-    def steps_until(self, time: float) -> int:
-        """The last step at or before `time`."""
+    def time_of(self, steps: Any) -> Any:
+        """That the array has reached after these steps."""
+        return self.t0 + steps * self.dt
+
+    def stamp_of(self, steps: Any) -> Any:
+        """The time that labels each step's row, or its events."""
+        return self.time_of(steps - 1 if self.stamp == "start" else steps)
+
+    def elapsed(self, steps: int) -> float:
+        """Since the recording's first step began. Arrays are compared by this."""
+        return (0.0 if self.origin is None else self.t0 - self.origin) + steps * self.dt
+
+    def _in_steps(self, time: float, rounded: Any, nudge: int) -> int:
         exact = (time - self.t0) / self.dt
         if math.isinf(exact):
             return 0 if exact < 0 else FOREVER
-        return max(0, math.floor(exact + _slack(time, self.t0, self.dt)))
+        return min(max(0, rounded(exact + nudge * _slack(time, self.t0, self.dt))), FOREVER)
+
+    def steps_until(self, time: float) -> int:
+        """The whole steps that end by `time`."""
+        return self._in_steps(time, math.floor, 1)
+
+    def steps_before(self, limit: float) -> int:
+        """Those that a `start` at this time leaves out, and a `stop` keeps."""
+        is_start = self.stamp == "start"
+        return self._in_steps(limit, math.ceil, -1) if is_start else self.steps_until(limit)
+
+    def has_passed(self, time: float, steps: int) -> bool:
+        """Whether `time` lies before the end of these steps."""
+        return bool((time - self.t0) / self.dt + _slack(time, self.t0, self.dt) < steps)
 
     def rounding_of(self, times: Any) -> Any:
         """How far a narrow dtype may have moved each time, up to half a step.
@@ -71,22 +110,20 @@ class Clock:
         before = float(np.finfo(times.dtype).eps) * times.astype(float)
         return np.minimum(self.dt, before + np.spacing(times)) / 2
 
-    def steps_ending(self, times: np.ndarray) -> np.ndarray:
-        """The first step at or after each time, to the precision of its dtype."""
+    def steps_holding(self, times: np.ndarray) -> np.ndarray:
+        """The step in which each time falls, to the precision of its dtype.
+
+        One between two steps belongs to the step that it labels.
+        """
         exact = times.astype(np.float64)
         slack = _slack(exact, self.t0, self.dt) + self.rounding_of(times) / self.dt
-        return np.ceil((exact - self.t0) / self.dt - slack).clip(0, FOREVER).astype(np.int64)
+        steps = (exact - self.t0) / self.dt
+        steps = np.floor(steps + slack) + 1 if self.stamp == "start" else np.ceil(steps - slack)
+        return steps.clip(0, FOREVER).astype(np.int64)
 
-    def time_of(self, steps: int) -> float:
-        return self.t0 + steps * self.dt
-
-    def around(self, first: int, last: int) -> tuple[float, float]:
-        """Limits for the steps first < n <= last, half a step away from any of them.
+    def around(self, first: Any, last: Any) -> tuple[Any, Any]:
+        """Limits for the labels of the steps first < n <= last, half a step away from any.
 
         So it does not matter which end of an interval another tool takes for closed.
         """
-        return self.time_of(first) + self.dt / 2, self.time_of(last) + self.dt / 2
-
-    def times(self, rows: range) -> np.ndarray:
-        steps = np.arange(rows.start, rows.stop, rows.step) * self.every + self.step_of(0)
-        return self.t0 + steps * self.dt
+        return self.stamp_of(first) + self.dt / 2, self.stamp_of(last) + self.dt / 2

@@ -19,6 +19,7 @@ from gpulog.format.layout import CATALOG, MARKER, is_reserved_attr
 from gpulog.format.locks import has_locks
 from gpulog.format.marker import Marker, read_marker
 from gpulog.format.spec import PRIVATE, check_version
+from gpulog.format.timeline import GAPS
 
 HDF5_ERRORS = (OSError, ValueError, KeyError, RuntimeError, OverflowError, TypeError)  # of damage
 # HDF5 would take these names for others, or refuse them.
@@ -163,6 +164,7 @@ def _read_added_attrs(catalog: Catalog, name: str, item: Any) -> None:
     known = catalog.attrs.get(name, {})
     if added := [key for key in keys if key not in known]:
         known = known | plain_attrs(h5py.HLObject(item), added)
+        catalog.foreign_attrs.update((name, key) for key in added)
     if keys:
         catalog.attrs[name] = {key: known[key] for key in keys if key in known} | known
 
@@ -177,13 +179,18 @@ def _may_have_lost_names(file: h5py.File, catalog: Catalog) -> bool:
     return not _has_checksums(file) and catalog.version == 1 and file[CATALOG].fletcher32
 
 
+def _holds_needed_gaps(file: h5py.File, name: str) -> bool:
+    """Without them its array would be misdated."""
+    return name.startswith(GAPS) and _is_hard_link(file, name.removeprefix(GAPS))
+
+
 def complete_node(file: h5py.File, catalog: Catalog, name: str) -> bool:
     """Reads a node's chunk index and attributes, or notes damage. False if it was removed."""
     node = catalog.nodes[name]
     assert isinstance(node, ClosedNode)
     try:
         if (item := _open_object(file, name)) is None:
-            if _may_have_lost_names(file, catalog):
+            if _may_have_lost_names(file, catalog) or _holds_needed_gaps(file, name):
                 raise ValueError("the catalog lists it, but the file has no such name")
             return False
         if not node.spec.is_group:

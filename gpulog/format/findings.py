@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.format.spec import Spec
+from gpulog.format.timeline import Timeline
 
 Finding = dict[str, Any]  # as `gpulog info --check --json` prints it
 
@@ -26,18 +27,22 @@ def not_finite(values: np.ndarray) -> np.ndarray:
 
 
 def first_not_finite(
-    spec: Spec, block: np.ndarray, corner: Sequence[int], ids: Callable[[], np.ndarray]
+    spec: Spec,
+    block: np.ndarray,
+    corner: Sequence[int],
+    ids: Callable[[], np.ndarray],
+    timeline: Timeline | None,
 ) -> Finding | None:
     """`corner` is where the block begins in its array. Axes that it leaves out begin at 0."""
     if not block.size or not (bad := not_finite(block)).any():
         return None
     place = np.unravel_index(bad.argmax(), bad.shape)
     row, *within = np.add(place, [*corner, *[0] * (block.ndim - len(corner))]).tolist()
-    member, clock = {"member": within.pop(0)} if spec.batch else {}, spec.clock
+    member = {"member": within.pop(0)} if spec.batch else {}
     return {
         "array": spec.name,
         "row": row,
-        "time": float(f"{clock.time_of(clock.step_of(row)):.15g}") if clock else None,
+        "time": float(f"{timeline.time_of_row(row):.15g}") if timeline else None,
         "id": ids()[within[0]].item() if within else None,
         **member,
         "value": str(block[place]),

@@ -9,6 +9,7 @@ from gpulog.format.catalog import Catalog, Node
 from gpulog.format.clock import Clock
 from gpulog.format.sources import NodeSource, count_up_to
 from gpulog.format.spec import Spec, dtype_from_json
+from gpulog.format.timeline import GAPS, NO_GAPS, Timeline
 
 
 @dataclass(frozen=True)
@@ -83,28 +84,25 @@ class SpikeSpec(Spec):
     def width(self, rows: int) -> int:
         return self.columns
 
-    def whole_steps(self, rows: int, steps: int, kept_steps: int) -> int:
-        return super().whole_steps(kept_steps, steps, kept_steps)
-
     def for_neurons(self, count: int) -> "SpikeSpec":
         """The same spikes, recorded from this many neurons."""
         return replace(self, given_shape=(count,), columns=count)
 
-    def shown_attrs(self, steps: int) -> dict[str, Any]:
-        return super().shown_attrs(steps) | {"columns": self.columns}
+    def shown_attrs(self, steps: int, gaps: str | None) -> dict[str, Any]:
+        return super().shown_attrs(steps, gaps) | {"columns": self.columns}
 
     def settings(self) -> dict[str, Any]:
         shape = self.given_shape and list(self.given_shape)
         return super().settings() | {"shape": shape, "ids or select": (self.columns, self.ids)}
 
-    def rewind(self, catalog: Catalog, steps: int) -> None:
+    def rewind(self, catalog: Catalog, steps: int, timeline: Timeline) -> None:
         catalog.nodes[self.name].steps = steps
 
     def settle(self, catalog: Catalog, file: BinaryIO) -> None:
         node = catalog.nodes[self.name]
         node.rows = count_up_to(NodeSource(file, node), node.steps, "step")
 
-    def steps_left(self, node: Node, last_rows: np.ndarray) -> int:
+    def steps_left(self, node: Node, last_rows: np.ndarray, timeline: Timeline) -> int:
         """The last event's step may lack others."""
         return int(last_rows["step"][-1]) - 1 if len(last_rows) else 0
 
@@ -120,16 +118,17 @@ class RaggedSpec(Spec):
     def holders(self) -> list[str]:
         return [f"{self.name}/values", f"{self.name}/offsets"]
 
-    def rewind(self, catalog: Catalog, steps: int) -> None:
+    def rewind(self, catalog: Catalog, steps: int, timeline: Timeline) -> None:
         offsets = catalog.nodes[self.holders[1]]
-        offsets.rows = min(offsets.rows, steps + 1)
+        offsets.rows = min(offsets.rows, timeline.rows_after(steps) + 1)
 
     def settle(self, catalog: Catalog, file: BinaryIO) -> None:
         values, offsets = (catalog.nodes[name] for name in self.holders)
         ends = NodeSource(file, offsets)
-        offsets.rows = offsets.steps = count_up_to(ends, values.rows)
+        offsets.rows = count_up_to(ends, values.rows)
         values.rows = values.steps = int(ends.rows(max(offsets.rows - 1, 0), offsets.rows).sum())
-        catalog.nodes[self.name].steps = max(offsets.rows - 1, 0)
+        steps = timeline_of(catalog, file, self.name).step_of(max(offsets.rows - 1, 0)) - 1
+        catalog.nodes[self.name].steps, offsets.steps = steps, steps + bool(offsets.rows)
 
 
 @dataclass(frozen=True)
@@ -140,6 +139,8 @@ class RaggedValuesSpec(Spec):
 
 @dataclass(frozen=True)
 class RaggedOffsetsSpec(Spec):
+    """Its first row counts as a step, and so do its group's gaps."""
+
     kind: ClassVar[str] = "offsets"
     is_listed: ClassVar[bool] = False
 
@@ -160,7 +161,7 @@ class FixedSpec(Spec):
 
 @dataclass(frozen=True)
 class GroupSpec(Spec):
-    """A written dict. With a clock it is a checkpoint, made after its node's `steps`."""
+    """A written dict. With a clock it is a saved population, after its node's `steps`."""
 
     kind: ClassVar[str] = "dict"
     is_group: ClassVar[bool] = True
@@ -168,7 +169,7 @@ class GroupSpec(Spec):
     has_steps: ClassVar[bool] = False
     digest: str | None = None  # of the parameters in it
 
-    def rewind(self, catalog: Catalog, steps: int) -> None:
+    def rewind(self, catalog: Catalog, steps: int, timeline: Timeline) -> None:
         catalog.drop(self.name)
 
 
@@ -180,6 +181,45 @@ class TrialsSpec(Spec):
     is_listed: ClassVar[bool] = False
 
 
+@dataclass(frozen=True)
+class CheckpointsSpec(Spec):
+    """The bytes of the checkpoints' lines, or of their states. See checkpoints.py."""
+
+    kind: ClassVar[str] = "checkpoints"
+    is_listed: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class GapsSpec(Spec):
+    """A row for each gap of one array. See timeline.py."""
+
+    kind: ClassVar[str] = "gaps"
+    is_listed: ClassVar[bool] = False
+
+    def settle(self, catalog: Catalog, file: BinaryIO) -> None:
+        """It comes after its array in the catalog, so that is settled."""
+        node, array = catalog.nodes[self.name], catalog.nodes.get(self.name.removeprefix(GAPS))
+        ends = stored_gaps(catalog, file, array.spec.name)[:, 1] if array else NO_GAPS[:, 1]
+        node.rows = node.steps = int(ends.searchsorted(array.steps if array else 0, "right"))
+
+
+def gaps_spec(array: str) -> GapsSpec:
+    return GapsSpec(
+        GAPS + array, NO_GAPS.dtype, (2,), (_GAPS_AT_ONCE, 2), full_height=_GAPS_AT_ONCE
+    )
+
+
+def stored_gaps(catalog: Catalog, file: BinaryIO, array: str) -> np.ndarray:
+    node = catalog.nodes.get(GAPS + array)
+    return NodeSource(file, node).rows(0, node.rows) if node else NO_GAPS
+
+
+def timeline_of(catalog: Catalog, file: BinaryIO, name: str) -> Timeline:
+    """A node without a clock has a row for each step."""
+    return Timeline(catalog.nodes[name].spec.clock or Clock(1.0), stored_gaps(catalog, file, name))
+
+
+_GAPS_AT_ONCE = 4096
 _REDUCTION_KEYS = ("reduce", "reduced", "reduced_ids", "weights")
 _KINDS = {kind.kind: kind for kind in Spec.__subclasses__()}
 

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
-from gpulog.format.clock import Clock
+from gpulog.format.clock import FOREVER, Clock
 
-FORMAT_VERSION = 2  # of every file that is written, and of an older one once it is continued
+FORMAT_VERSION = 3  # of every file that is written, and of an older one once it is continued
 PRIVATE = "_gpulog"
 STIMULI = f"{PRIVATE}/stimulus"  # by LPU: what `gpulog run` fed to all its neurons alike
 VECTORS = f"{PRIVATE}/vectors/"  # ids and weights
@@ -108,16 +108,12 @@ class Spec:
         overhangs = (map(operator.gt, (part.stop for part in t), self.shape) for t in self.tiles)
         return [number for number, own in enumerate(overhangs) if any(own)]
 
-    def whole_steps(self, rows: int, steps: int, kept_steps: int) -> int:
-        """The steps that a channel's counts stand for, although its driver goes on counting."""
-        return self.clock.reconcile(steps, rows) if self.clock else rows
-
     def width(self, rows: int) -> int:
         """How many ids it has."""
         return self.member_shape[0] if self.member_shape else 0
 
-    def shown_attrs(self, steps: int) -> dict[str, Any]:
-        """What a reader without gpulog needs in order to make sense of it."""
+    def shown_attrs(self, steps: int, gaps: str | None) -> dict[str, Any]:
+        """What a reader without gpulog needs. `gaps` names their node, and None means no value."""
         given = {
             "units": self.units,
             "ids": self.ids and f"/{self.ids}",
@@ -125,10 +121,17 @@ class Spec:
             "gpulog_batch": self.batch,
         }
         attrs: dict[str, Any] = {key: value for key, value in given.items() if value}
-        if clock := self.clock:
-            timing = {"dt": clock.dt, "t0": clock.t0, "every": clock.every}
-            return attrs | timing | {"first_step": clock.step_of(0), "steps": steps}
-        return attrs
+        if not (clock := self.clock):
+            return attrs
+        return attrs | {
+            "dt": clock.dt,
+            "t0": clock.stamp_of(0),  # so that step n is at t0 + n dt with either stamp
+            "every": min(clock.every, FOREVER),
+            "first_step": None if gaps else clock.step_of(0),
+            "steps": steps,
+            "gpulog_gaps": gaps and f"/{gaps}",
+            "gpulog_stamp": None if clock.stamp == "end" else clock.stamp,
+        }
 
     def settings(self) -> dict[str, Any]:
         """What must be the same to continue it, as a user would call each."""
@@ -139,7 +142,8 @@ class Spec:
             "batch": self.batch,
             "dtype": self.dtype,
             "units": self.units,
-            **{option: getattr(clock, option) for option in ("dt", "t0", "every")},
+            **{option: getattr(clock, option) for option in ("dt", "t0", "every", "stamp")},
+            "ahead": clock.ahead,
             "start (as a step)": clock.start,
             "stop (as a step)": clock.stop,
             "reduce": None,
@@ -151,18 +155,17 @@ class Spec:
             "chunkshape": self.chunk,
         }
 
-    def rewind(self, catalog: Any, steps: int) -> None:
+    def rewind(self, catalog: Any, steps: int, timeline: Any) -> None:
         """Cuts its node back to fewer steps. `settle` follows."""
-        assert self.clock is not None
         node = catalog.nodes[self.name]
-        node.rows, node.steps = self.clock.rows_after(steps), steps
+        node.rows, node.steps = timeline.rows_after(steps), steps
 
     def settle(self, catalog: Any, file: BinaryIO) -> None:
         """Drops the rows of a step that is not whole."""
 
-    def steps_left(self, node: Any, last_rows: np.ndarray) -> int:
+    def steps_left(self, node: Any, last_rows: np.ndarray, timeline: Any) -> int:
         """The steps that are whole, after the node has lost all that followed `last_rows`."""
-        return self.clock.reconcile(node.steps, node.rows) if self.clock else node.steps
+        return timeline.reconcile(node.steps, node.rows)
 
     def details(self) -> dict[str, Any]:
         """The fields that its kind adds, unless they have their defaults."""

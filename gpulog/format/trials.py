@@ -2,13 +2,12 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpulog.format.clock import Clock
 from gpulog.format.spec import PRIVATE
 
 TRIALS = f"{PRIVATE}/trials"
@@ -24,13 +23,6 @@ class Trial:
 
     def line(self) -> bytes:
         return json.dumps(vars(self)).encode() + b"\n"
-
-
-def span_of(steps: Iterable[tuple[Clock, int, int]]) -> tuple[float, float]:
-    """The times around these steps, less those of an array whose clock is far behind the rest."""
-    spans = [(clock.time_of(last), clock.time_of(first)) for clock, first, last in steps]
-    stop, latest_start = max(spans)
-    return min((start for end, start in spans if end > latest_start), default=stop), stop
 
 
 def whole_trials(text: np.ndarray, steps_of: Callable[[str], int | None]) -> list[Trial]:

@@ -1,6 +1,7 @@
-"""Cuts a catalog back: to a time, or to the last step that all parts of a node have."""
+"""Cuts a catalog back: to a time, to a checkpoint, or to the last step that a node has whole."""
 
 import contextlib
+import math
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -8,8 +9,12 @@ import numpy as np
 
 from gpulog.errors import DamageError
 from gpulog.format.catalog import Catalog, Node
+from gpulog.format.checkpoints import CHECKPOINTS, STATES, Checkpoint, whole_checkpoints
+from gpulog.format.clock import Clock
+from gpulog.format.kinds import RaggedSpec, gaps_spec, stored_gaps, timeline_of
 from gpulog.format.sources import NodeSource
-from gpulog.format.trials import TRIALS, whole_trials
+from gpulog.format.timeline import GAPS
+from gpulog.format.trials import TRIALS, Trial, whole_trials
 
 
 def settle(catalog: Catalog, file: BinaryIO) -> None:
@@ -19,25 +24,100 @@ def settle(catalog: Catalog, file: BinaryIO) -> None:
             node.spec.settle(catalog, file)
 
 
-def rewind(catalog: Catalog, file: BinaryIO, time: float) -> list[str]:
-    """Drops all that lies after `time`. Returns the checkpoints that went with it."""
-    timed = [(node, node.spec.clock) for node in catalog.nodes.values() if node.spec.clock]
-    for node, clock in timed:
-        if (steps := clock.steps_until(time)) < node.steps:
-            node.spec.rewind(catalog, steps)
-    settle(catalog, file)
-    return [node.spec.name for node, _ in timed if node.spec.name not in catalog.nodes]
-
-
-def cut_trials(catalog: Catalog, file: BinaryIO, time: float | None) -> None:
-    """Drops the trials that have lost steps, which later ones must not make up for."""
-    if not (node := catalog.nodes.get(TRIALS)):
+def cut_array(catalog: Catalog, file: BinaryIO, name: str, steps: int) -> None:
+    """To these steps or, if they end inside a gap, to where that begins. `settle` follows."""
+    node = catalog.nodes[name]
+    if steps >= node.steps:
         return
-    text = NodeSource(file, node).rows(0, node.rows)
-    trials = whole_trials(text, {name: n.steps for name, n in catalog.nodes.items()}.get)
-    while time is not None and trials and not trials[-1].steps and trials[-1].stop > time:
+    gaps = stored_gaps(catalog, file, name)
+    whole = int(gaps[:, 1].searchsorted(steps, "right"))
+    if whole < len(gaps):
+        steps = min(steps, int(gaps[whole, 0]))
+        catalog.nodes[GAPS + name].rows = catalog.nodes[GAPS + name].steps = whole
+    node.spec.rewind(catalog, steps, timeline_of(catalog, file, name))
+
+
+def _bytes_of(catalog: Catalog, file: BinaryIO, name: str) -> np.ndarray:
+    node = catalog.nodes.get(name)
+    return NodeSource(file, node).rows(0, node.rows) if node else np.empty(0, np.uint8)
+
+
+def _steps_by_name(catalog: Catalog) -> dict[str, int]:
+    return {name: node.steps for name, node in catalog.nodes.items()}
+
+
+def _keep_lines(catalog: Catalog, file: BinaryIO, name: str, count: int) -> None:
+    if node := catalog.nodes.get(name):
+        ends = np.flatnonzero(_bytes_of(catalog, file, name) == ord("\n")) + 1
+        node.rows = node.steps = int(ends[count - 1]) if count else 0
+
+
+def trials_of(catalog: Catalog, file: BinaryIO) -> list[Trial]:
+    return whole_trials(_bytes_of(catalog, file, TRIALS), _steps_by_name(catalog).get)
+
+
+def checkpoints_of(catalog: Catalog, file: BinaryIO) -> list[Checkpoint]:
+    return whole_checkpoints(_bytes_of(catalog, file, CHECKPOINTS), _steps_by_name(catalog).get)
+
+
+def cut_trials(catalog: Catalog, file: BinaryIO, time: float = math.inf) -> None:
+    """Drops the trials that have lost steps, which later ones must not make up for."""
+    trials = trials_of(catalog, file)
+    while trials and not trials[-1].steps and is_after(trials[-1].stop, time):
         trials.pop()
-    node.rows = node.steps = int(np.r_[0, np.flatnonzero(text == ord("\n")) + 1][len(trials)])
+    _keep_lines(catalog, file, TRIALS, len(trials))
+
+
+def keep_checkpoints(catalog: Catalog, file: BinaryIO, kept: list[Checkpoint]) -> None:
+    _keep_lines(catalog, file, CHECKPOINTS, len(kept))
+    if states := catalog.nodes.get(STATES):
+        states.rows = states.steps = kept[-1].state[1] if kept else 0
+
+
+def is_after(time: float, limit: float) -> bool:
+    """By more than rounding."""
+    return time > limit and not math.isclose(time, limit, rel_tol=1e-12, abs_tol=1e-12)
+
+
+def steps_due(clock: Clock, time: float) -> int:
+    """Of an array whose simulation has reached `time`.
+
+    In formats 1 and 2, a t0 of -dt stood for steps that are labelled by their start.
+    """
+    is_shifted = clock.origin is None and math.isclose(clock.t0, -clock.dt)
+    return max(0, clock.steps_until(time) - is_shifted)
+
+
+def rewind(catalog: Catalog, file: BinaryIO, time: float) -> None:
+    """Drops all that lies after `time`."""
+    clocks = {name: node.spec.clock for name, node in catalog.nodes.items() if node.spec.clock}
+    kept = {name: clock.steps_until(time) for name, clock in clocks.items()}
+    # In formats 1 and 2, the rows of a trial could have earlier times than the trial.
+    for trial in trials_of(catalog, file):
+        if trial.start > time - catalog.dt / 2:
+            for name in trial.steps.keys() & clocks.keys():
+                if clocks[name].origin is None:
+                    kept[name] = min(kept[name], trial.steps[name][0])
+    for name, steps in kept.items():
+        if name in catalog.nodes:
+            cut_array(catalog, file, name, steps)
+    settle(catalog, file)
+
+
+def skip_all_to(catalog: Catalog, file: BinaryIO, time: float) -> None:
+    """Gives each array that ends earlier a gap up to `time`."""
+    for name, node in list(catalog.nodes.items()):
+        if not (node.spec.has_steps and (clock := node.spec.clock)):
+            continue
+        first, last = node.steps, max(node.steps, steps_due(clock, time))
+        node.steps = last
+        if isinstance(node.spec, RaggedSpec) and (ends := catalog.nodes[node.spec.holders[1]]).rows:
+            ends.steps = last + 1
+        if clock.clipped(first) < clock.clipped(last):
+            gaps = catalog.nodes.setdefault(GAPS + name, Node(gaps_spec(name)))
+            unpack_last_band(gaps, file)
+            gaps.tail = np.vstack([gaps.tail[:], [clock.clipped(first), clock.clipped(last)]])
+            gaps.rows = gaps.steps = gaps.rows + 1
 
 
 def unpack_last_band(node: Node, file: BinaryIO) -> None:
@@ -46,7 +126,7 @@ def unpack_last_band(node: Node, file: BinaryIO) -> None:
     height = spec.height
     if spec.full_height and node.rows < spec.full_height:  # its chunks were fitted to its rows
         height = spec.full_height
-    bands = node.rows // height
+    bands = min(node.rows, node.chunked_rows) // height
     tail: np.ndarray = NodeSource(file, node).rows(bands * height, node.rows)
     del node.chunks[3 * bands * len(spec.tiles) :]
     node.spec, node.tail = replace(spec, chunk=(height, *spec.chunk[1:])), tail

@@ -44,6 +44,10 @@ def require_dtype(name: str, rows: Rows, dtype: np.dtype) -> None:
 class Appender(native.Appender):
     """The native `append` takes a row like the one before by itself, and brings others here."""
 
+    # See timekeeper.py.
+    before_steps: Callable[[int], None]
+    going_on: Callable[[], tuple[Clock, int]]
+
     def __init__(
         self,
         connection: Connection,
@@ -59,7 +63,7 @@ class Appender(native.Appender):
         self._host_form: tuple[Any, Any] = None, None  # the last dtype and strides, and their form
         self._device_forms: list[DeviceForms] = []  # of which the first counts, if threads race
         clock = self.clock
-        limits = clock.every, clock.start, FOREVER if clock.stop is None else clock.stop
+        limits = clock.every, clock.lead, clock.start, FOREVER if clock.stop is None else clock.stop
         super().__init__(
             channel,
             spec.name,
@@ -72,7 +76,7 @@ class Appender(native.Appender):
             chosen.width if chosen.reduce == "mean" else 1,
             int.from_bytes(os.urandom(8)) | 1 if chosen.may_overflow else 0,
         )
-        self.earlier_steps = self.steps  # of a stored array that it continues
+        self.number = channel.number
 
     @property
     def parts(self) -> "list[Appender]":

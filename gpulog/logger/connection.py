@@ -18,7 +18,7 @@ class Connection:
         self.on_news: Callable[[News], None] = lambda news: None
         self.report_news: Callable[[], None] = lambda: None  # in the thread that logs
         self._number = writer.enrol(self._hear)
-        self._closing = Letter(self._number, Close())
+        self._closing: Letter | None = None
 
     @property
     def is_usable(self) -> bool:
@@ -41,8 +41,9 @@ class Connection:
         assert isinstance(answer, Done)
         return answer
 
-    def post_close(self) -> Letter:
+    def post_close(self, is_finished: bool = False) -> Letter:
         """However often it is called, the file is closed once."""
+        self._closing = self._closing or Letter(self._number, Close(is_finished=is_finished))
         self.writer.post(self._closing)
         return self._closing
 

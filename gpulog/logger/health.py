@@ -74,7 +74,7 @@ class Health:
         for node, rows in written if self._checks_values and not self._finding else ():
             values = node.tail[:] if rows is None else rows
             ids = functools.partial(default_ids, node.spec, node.rows)
-            if found := findings.first_not_finite(node.spec, values, [0], ids):
+            if found := findings.first_not_finite(node.spec, values, [0], ids, None):
                 self._note(findings.sentence_for(found))
         self.report()
 

@@ -30,13 +30,13 @@ def _anonymous_file() -> BinaryIO:
 class HostBuffer:
     def __init__(self, connection: Connection, budget: int) -> None:
         self.budget, self._connection = budget, connection
-        self._owned = self._channels = self._noted_bytes = 0
+        self._owned = self._channels = 0
         self._reading_notes: Letter | None = None
         file = _anonymous_file()
         try:  # what exceeds the budget is for the chunks' padding, and is touched only for that
             file.truncate(native.HEADER_BYTES + budget + min(budget, 64 << 20) + (1 << 20))
             self.memory: mmap.mmap | None = mmap.mmap(file.fileno(), 0)
-            file.seek(0, os.SEEK_END)
+            self._notes_read = file.seek(0, os.SEEK_END)  # or asked to be
         except (OSError, OverflowError) as error:
             file.close()
             if isinstance(error, OSError) and error.errno == errno.EMFILE:
@@ -72,7 +72,7 @@ class HostBuffer:
         self._require_room(name, spec := node.spec)
         layout = layout_of(spec)
         kept_steps = spec.clock.rows_after(node.steps) if spec.clock else 0
-        counts = node.rows, spec.whole_steps(node.rows, node.steps, kept_steps), kept_steps
+        counts = node.rows, node.steps, kept_steps
         channel = self.slots.open_channel(layout, *counts)
         if channel is None:
             self._connection.request(Commit())  # after which only unfinished bands hold slots
@@ -86,11 +86,18 @@ class HostBuffer:
         self._owned, self._channels = self._owned + spec.height * spec.row_bytes, channel.number + 1
         return channel
 
+    @property
+    def notes_descriptor(self) -> int:
+        return self.files[0].fileno()
+
     def leave_note(self, text: str) -> None:
         """Adds a line behind the memory, which the writer reads when it next commits."""
-        self._noted_bytes += self.files[0].write(text.encode() + b"\n")
-        if self._noted_bytes > _NOTE_BYTES:
-            earlier, self._noted_bytes = self._reading_notes, 0
+        self.files[0].write(text.encode() + b"\n")
+        self.limit_notes()
+
+    def limit_notes(self) -> None:
+        if (end := self.files[0].tell()) > self._notes_read + _NOTE_BYTES:
+            earlier, self._notes_read = self._reading_notes, end
             self._reading_notes = self._connection.post(Commit())
             if earlier:  # as with a full buffer, only a writer that lags far behind is waited for
                 self._connection.wait_for(earlier)

@@ -59,7 +59,7 @@ class ArrayLog:
         self._number = number_for(self)
         # Past the method below, so that no Python runs.
         vars(self)["append"] = _holding(lease, self._appender.append)
-        self._name = name
+        self._name, self._timekeeper = name, recorder.timekeeper
 
     def __repr__(self) -> str:
         row = self._appender.row_text
@@ -72,7 +72,7 @@ class ArrayLog:
 
     @property
     def steps(self) -> int:
-        """How many rows were given, kept or not."""
+        """How many steps it has taken: rows that were given, kept or not, and skipped steps."""
         return self._appender.steps
 
     def append(self, row: Any, stream: Any = None) -> None:
@@ -93,6 +93,15 @@ class ArrayLog:
             V.extend(numpy.zeros((250, 1000)))
         """
         self._appender.extend(rows, stream)
+
+    def skip_to(self, time: float) -> None:
+        """Leaves a gap, with no rows, of the whole steps that end by `time`, in seconds.
+
+        A time that the array has passed is refused. It waits for neither the GPU nor the disk.
+
+            V.skip_to(log.time)
+        """
+        self._timekeeper.skip_to(self._appender, time)
 
 
 class SpikeLog(ArrayLog):
@@ -118,7 +127,7 @@ class SpikeLog(ArrayLog):
     def extend_events(self, times: ArrayLike, indices: ArrayLike, until: float) -> None:
         """Logs all steps up to the time `until`, from the spikes' `times` and their `indices`.
 
-        The events may come in any order. Each goes to the end of the step in which it falls.
+        The events may come in any order. Each gets the time of the step in which it falls.
 
             spikes.extend_events([0.0123, 0.004], [17, 3], until=0.1)
         """
@@ -168,7 +177,8 @@ class Logger:
 
     `path` is the file, and `dt` the length of a step in seconds.
     `mode` "x" refuses an existing file, "w" replaces it and "a" continues it, after dropping all
-    that lies after the time `rewind`.
+    that lies after the time `rewind`. "resume" makes a missing file, and takes an existing one back
+    to its last checkpoint, or to the last one at or before `rewind`.
     `compression` is None or the name of a codec, such as "zlib".
     `buffer_bytes` bounds the memory shared with the writer, and separately that on the GPU.
     Rows are committed within about `flush_interval` seconds. A commit waits for the disk, and so
@@ -195,12 +205,12 @@ class Logger:
         on_nonfinite: str = "ignore",
     ) -> None:
         dt = positive_number("dt", in_seconds("dt", dt))
-        if mode not in ("x", "w", "a"):
-            raise ValueError(f'mode must be "x", "w" or "a", not {mode!r}')
+        if mode not in ("x", "w", "a", "resume"):
+            raise ValueError(f'mode must be "x", "w", "a" or "resume", not {mode!r}')
         if rewind is not None:
             rewind = finite_number("rewind", in_seconds("rewind", rewind))
-            if mode != "a":
-                raise ValueError(f'rewind needs mode "a", not {mode!r}')
+            if mode not in ("a", "resume"):
+                raise ValueError(f'rewind needs mode "a" or "resume", not {mode!r}')
         if compression is not None and compression not in CODECS:
             raise ValueError(unknown("compression", compression, CODECS))
         budget = whole_number("buffer_bytes", buffer_bytes, 1)
@@ -230,6 +240,16 @@ class Logger:
         """The recording's attributes. An assignment is committed before it returns."""
         return self._attrs
 
+    @property
+    def time(self) -> float:
+        """The latest time, in seconds, that an array has reached. It is 0 before the first step."""
+        return self._recorder.time
+
+    @property
+    def restored(self) -> dict[str, Any] | None:
+        """The state of the checkpoint from which mode "resume" goes on, or else None."""
+        return self._recorder.restored
+
     def __getitem__(self, name: str) -> Any:
         """What `create_*` returned for this name."""
         name = name.removeprefix("/")
@@ -258,23 +278,27 @@ class Logger:
         start: float | None = None,
         stop: float | None = None,
         dt: float | None = None,
-        t0: float = 0.0,
+        t0: float | None = None,
+        stamp: str = "end",
+        ahead: bool = False,
         reduce: str | ArrayLike | None = None,
         store_as: DTypeLike | None = None,
         tolerance: float | None = None,
         chunkshape: Sequence[int] | None = None,
         batch: int | None = None,
     ) -> ArrayLog:
-        """Makes an array, or continues a stored one. The n-th row given is step n, at t0 + n dt.
+        """Makes an array, or continues a stored one. Its step n ends at t0 + n dt.
 
         `name` is its path in the file, such as "lamina/V". A row has this `shape` and `dtype`, and
         its values have these `units`. `ids` label the columns, which are by default 0, 1, 2, ...
-        `dt` is by default the logger's, and `t0` is the time before the first step.
+        `dt` is by default the logger's. `t0` is when the first step begins: by default 0, but an
+        array that joins a run outside a trial must say. `stamp` is the end of a step that labels
+        its row, "end" or "start". An array that is logged `ahead` never moves the logger's time.
 
-        It keeps the steps divisible by `every` with `start` < t <= `stop`, and of each the columns
-        whose ids are in `select`. `reduce` makes one value of those: their "mean", their "sum", or
-        their sum with these weights. With `batch`, a row is that many members of this shape, and
-        the columns are chosen and reduced within each.
+        It keeps one step in `every`, from `start` to `stop`, and of each the columns whose ids are
+        in `select`. `reduce` makes one value of those: their "mean", their "sum", or their sum
+        with these weights. With `batch`, a row is that many members of this shape, and the columns
+        are chosen and reduced within each.
 
         `store_as` is a narrower type for the file, which refuses values outside its range.
         `tolerance` is an absolute error that may be made so that the values compress, and
@@ -294,6 +318,8 @@ class Logger:
             start=start,
             stop=stop,
             t0=t0,
+            stamp=stamp,
+            ahead=ahead,
             reduce=reduce,
             store_as=store_as,
             tolerance=tolerance,
@@ -312,38 +338,60 @@ class Logger:
         start: float | None = None,
         stop: float | None = None,
         dt: float | None = None,
-        t0: float = 0.0,
+        t0: float | None = None,
+        stamp: str = "end",
+        ahead: bool = False,
         batch: int | None = None,
     ) -> SpikeLog:
         """Takes each neuron's spike count for every step, and stores events.
 
         A row has `size` counts or, with `batch`, the shape (batch, size). `name`, `ids`, `select`,
-        `start`, `stop`, `dt` and `t0` are as in `create_array`.
+        `start`, `stop`, `dt`, `t0`, `stamp` and `ahead` are as in `create_array`.
 
             spikes = log.create_spikes("lamina/spikes", 1000)
         """
-        options = {"ids": ids, "select": select, "start": start, "stop": stop, "dt": dt, "t0": t0}
-        self._recorder.create_spikes(name := clean_name(name), size, batch=batch, **options)
+        columns = {"ids": ids, "select": select, "batch": batch}
+        times = {"start": start, "stop": stop, "dt": dt, "t0": t0, "stamp": stamp, "ahead": ahead}
+        self._recorder.create_spikes(name := clean_name(name), size, **columns, **times)
         return self[name]
 
-    def create_table(self, name: str, dtype: DTypeLike) -> ArrayLog:
+    def create_table(
+        self,
+        name: str,
+        dtype: DTypeLike,
+        *,
+        t0: float | None = None,
+        stamp: str = "end",
+        ahead: bool = False,
+    ) -> ArrayLog:
         """Makes a table at `name`, which takes one record for every step.
 
-        `dtype` is the records' structured type.
+        `dtype` is the records' type. `t0`, `stamp` and `ahead` are as in `create_array`.
 
             log.create_table("energy", [("kinetic", float), ("pairs", int)]).append((0.5, 12))
         """
-        self._recorder.create_table(name := clean_name(name), np.dtype(dtype))
+        times = {"t0": t0, "stamp": stamp, "ahead": ahead}
+        self._recorder.create_table(name := clean_name(name), np.dtype(dtype), **times)
         return self[name]
 
-    def create_ragged(self, name: str, dtype: DTypeLike) -> ArrayLog:
+    def create_ragged(
+        self,
+        name: str,
+        dtype: DTypeLike,
+        *,
+        t0: float | None = None,
+        stamp: str = "end",
+        ahead: bool = False,
+    ) -> ArrayLog:
         """Makes an array at `name`, which takes one vector of any length for every step.
 
-        `dtype` is the type of the vectors' values.
+        `dtype` is the type of the values. `t0`, `stamp` and `ahead` are as in `create_array`.
 
             log.create_ragged("delays", float).append([0.002, 0.005])
         """
-        self._recorder.create_ragged(name := clean_name(name), dtype)
+        self._recorder.create_ragged(
+            name := clean_name(name), dtype, t0=t0, stamp=stamp, ahead=ahead
+        )
         return self[name]
 
     def probe(self, sources: Mapping[str, Any]) -> Probe:
@@ -369,6 +417,7 @@ class Logger:
     def trial(self, /, **labels: Any) -> AbstractContextManager[None]:
         """Goes around the steps of one trial. Its `labels` may be anything that `attrs` takes.
 
+        It starts at the logger's time, and an array that is behind goes on from there, after a gap.
         It waits for neither the GPU nor the disk. A trial that an exception ends is not listed.
 
             with log.trial(odour="cineole", dose=100):
@@ -385,6 +434,16 @@ class Logger:
         """
         name = clean_name(name)
         self._recorder.write(name, list(fixed_items(name, array, self._recorder.compression)))
+
+    def checkpoint(self, state: Mapping[str, Any]) -> None:
+        """Commits every row and then `state`, as one unit. Mode "resume" goes on from there.
+
+        `state` is a nested dict of arrays on the host or a GPU, populations, numbers, text, bytes,
+        None, lists and tuples. It comes back as `restored`.
+
+            log.checkpoint({"V": voltages, "random": generator.bit_generator.state})
+        """
+        self._recorder.checkpoint(state)
 
     def stats(self) -> dict[str, Any]:
         """Returns what recording has cost so far. It waits for nothing, and works after `close`.
@@ -422,8 +481,8 @@ class Logger:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        self._recorder.close(has_failed=raised is not None)
 
 
 def number_of(array: ArrayLog) -> int:

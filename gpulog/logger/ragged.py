@@ -20,16 +20,20 @@ class RaggedAppender:
     A step that Ctrl-C cuts short is finished by the next call of any kind.
     """
 
+    # See timekeeper.py.
+    before_steps: Callable[[int], None]
+    going_on: Callable[[], tuple[Clock, int]]
+
     def __init__(self, name: str, clock: Clock, values: Appender, offsets: Appender) -> None:
         self.lock = threading.RLock()  # re-entrant, so a signal handler may close the logger
         self._unfinished: tuple[Callable[[], None], int] | None = None  # and the steps after it
-        self._name, self._values, self._offsets = name, values, offsets
+        self.name, self._values, self._offsets = name, values, offsets
         self._dtype, self._connection = values.given_dtype, values.connection
         self.clock, self.parts = clock, [values, offsets]
         self._forms = {part: part.form_of(np.empty(1, part.given_dtype)) for part in self.parts}
         if not offsets.steps:
             self._put_from_host(offsets, np.zeros(1, np.int64), 0)
-        self.earlier_steps, self.row_text = self.steps, f"vectors of {self._dtype}"
+        self.held_until, self.row_text = -1, f"vectors of {self._dtype}"
 
     @property
     def steps(self) -> int:
@@ -42,17 +46,24 @@ class RaggedAppender:
     def extend(self, rows: Iterable[Any], stream: Any = None) -> None:
         """Takes a sequence of vectors, or a matrix."""
         if is_on_device(rows) or (hasattr(rows, "__array__") and not hasattr(rows, "__getitem__")):
-            matrix = checked_array(self._name, rows, stream)
+            matrix = checked_array(self.name, rows, stream)
             if matrix.ndim != 2:
-                raise ValueError(f"{self._name}: extend takes vectors, not shape {matrix.shape}")
+                raise ValueError(f"{self.name}: extend takes vectors, not shape {matrix.shape}")
             rows = [matrix[index : index + 1] for index in range(len(matrix))]
         vectors = [self._vector(row, stream) for row in rows]
         with self.lock:
-            self._connection.check(self._name)
+            self._connection.check(self.name)
             self.finish_step()
+            if vectors and self.held_until >= 0:
+                self.before_steps(len(vectors))
             for vector in vectors:
                 self._add(vector, stream)
         self._values.report_news()
+
+    def skip(self, last: int, notes: int) -> None:
+        with self.lock:
+            self.finish_step()
+            self._offsets.skip(last + 1, notes)
 
     def _add(self, vector: Rows, stream: Any) -> None:
         first, steps = self._values.steps, self._offsets.steps
@@ -83,7 +94,7 @@ class RaggedAppender:
         try:
             self._put(vector, stream, first, steps)
         except BaseException:
-            self._connection.refuse(f"was interrupted twice in a step of {self._name}; close it")
+            self._connection.refuse(f"was interrupted twice in a step of {self.name}; close it")
             raise
 
     def _put(self, vector: Rows, stream: Any, first: int, steps: int) -> None:
@@ -103,10 +114,10 @@ class RaggedAppender:
     def _vector(self, row: Any, stream: Any) -> Rows:
         if isinstance(row, list | tuple) and not row:
             return np.empty(0, self._dtype)
-        vector = checked_array(self._name, row, stream)
-        require_dtype(self._name, vector, self._dtype)
+        vector = checked_array(self.name, row, stream)
+        require_dtype(self.name, vector, self._dtype)
         if vector.ndim != 1 and not (vector.ndim == 2 and 1 in vector.shape):
-            raise ValueError(f"{self._name} takes vectors, not shape {vector.shape}")
+            raise ValueError(f"{self.name} takes vectors, not shape {vector.shape}")
         vector = np.asarray(vector) if isinstance(vector, np.ndarray) else vector  # not a matrix
         return vector.reshape((int(np.prod(vector.shape)),))
 

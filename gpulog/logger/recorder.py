@@ -2,9 +2,10 @@
 
 import contextlib
 import errno
+import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -15,7 +16,6 @@ from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
 from gpulog.cuda.driver import CudaError
 from gpulog.errors import WriteError, unknown
-from gpulog.format.clock import Clock
 from gpulog.format.kinds import (
     RaggedOffsetsSpec,
     RaggedSpec,
@@ -26,7 +26,8 @@ from gpulog.format.kinds import (
     TraceSpec,
 )
 from gpulog.format.spec import Spec, choose_chunk
-from gpulog.logger import lifetime, settings
+from gpulog.format.states import unpack_state
+from gpulog.logger import checkpoints, lifetime, settings
 from gpulog.logger.appenders import Appender, TableAppender
 from gpulog.logger.attributes import Attributes
 from gpulog.logger.captures import Captures
@@ -40,10 +41,16 @@ from gpulog.logger.ragged import RaggedAppender
 from gpulog.logger.registry import Registry
 from gpulog.logger.selection import Selection, numeric_dtype, storable_dtype
 from gpulog.logger.spikes import SpikeAppender
+from gpulog.logger.timekeeper import Timekeeper
 from gpulog.logger.trials import Trials
 from gpulog.writer.messages import Commit, Open
 
 AppenderT = TypeVar("AppenderT", bound=Appender)
+
+
+def _uncaught_error() -> int | None:
+    """Tells the last one that Python has printed from others, without keeping it alive."""
+    return id(sys.last_value) if hasattr(sys, "last_value") else None
 
 
 class Recorder:
@@ -53,6 +60,8 @@ class Recorder:
         self.path, self.dt, self.compression = request.path, request.dt, compression
         self.appenders: dict[str, Appender | RaggedAppender] = {}
         self._interval, self._sync = request.flush_interval, request.sync
+        self.is_resumed, self._checks_values = request.mode == "resume", request.checks_values
+        self._earlier_error = _uncaught_error()
         self._lock, self._device_lock = threading.RLock(), threading.RLock()
         self._device_buffer: DeviceBuffer | None = None
         self._captures, self._reports = Captures(), list[str]()
@@ -71,8 +80,10 @@ class Recorder:
             raise
         assert opened.catalog is not None
         self.warnings, self.catalog = opened.warnings, opened.catalog
-        self.registry = Registry(connection, self.buffer, self.catalog)
-        self.trials = Trials(connection, self.buffer, self.appenders, self.catalog)
+        self.restored = None if opened.state is None else unpack_state(opened.state)
+        self.registry = Registry(connection, self.buffer, self.catalog, self.is_resumed)
+        self.timekeeper = Timekeeper(connection, self.buffer, self.appenders, self.catalog)
+        self.trials = Trials(connection, self.buffer, self.appenders, self.timekeeper, opened.trial)
         self.health = Health(connection, self.buffer, self.appenders, request.checks_values)
         lifetime.open_recorders.add(self)
 
@@ -87,24 +98,45 @@ class Recorder:
     def attributes(self, name: str, lease: lifetime.Lease) -> Attributes:
         return Attributes(self.connection, name, self.catalog.attrs.setdefault(name, {}), lease)
 
+    @property
+    def time(self) -> float:
+        return self.timekeeper.axis.time
+
+    def _with_times(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
+        """Fills in `dt`, and the `t0` of a stored array, which a resumed script cannot know."""
+        stored = self.registry.resumable(name)
+        dt, t0 = options.get("dt"), options.get("t0")
+        if stored and stored.spec.clock and (t0 is None or self.is_resumed):
+            t0 = stored.spec.clock.t0
+        return options | {"dt": self.dt if dt is None else dt, "t0": t0}
+
+    def _placed(self, spec: Spec, has_t0: bool) -> Spec:
+        assert spec.clock is not None
+        stored = self.registry.resumable(spec.name)
+        if stored and (own := stored.spec.clock):
+            return replace(spec, clock=replace(spec.clock, origin=own.origin, late=own.late))
+        return replace(spec, clock=self.timekeeper.axis.placed(spec.clock, has_t0))
+
     def create_array(self, name: str, shape: Any, dtype: Any, **options: Any) -> Appender:
-        options["dt"] = self.dt if options.get("dt") is None else options["dt"]
-        spec, chosen = settings.plan_array(
-            name, shape, dtype, self._compression_of(name), **options
-        )
-        return self._create(Appender, spec, chosen)
+        compression, timed = self._compression_of(name), self._with_times(name, options)
+        spec, chosen = settings.plan_array(name, shape, dtype, compression, **timed)
+        return self._create(Appender, spec, chosen, options.get("t0") is not None)
 
     def create_spikes(self, name: str, size: Any, **options: Any) -> SpikeAppender:
-        options["dt"] = self.dt if options.get("dt") is None else options["dt"]
-        return self._create(SpikeAppender, *settings.plan_spikes(name, size, **options))
+        spec, chosen = settings.plan_spikes(name, size, **self._with_times(name, options))
+        return self._create(SpikeAppender, spec, chosen, options.get("t0") is not None)
 
-    def create_table(self, name: str, dtype: np.dtype) -> TableAppender:
-        spec = TableSpec(name, record_dtype(name, dtype), clock=Clock(self.dt))
-        return self._create(TableAppender, spec, Selection((), dtype))
+    def create_table(self, name: str, dtype: np.dtype, **options: Any) -> TableAppender:
+        clock = settings.make_clock(name, self._with_times(name, options))
+        spec = TableSpec(name, record_dtype(name, dtype), clock=clock)
+        return self._create(
+            TableAppender, spec, Selection((), dtype), options.get("t0") is not None
+        )
 
-    def create_ragged(self, name: str, dtype: Any) -> RaggedAppender:
-        dtype, clock = numeric_dtype(f"{name}: dtype", dtype), Clock(self.dt)
-        group = RaggedSpec(name, storable_dtype(dtype), clock=clock)
+    def create_ragged(self, name: str, dtype: Any, **options: Any) -> RaggedAppender:
+        dtype, has_t0 = numeric_dtype(f"{name}: dtype", dtype), options.get("t0") is not None
+        clock = settings.make_clock(name, self._with_times(name, options))
+        group = self._placed(RaggedSpec(name, storable_dtype(dtype), clock=clock), has_t0)
         values = RaggedValuesSpec(group.holders[0], group.dtype)
         offsets = RaggedOffsetsSpec(group.holders[1], np.dtype(np.int64))
         with self._lock:
@@ -117,7 +149,9 @@ class Recorder:
                     specs, channels, (dtype, offsets.dtype), strict=True
                 )
             ]
-            appender = self.appenders[name] = RaggedAppender(name, clock, *parts)
+            appender = RaggedAppender(name, group.clock or clock, *parts)
+            self.timekeeper.enrol(appender, has_t0)
+            self.appenders[name] = appender
         return appender
 
     def fixed_size_array(self, name: str, user: str) -> Appender:
@@ -141,8 +175,10 @@ class Recorder:
             self.registry.write(name, items, syncs)
         self.health.look_at(items)
 
-    def flush(self) -> None:
-        self.connection.check("flush")
+    @contextlib.contextmanager
+    def _with_all_rows(self, who: str) -> Iterator[None]:
+        """Goes around a commit. By then every earlier row is in the shared memory."""
+        self.connection.check(who)
         began = time.monotonic()
         self.buffer.set_hurry(not self._sync)  # the page cache is quicker, but not to the disk
         try:
@@ -152,16 +188,38 @@ class Recorder:
                 device_buffer.drain()
                 self._collect_reports(device_buffer)
             with self._lock:
-                self.connection.check("flush")
-                self.connection.request(Commit())
+                self.connection.check(who)
+                yield
         finally:
             self.buffer.set_hurry(False)
             self.health.flush_seconds += time.monotonic() - began
+
+    def flush(self) -> None:
+        with self._with_all_rows("flush"):
+            self.connection.request(Commit())
         self._raise_unreported()
         self.health.report()
 
-    def close(self) -> None:
-        """Every step can be done again, so a call that was interrupted is finished by the next."""
+    def checkpoint(self, state: Any, time: float | None = None) -> None:
+        """`time` is for a simulation that knows its own, though it may record nothing."""
+        self.connection.check("checkpoint")
+        self.timekeeper.refuse_replay("checkpoint")
+        pieces = checkpoints.packed(state)
+        if self._checks_values:
+            self.flush()  # which may raise, and so keeps a broken state from being stored
+        with self._with_all_rows("checkpoint"):
+            self._raise_unreported()
+            steps = {name: array.steps for name, array in list(self.appenders.items())}
+            time, trial = self.time if time is None else time, self.trials.for_checkpoint()
+            checkpoints.store(self.connection, pieces, time, steps, trial)
+
+    def close(self, has_failed: bool | None = None) -> None:
+        """Every step can be done again, so a call that was interrupted is finished by the next.
+
+        Unless it is told, the run `has_failed` if an exception is under way, or has ended it.
+        """
+        if has_failed is None:
+            has_failed = sys.exception() is not None or _uncaught_error() != self._earlier_error
         if self.is_closed:
             return
         self._stop_appending()  # without the lock, which a thread in a replay may ask for
@@ -174,7 +232,8 @@ class Recorder:
                 self._collect_reports(self._device_buffer)
                 self._captures.release()
             self.buffer.set_hurry(False)
-            closing = self.connection.post_close()
+            closing = self.connection.post_close(is_finished=not has_failed)
+            self.timekeeper.axis.freeze()
             for appender in self.appenders.values():
                 appender.release()
             self.buffer.release()  # which takes a while, so beside the writer's work
@@ -238,7 +297,9 @@ class Recorder:
         chunk = choose_chunk(spec.shape, spec.dtype.itemsize, band_bytes, most_rows)
         return replace(spec, chunk=chunk, full_height=chunk[0])
 
-    def _create(self, kind: type[AppenderT], spec: Spec, chosen: Selection) -> AppenderT:
+    def _create(
+        self, kind: type[AppenderT], spec: Spec, chosen: Selection, has_t0: bool
+    ) -> AppenderT:
         vectors: list[Item] = []
 
         def named(values: np.ndarray | None) -> str | None:
@@ -253,8 +314,10 @@ class Recorder:
             spec = replace(spec, ids=named(chosen.ids))
         with self._lock:
             self.connection.check(spec.name)
-            (channel,) = self.registry.create([spec := self._complete(spec)], vectors)
+            spec = self._placed(self._complete(spec), has_t0)
+            (channel,) = self.registry.create([spec], vectors)
             appender = kind(self.connection, spec, channel, chosen, self._on_device)
+            self.timekeeper.enrol(appender, has_t0)
             self.appenders[spec.name] = appender
         return appender
 

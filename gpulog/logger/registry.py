@@ -3,6 +3,9 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from gpulog import native
 from gpulog.format.catalog import Catalog, Node
@@ -13,13 +16,21 @@ from gpulog.logger.fixed import Item
 from gpulog.logger.host_buffer import HostBuffer
 from gpulog.logger.names import Names
 from gpulog.logger.settings import require_same
-from gpulog.writer.messages import Publish, Stage, StageRows
+from gpulog.writer.messages import Publish, ReadRows, Stage, StageRows
+
+
+def _form_of(node: Node) -> tuple[Spec, int, int]:
+    """All that `write` makes of its argument, apart from the values and how they are stored."""
+    return replace(node.spec, chunk=(), compression=None), node.rows, node.steps
 
 
 class Registry:
-    def __init__(self, connection: Connection, buffer: HostBuffer, catalog: Catalog) -> None:
+    def __init__(
+        self, connection: Connection, buffer: HostBuffer, catalog: Catalog, is_resumed: bool
+    ) -> None:
         self._connection, self._buffer, self.catalog = connection, buffer, catalog
         self._resumable = {name: n for name, n in catalog.nodes.items() if n.spec.has_steps}
+        self._rewritable = set(catalog.nodes if is_resumed else ())
         self._names, self._numbers = Names(), itertools.count(1)
         for node in catalog.nodes.values():
             self._names.add(node.spec.name, isinstance(node.spec, GroupSpec))
@@ -34,8 +45,27 @@ class Registry:
         self._names.require_free(name)
 
     def write(self, name: str, items: Sequence[Item], syncs: bool) -> None:
+        """A script that is resumed runs from its top, and so writes some things again."""
+        if name in self._rewritable and not self.catalog.nodes[name].spec.has_steps:
+            return self._require_equal(name, items)
         self._names.require_free(name)
         self._store(name, items, [], syncs)
+
+    def _require_equal(self, name: str, items: Sequence[Item]) -> None:
+        if not all(self._is_stored(*item) for item in items):
+            raise ValueError(f"the name {name!r} is taken: the resumed file has other values there")
+
+    def _is_stored(self, node: Node, rows: np.ndarray | None) -> bool:
+        stored = self.catalog.nodes.get(name := node.spec.name)
+        if stored is None or _form_of(stored) != _form_of(node):
+            return False
+        values = node.tail[:] if rows is None else rows
+        height = node.spec.height if node.spec.chunk else 1
+        for first in range(0, len(values) if values.size else 0, height):
+            held = self._connection.request(ReadRows(name, first, first + height)).rows
+            if held is None or held.tobytes() != values[first : first + height].tobytes():
+                return False
+        return True
 
     def create(self, specs: Sequence[Spec], vectors: Sequence[Item] = ()) -> list[native.Channel]:
         """Makes or continues nodes, and gives each growing one a channel."""

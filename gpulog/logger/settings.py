@@ -1,14 +1,14 @@
 """Checks the options of `create_*`, and compares them with a stored array's."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpulog.cuda.arrays import BFLOAT16
 from gpulog.errors import finite_number, positive_number, whole_number
-from gpulog.format.clock import Clock, grid_step
+from gpulog.format.clock import STAMPS, Clock, grid_step
 from gpulog.format.kinds import SpikeSpec, TraceSpec, event_dtype
 from gpulog.format.spec import Spec
 from gpulog.logger.selection import Selection, choose, numeric_dtype
@@ -23,16 +23,26 @@ def _row_shape(name: str, given: Any) -> tuple[int, ...]:
     return shape
 
 
-def make_clock(name: str, dt: Any, t0: Any, every: Any, start: Any, stop: Any) -> Clock:
-    times = {"dt": dt, "t0": t0, "start": start, "stop": stop}
+def make_clock(name: str, options: Mapping[str, Any]) -> Clock:
+    """Only `dt` is required."""
+    get = {"every": 1, "stamp": "end", "ahead": False, **options}.get
+    if not isinstance(stamp := get("stamp"), str) or stamp not in STAMPS:
+        raise ValueError(f'{name}: stamp must be "end" or "start", not {stamp!r}')
+    if not isinstance(ahead := get("ahead"), bool | np.bool_):
+        raise ValueError(f"{name}: ahead must be True or False, not {ahead!r}")
+    times = {key: get(key) for key in ("dt", "t0", "start", "stop")}
     dt, t0, start, stop = (in_seconds(f"{name}: {key}", time) for key, time in times.items())
-    dt, t0 = positive_number(f"{name}: dt", dt), finite_number(f"{name}: t0", t0)
+    dt, t0 = (
+        positive_number(f"{name}: dt", dt),
+        0.0 if t0 is None else finite_number(f"{name}: t0", t0),
+    )
     first = 0 if start is None else grid_step(f"{name}: start", start, dt, t0)
     last = None if stop is None else grid_step(f"{name}: stop", stop, dt, t0)
     if start is not None and last is not None and last <= first:
         raise ValueError(f"{name}: stop = {stop} s must lie after start = {start} s")
-    every = whole_number(f"{name}: every", every, 1)
-    return Clock(dt, t0, every, max(0, first), None if last is None else max(0, last))
+    every = whole_number(f"{name}: every", get("every"), 1)
+    limits = max(0, first), None if last is None else max(0, last)
+    return Clock(dt, t0, every, *limits, str.__str__(stamp), bool(ahead))
 
 
 def _tolerance(name: str, given: Any, chosen: Selection, compression: str | None) -> float:
@@ -66,7 +76,7 @@ def plan_array(
 ) -> tuple[TraceSpec, Selection]:
     """Checks `create_array`'s arguments, of which only `dt` is required, and touches no file."""
     shape, dtype = _row_shape(name, shape), numeric_dtype(f"{name}: dtype", dtype)
-    get = ({"units": "", "t0": 0.0, "every": 1} | options).get
+    get = ({"units": ""} | options).get
     if not isinstance(units := get("units"), str):
         raise TypeError(f"{name}: units must be text, not {units!r}")
     chosen = choose(name, shape, dtype, *map(get, ("ids", "select", "reduce", "store_as", "batch")))
@@ -77,7 +87,7 @@ def plan_array(
         chosen.kept_shape,
         chunk=() if chunk is None else _chunkshape(name, chunk, chosen),
         tolerance=None if tolerance is None else _tolerance(name, tolerance, chosen, compression),
-        clock=make_clock(name, *map(get, ("dt", "t0", "every", "start", "stop"))),
+        clock=make_clock(name, options),
         units=str.__str__(units),
         given_shape=shape,
         given_dtype="bfloat16" if dtype == BFLOAT16 else dtype.name,
@@ -88,12 +98,12 @@ def plan_array(
 
 def plan_spikes(name: str, size: Any, **options: Any) -> tuple[SpikeSpec, Selection]:
     """As `plan_array`, for `create_spikes`."""
-    get, size = ({"t0": 0.0} | options).get, whole_number(f"{name}: size", size, 1)
+    get, size = options.get, whole_number(f"{name}: size", size, 1)
     chosen = choose(name, (size,), np.dtype(bool), get("ids"), get("select"), batch=get("batch"))
     spec = SpikeSpec(
         name,
         event_dtype(chosen.width, chosen.batch),
-        clock=make_clock(name, get("dt"), get("t0"), 1, get("start"), get("stop")),
+        clock=make_clock(name, options),
         batch=chosen.batch,
         given_shape=(size,),
         columns=chosen.width,
@@ -103,6 +113,8 @@ def plan_spikes(name: str, size: Any, **options: Any) -> tuple[SpikeSpec, Select
 
 def require_same(stored: Spec, asked: Spec) -> None:
     had = stored.settings()
+    if stored.clock and stored.clock.origin is None:  # formats 1 and 2 could not say it
+        had["ahead"] = asked.settings()["ahead"]
     for option, value in asked.settings().items():
         old = had[option]
         if isinstance(value, float) and isinstance(old, float):

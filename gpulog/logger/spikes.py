@@ -33,35 +33,46 @@ class SpikeAppender(Appender):
         self.take_events(self._positions(indices), None, 1, None)
 
     def extend_events(self, times: Any, indices: Any, until: Any) -> None:
-        positions, clock = self._positions(indices), self.clock
+        positions = self._positions(indices)
         times = self._vector("times", in_seconds(f"{self.name}: times", times), "iuf", "numbers")
         until = in_seconds(what := f"{self.name}: until", until)
-        last = clock.steps_until(finite_number(what, until) + float(clock.rounding_of(until)))
+        end = finite_number(what, until) + float(self.clock.rounding_of(until))
         if len(times) != len(positions):
             raise ValueError(
                 f"{self.name}: there are {len(times)} times for {len(positions)} indices"
             )
         if not np.isfinite(times).all():
             raise ValueError(f"{self.name}: the events' times must be finite")
+        while True:  # again if another thread has logged steps meanwhile
+            clock, first = self.going_on()
+            steps, last = clock.steps_holding(times), clock.steps_until(end)
+            self._require_between(times, steps, until, first, last)
+            if last == first:
+                return self.connection.check(self.name)
+            if self.take_events(positions, steps - first, last - first, first):
+                return
+
+    def _require_between(
+        self, times: np.ndarray, steps: np.ndarray, until: float, first: int, last: int
+    ) -> None:
+        clock, _ = self.going_on()
+        logged = f"the last step, which ended at {clock.time_of(first):.12g} s"
+        if (clock, first) != (self.clock, self.steps):
+            logged = (
+                f"the start of the trial, from which it goes on at {clock.time_of(first):.12g} s"
+            )
         if last >= FOREVER:
             raise ValueError(f"{self.name}: until = {until:.12g} s is too far to count steps")
-        steps = clock.steps_ending(times)
-        while True:  # again if another thread has logged steps meanwhile
-            done = self.steps
-            logged = f"the last step, which ended at {clock.time_of(done):.12g} s"
-            if last < done:
-                raise ValueError(f"{self.name}: until = {until:.12g} s lies before {logged}")
-            if (steps <= done).any():
-                raise ValueError(
-                    f"{self.name}: the event at {times.min():.12g} s is not after {logged}"
-                )
-            if (steps > last).any():
-                raise ValueError(
-                    f"{self.name}: the event at {times.max():.12g} s falls in a step that ends "
-                    f"after until = {until:.12g} s"
-                )
-            if self.take_events(positions, steps - done, last - done, done):
-                return
+        if last < first:
+            raise ValueError(f"{self.name}: until = {until:.12g} s lies before {logged}")
+        if (steps <= first).any():
+            early = "is not after" if clock.stamp == "end" else "lies before the end of"
+            raise ValueError(f"{self.name}: the event at {times.min():.12g} s {early} {logged}")
+        if (steps > last).any():
+            raise ValueError(
+                f"{self.name}: the event at {times.max():.12g} s falls in a step that ends "
+                f"after until = {until:.12g} s"
+            )
 
     def _vector(self, what: str, given: Any, kinds: str, wanted: str) -> np.ndarray:
         if (

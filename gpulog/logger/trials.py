@@ -3,28 +3,63 @@
 import contextlib
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from gpulog.format.catalog import Catalog
-from gpulog.format.trials import Trial, span_of
+from gpulog.format.trials import Trial
 from gpulog.logger.appenders import Appender
 from gpulog.logger.attributes import storable
 from gpulog.logger.connection import Connection
 from gpulog.logger.host_buffer import HostBuffer
-from gpulog.logger.ragged import RaggedAppender
+from gpulog.logger.time_axis import Reach
+from gpulog.logger.timekeeper import AnyAppender, Timekeeper, TrialStart
+
+
+@dataclass
+class _Unfinished:
+    labels: dict[str, Any]
+    start: TrialStart
+    steps_before: dict[str, int]  # of the arrays that had any
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "_Unfinished":
+        reach, moved = stored["start"]["reach"], stored["start"]["moved"]
+        start = TrialStart(Reach(*reach) if reach else None, moved)
+        return cls(stored["labels"], start, stored["steps_before"])
+
+    def has_labels(self, labels: dict[str, Any]) -> bool:
+        """As text, in which NaN equals itself."""
+        return json.dumps(labels, sort_keys=True) == json.dumps(self.labels, sort_keys=True)
 
 
 class Trials:
+    """`interrupted` is the trial that was open at the checkpoint from which the file resumes."""
+
     def __init__(
         self,
         connection: Connection,
         buffer: HostBuffer,
-        arrays: Mapping[str, Appender | RaggedAppender],
-        catalog: Catalog,
+        arrays: Mapping[str, AnyAppender],
+        timekeeper: Timekeeper,
+        interrupted: dict[str, Any] | None,
     ) -> None:
         self._connection, self._buffer, self._arrays = connection, buffer, arrays
-        self._catalog, self.is_open = catalog, False
-        self.steps_before: dict[str, int] = {}  # of each array, when the last trial began
+        self._timekeeper = timekeeper
+        self._open: _Unfinished | None = None
+        self._interrupted = _Unfinished.from_json(interrupted) if interrupted else None
+
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None
+
+    def has_steps_of(self, name: str) -> bool:
+        """Whether the array has taken a step in the open trial."""
+        before = self._open.steps_before.get(name, 0) if self._open else None
+        return before is not None and self._arrays[name].steps > before
+
+    def for_checkpoint(self) -> dict[str, Any] | None:
+        trial = self._open or self._interrupted
+        return asdict(trial) if trial else None
 
     @contextlib.contextmanager
     def trial(self, labels: dict[str, Any]) -> Iterator[None]:
@@ -35,33 +70,38 @@ class Trials:
             raise ValueError(f"a label cannot be called {min(taken)!r}: each trial has that time")
         labels = {key: storable(f"label {key!r}", value) for key, value in labels.items()}
         self._refuse_replay()
-        captured = self._captured_samples()
-        before = self.steps_before = {n: array.steps for n, array in list(self._arrays.items())}
+        captured, trial = self._captured_samples(), self._begin(labels)
         try:
-            self.is_open = True
+            self._open = trial
+            self._timekeeper.set_trial(trial.start)
             yield
         finally:
-            self.is_open = False
+            self._open = None
+            self._timekeeper.set_trial(None)
         self._connection.check("trial")
         self._refuse_replay()
-        is_empty = all(
-            a.steps == before.get(n, a.earlier_steps) for n, a in list(self._arrays.items())
-        )
-        if is_empty and self._captured_samples() > captured:
+        if self._captured_samples() > captured and self._steps() == trial.steps_before:
             raise RuntimeError(
                 "a trial's samples were only captured, and are no steps yet; "
                 "put `with log.trial():` around `with probe.replay():`"
             )
-        self._end(labels, before)
+        self._end(trial)
 
-    def _fixed_size_arrays(self) -> list[Appender]:
-        return [array for array in list(self._arrays.values()) if isinstance(array, Appender)]
+    def _steps(self) -> dict[str, int]:
+        return {name: steps for name, (_, steps) in self._timekeeper.standings().items() if steps}
+
+    def _begin(self, labels: dict[str, Any]) -> _Unfinished:
+        interrupted, self._interrupted = self._interrupted, None
+        if interrupted and interrupted.has_labels(labels):
+            return interrupted
+        return _Unfinished(labels, TrialStart(self._timekeeper.axis.reach()), self._steps())
 
     def _captured_samples(self) -> int:
-        return sum(array.captured_samples for array in self._fixed_size_arrays())
+        arrays = list(self._arrays.values())
+        return sum(array.captured_samples for array in arrays if isinstance(array, Appender))
 
     def _refuse_replay(self) -> None:
-        if any(array.is_replaying for array in self._fixed_size_arrays()):
+        if self._buffer.slots.replays:
             raise RuntimeError(
                 "a trial cannot begin or end inside `replay`, whose steps count only at its end; "
                 "put `with log.trial():` around `with probe.replay():`"
@@ -71,19 +111,36 @@ class Trials:
         """The last `steps` of every array were a trial, which an earlier process may have begun."""
         self._connection.check("trial")
         if self._arrays:
-            self._end(labels, {name: array.steps - steps for name, array in self._arrays.items()})
+            before = {name: count - steps for name, count in self._steps().items()}
+            self._end(_Unfinished(labels, TrialStart(None), before))
 
-    def _end(self, labels: dict[str, Any], before: dict[str, int]) -> None:
-        arrays = dict(self._arrays)
-        steps = {
-            n: (before.get(n, array.earlier_steps), array.steps) for n, array in arrays.items()
-        }
-        given = {name: span for name, span in steps.items() if span[1] > span[0]}
-        timed = [(arrays[name].clock, *span) for name, span in (given or steps).items()]
-        if not timed:  # a continued file has a time before any array is made again
-            nodes = self._catalog.nodes.values()
-            timed = [(n.spec.clock, n.steps, n.steps) for n in nodes if n.spec.clock]
-        trial = Trial(*(span_of(timed) if timed else (0.0, 0.0)), labels, dict(given))
+    def _end(self, trial: _Unfinished) -> None:
+        standings, reach = self._timekeeper.standings(), trial.start.reach
+        given: dict[str, Any] = {}
+        for name, (clock, steps) in standings.items():
+            before = trial.steps_before.get(name, 0)
+            first = reach.steps_of(clock, before) if reach and steps > before else before
+            if steps > first and not clock.ahead:
+                given[name] = first, steps
+        if reach and trial.start.moved:
+            self._require_a_leader(trial, reach, given)
+        beginnings = (standings[name][0].time_of(first) for name, (first, _) in given.items())
+        stop = self._timekeeper.axis.time
+        start = reach.time if reach else min(beginnings, default=stop)
+        stored = Trial(start, max(start, stop), trial.labels, given)
         # The writer stores the trial once these nodes have committed these steps.
-        needs = {part.name: part.steps for name in given for part in arrays[name].parts}
-        self._buffer.leave_note(json.dumps([needs, vars(trial)]))
+        live = (self._arrays[name] for name in given if name in self._arrays)
+        needs = {part.name: part.steps for array in live for part in array.parts}
+        self._buffer.leave_note(json.dumps(["trial", needs, vars(stored)]))
+
+    def _require_a_leader(self, trial: _Unfinished, start: Reach, given: dict[str, Any]) -> None:
+        """One that was logged in advance has set a start that is no time of the simulation."""
+        standings, before = self._timekeeper.standings(), trial.steps_before
+        leaders = [name for name in before if start.is_reached_by(standings[name][0], before[name])]
+        if leaders and given.keys().isdisjoint(leaders):
+            raise ValueError(
+                f"{trial.start.moved} went on from the trial's start at {start.time:.12g} s, after "
+                f"a gap, but {leaders[0]}, which set that start, got no step in the trial; if it "
+                "is logged in advance, create it with ahead=True, and if the gap is meant, call "
+                "skip_to(log.time) on the other arrays before the trial"
+            )

@@ -141,7 +141,7 @@ def merge_files(
             store.catalog.started = min(filter(None, starts), default=None)
         try:
             if references := [node for node in nodes if node.spec.is_virtual]:
-                add_virtual_datasets(draft, references, attrs)
+                add_virtual_datasets(draft, references, store.catalog)
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
             draft.replace(output)

@@ -32,7 +32,7 @@ def _interleaved(
     for first in range(0, steps, stride):
         found = [np.empty(0, spec.dtype)]
         for view, columns in zip(views, places, strict=True):
-            for block in view.between(first, first + stride, None).blocks():
+            for block in view.between(first, first + stride).blocks():
                 found.append(events := _events(block, spec))
                 events["column"] = columns[block["column"]]
         events = np.concatenate(found)

@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from gpulog.format.catalog import Node
+from gpulog.format.catalog import Catalog, Node
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.layout import native_attr, own_attrs
 from gpulog.format.shielded import shielded_hdf5
@@ -22,7 +22,7 @@ def _missing_value(dtype: np.dtype) -> np.ndarray:
     return np.array(np.iinfo(dtype).min or np.iinfo(dtype).max, dtype)
 
 
-def add_virtual_datasets(path: Path, nodes: list[Node], attrs: dict[str, dict]) -> None:
+def add_virtual_datasets(path: Path, nodes: list[Node], catalog: Catalog) -> None:
     with shielded_hdf5(path, "r+") as (file, _):
         for node in nodes:
             spec = node.spec
@@ -49,9 +49,10 @@ def add_virtual_datasets(path: Path, nodes: list[Node], attrs: dict[str, dict]) 
             )
             dataset = file[spec.name] = h5py.Dataset(made)
             given = {
-                key: native_attr(key, value) for key, value in attrs.get(spec.name, {}).items()
+                key: native_attr(key, value)
+                for key, value in catalog.attrs.get(spec.name, {}).items()
             }
-            for key, value in (given | own_attrs(node)).items():
+            for key, value in (given | own_attrs(node, catalog)).items():
                 if isinstance(value, str):  # fixed-length, which PyTables reads too
                     text = value.encode()
                     dataset.attrs.create(

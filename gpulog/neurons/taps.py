@@ -55,6 +55,7 @@ class Taps:
             array.connection.raise_failure()
             if array in self._ended:
                 raise ValueError(self._ended[array])
+            array.begin_steps(steps)
             kept.append(array.kept(steps))
         if not (plan := self._plans.get(key := tuple(kept))):
             if len(self._plans) == _MOST_PLANS:

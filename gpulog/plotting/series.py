@@ -112,7 +112,7 @@ def _is_common(item: View) -> bool:
 def raster_of(name: str, spikes: SpikeView, trial: Trial | None) -> Raster:
     if trial is not None:
         first, last = trial.steps.get(spikes.name, (0, 0))
-        spikes = spikes.between(first, last, None)
+        spikes = spikes.between(first, last)
     return Raster(name, spikes, spikes.lazy_ids, _is_common(spikes))
 
 

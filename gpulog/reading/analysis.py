@@ -60,5 +60,10 @@ def binned(spikes: SpikeView, width: float) -> np.ndarray:
             f"{spikes.name}: a bin's width must be a multiple of dt = {dt:g} s, such as "
             f"{below * dt:.12g} or {(below + 1) * dt:.12g} s, not {width:.12g} s"
         )
+    if gaps := spikes.gaps:
+        raise ValueError(
+            f"{spikes.name} has a gap from {gaps[0][0]:.12g} to {gaps[0][1]:.12g} s, which would "
+            "count as silence: choose a recorded stretch, with sel(trial=) or sel(start=, stop=)"
+        )
     first, last = spikes.span
     return spikes.counts(first + steps, (last - first) // steps, steps)

@@ -36,7 +36,7 @@ class _Recorded(Generic[V]):
 
     @property
     def steps(self) -> int:
-        """The number of steps that the logger was given, whether it kept them or not."""
+        """The number of steps that the logger was given, kept or not, and those of its gaps."""
         return self._view.steps
 
     @property
@@ -54,6 +54,12 @@ class _Recorded(Generic[V]):
     def times(self) -> np.ndarray:
         """The time in seconds of each row or, for spikes, of each event."""
         return self._view.times
+
+    @property
+    @_in_one_look
+    def gaps(self) -> list[tuple[float, float]]:
+        """The start and stop, in seconds, of each stretch of time that was not recorded."""
+        return self._view.gaps
 
     @_in_one_look
     def __len__(self) -> int:
@@ -123,8 +129,9 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
         """Selects columns and times, without reading any value.
 
         `ids` is one id or several, which become the columns in the order given. `start` and `stop`
-        are in seconds, and keep the rows with start < t <= stop. `trial` keeps the steps that
-        were given in that trial, and `batch` keeps one member and drops the batch's axis.
+        are in seconds, and keep the rows with start < t <= stop, or start <= t < stop if the
+        stamp is "start". `trial` keeps the steps of that trial, and `batch` keeps one member and
+        drops the batch's axis.
 
             values = V.sel(ids=[7, 3], start=0.5, stop=1.0)[:]
         """
@@ -206,8 +213,9 @@ class Spikes(_Recorded[SpikeView]):
         """Selects neurons and times, without reading any event.
 
         `ids` is one id or several, which become the columns in the order given. `start` and `stop`
-        are in seconds, and keep the events with start < t <= stop. `trial` keeps the steps that
-        were given in that trial, and `batch` keeps one member and drops the batch's axis.
+        are in seconds, and keep the events with start < t <= stop, or start <= t < stop if the
+        stamp is "start". `trial` keeps the steps of that trial, and `batch` keeps one member and
+        drops the batch's axis.
 
             response = spikes.sel(ids=[7, 3], trial=2)
         """
@@ -228,7 +236,8 @@ class Spikes(_Recorded[SpikeView]):
         """Returns counts of spikes, of shape (bins, columns) or (bins, batch, columns).
 
         `width` is in seconds, and a multiple of `dt`. The bins begin at the selection's start, and
-        each holds the spikes with left < t <= right. A last bin that is not whole is left out.
+        each holds what `sel` would between its edges. A last bin that is not whole is left out,
+        and a selection that holds a gap is refused.
 
             hertz = spikes.sel(trial=0).bin(0.01) / 0.01
         """

@@ -31,7 +31,7 @@ def _signals(name: str, array: ArrayView, unit: Any) -> Iterator[Any]:
     """One for each member of a batch."""
     if not len(array):
         return
-    start, values = array.clock.times(array.rows[:1])[0] * quantities.s, array[...]
+    start, values = array.timeline.times(array.rows[:1])[0] * quantities.s, array[...]
     for member, own in enumerate(np.moveaxis(values, 1, 0) if array.batch else [values]):
         own = own.reshape(len(own), -1)
         signal = neo.AnalogSignal(

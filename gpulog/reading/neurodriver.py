@@ -13,6 +13,7 @@ from gpulog.format.clock import Clock
 from gpulog.format.closed import dataset_names
 from gpulog.format.kinds import SpikeSpec
 from gpulog.format.sources import BlockSource, Cache
+from gpulog.format.timeline import Timeline
 from gpulog.reading.datasets import DatasetSource, dataset_array, obstacle, read_dataset
 from gpulog.reading.stored import StoredArray, decoded
 
@@ -73,7 +74,7 @@ class _CountedEvents(_Events):
             rows = range(band * height, (band + 1) * height)
             counts = np.rint(self._matrix.rows(rows.start, rows.stop)).clip(0).astype(int)
             row, column = (np.repeat(axis, counts[counts > 0]) for axis in np.nonzero(counts))
-            times.append(self._sampling.times(rows)[row])
+            times.append(Timeline(self._sampling).times(rows)[row])
             columns.append(column)
         wanted = slice(first - self._before[start], end - self._before[start])
         return np.concatenate(times)[wanted], np.concatenate(columns)[wanted]

@@ -14,6 +14,7 @@ from gpulog.format.chunk_index import ClosedNode
 from gpulog.format.filters import require_filters
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.sources import ArraySource, Cache, NodeSource, Places
+from gpulog.format.timeline import GAPS
 from gpulog.reading.datasets import DatasetSource
 from gpulog.reading.handle import Hdf5Handle
 from gpulog.reading.joined import PartFiles
@@ -68,6 +69,8 @@ class OwnArrays:
         array.stored_bytes = node.stored_bytes
         if node.spec.ids:
             array.labels = functools.partial(self._labels, node.spec.ids)
+        if GAPS + name in catalog.nodes:
+            array.read_gaps = functools.partial(self._gaps, name)
         if isinstance(node, ClosedNode) and node.damage:
             array.damage = f"{self._file.name}: {name} is damaged: {node.damage}"
             array.source = _PartlyLost(source, 0, functools.partial(DamageError, array.damage))
@@ -88,6 +91,11 @@ class OwnArrays:
         array.source = DatasetSource(dataset, self._cache)
         array.source.dtype = array.spec.dtype  # since h5py takes bools for bytes
         array.stored_bytes = dataset.id.get_storage_size()
+
+    def _gaps(self, name: str) -> np.ndarray:
+        gaps = self._find(GAPS + name)
+        assert gaps is not None
+        return gaps.source.rows(0, gaps.source.shape[0])
 
     def _labels(self, name: str) -> np.ndarray:
         if (labels := self._find(name)) is None:

@@ -10,8 +10,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from gpulog.errors import DamageError, position_among, unknown
+from gpulog.format.checkpoints import CHECKPOINTS, STATES, Checkpoint, whole_checkpoints
 from gpulog.format.sources import Cache, Places
 from gpulog.format.spec import PRIVATE, Spec
+from gpulog.format.states import unpack_state
+from gpulog.format.timeline import Timeline
 from gpulog.format.trials import Trial
 from gpulog.reading.files import FilePool
 from gpulog.reading.snapshot import ReplacedError, Snapshot, Standpoint
@@ -151,6 +154,25 @@ class FileReader:
         if (array := self.find(name)) is None:
             raise KeyError(f"{name} is no longer in {self.path}")
         return array
+
+    def timeline(self, name: str) -> Timeline | None:
+        """None for an array without times."""
+        stored = self.stored(name)
+        if stored.read_gaps and "timeline" not in vars(stored):
+            return self.consistently(lambda: self.stored(name).timeline)
+        return stored.timeline
+
+    def checkpoints(self) -> list[Checkpoint]:
+        def read() -> list[Checkpoint]:
+            if not (self.identity and (stored := self.find(CHECKPOINTS))):
+                return []
+            text = stored.source.rows(0, stored.source.shape[0])
+            return whole_checkpoints(text, self.snapshot.steps_of)
+
+        return self.consistently(read)
+
+    def state_of(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        return unpack_state(self.take(STATES, [range(*checkpoint.state)], keep=False).tobytes())
 
     def trials(self) -> list[Trial]:
         with self.held() as snapshot:

@@ -146,12 +146,11 @@ class Snapshot:
         stored = self.find(TRIALS) if self.identity else None
         if stored is None:
             return []
+        text = stored.source.rows(0, stored.source.shape[0])
+        return whole_trials(text, functools.cache(self.steps_of))
 
-        @functools.cache
-        def steps_of(name: str) -> int | None:
-            return array.steps if (array := self.find(name)) else None
-
-        return whole_trials(stored.source.rows(0, stored.source.shape[0]), steps_of)
+    def steps_of(self, name: str) -> int | None:
+        return array.steps if (array := self.find(name)) else None
 
     @functools.cached_property
     def listed_trials(self) -> list[dict[str, Any]]:

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulog.format.clock import FOREVER
 from gpulog.format.sources import as_bytes, count_up_to
-from gpulog.reading.reader import FileReader
 from gpulog.reading.views import View, concatenated
 
 _EVENTS_AT_ONCE = 1 << 20
@@ -33,16 +31,6 @@ def _places(chosen: np.ndarray, width: int) -> Callable[[np.ndarray], np.ndarray
 
 class SpikeView(View):
     """Events in the order of time, member of a batch, and column. A count of k is k events."""
-
-    def __init__(
-        self,
-        reader: FileReader,
-        name: str,
-        steps: tuple[int, int] = (0, FOREVER),
-        columns: np.ndarray | None = None,
-    ) -> None:
-        super().__init__(reader, name)
-        self._window, self._columns = steps, columns
 
     @property
     def times(self) -> np.ndarray:
@@ -77,18 +65,18 @@ class SpikeView(View):
         stop: float | None = None,
         trial: int | None = None,
     ) -> "SpikeView":
-        """A lazy view of these ids, in the order given, with start < t <= stop."""
+        """A lazy view of these ids, in the order given, and of these times."""
         columns = self._columns
         if ids is not None:
             found = self._locate(ids)
             if len(np.unique(found)) < len(found):
                 raise ValueError(f"{self.name}: ids holds an id more than once")
             columns = found if columns is None else columns[found]
-        return self.between(*self._steps_within(start, stop, trial), columns)
+        return self._changed(columns=columns, **self._confining(start, stop, trial))
 
-    def between(self, first: int, last: int, columns: np.ndarray | None) -> "SpikeView":
-        window = max(first, self._window[0]), min(last, self._window[1])
-        return self._changed(window, columns)
+    def of_columns(self, columns: np.ndarray | None) -> "SpikeView":
+        """By their places in the stored array."""
+        return self._changed(columns=columns)
 
     @property
     def width(self) -> int:
@@ -101,26 +89,18 @@ class SpikeView(View):
 
     def frozen(self) -> "SpikeView":
         """Without the steps that a writer adds from now on."""
-        return self.between(0, self.steps, self._columns)
-
-    @property
-    def span(self) -> tuple[int, int]:
-        """The steps first < n <= last in which spikes were looked for."""
-        clock = self.clock
-        first = max(self._window[0], clock.start)
-        last = min(self._window[1], self.steps, FOREVER if clock.stop is None else clock.stop)
-        return first, max(first, last)
+        return self.between(0, self.steps)
 
     def times_of(self, events: np.ndarray) -> np.ndarray:
         if "time" in (events.dtype.names or ()):  # a foreign file's own
             return events["time"]
-        return self.clock.t0 + events["step"] * self.clock.dt
+        return self.clock.stamp_of(events["step"])
 
     def _rows(self) -> range:
         def count(step: int) -> int:
             return self.reader.consistently(lambda: count_up_to(self.stored.source, step, "step"))
 
-        first, last = self._window
+        first, last = self._limits
         return range(count(first) if first else 0, count(last))
 
     def small_blocks(self, least: int = 0) -> Iterator[np.ndarray]:
@@ -161,7 +141,7 @@ class SpikeView(View):
         """Dense counts. Row r has the `every` steps that end at first_step + r every."""
         before = first_step - every
         counts = np.zeros((rows, *filter(None, [self.batch]), self.width), np.int32)
-        chosen = self.between(max(0, before), before + rows * every, self._columns)
+        chosen = self.between(max(0, before), before + rows * every)
         for events in chosen.small_blocks():
             place = (events["step"] - (before + 1)) // every
             for axis, size in zip(self.axes, counts.shape[1:], strict=True):

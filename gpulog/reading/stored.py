@@ -1,6 +1,7 @@
 """One name in a recording, whatever kind of file it came from."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from gpulog.format.kinds import default_ids
 from gpulog.format.sources import ArraySource
 from gpulog.format.spec import Spec
+from gpulog.format.timeline import NO_GAPS, Timeline
 
 
 @dataclass
@@ -24,6 +26,15 @@ class StoredArray:
     stored_bytes: int = 0
     silent_before: bool = False  # spikes: the simulation began with their first step
     damage: str | None = None  # why none of it can be read
+    read_gaps: Callable[[], np.ndarray] | None = None
+
+    @functools.cached_property
+    def timeline(self) -> Timeline | None:
+        """None if it has no times."""
+        if self.spec.clock is None:
+            return None
+        gaps = self.read_gaps() if self.read_gaps else NO_GAPS
+        return Timeline(self.spec.clock, gaps[gaps[:, 1] <= self.steps])
 
     @property
     def width(self) -> int:

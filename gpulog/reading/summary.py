@@ -78,7 +78,9 @@ def _check(reader: FileReader, name: str, report: dict[str, Any], progress: Prog
     stored, found = reader.stored(name), None
     for first, band in _intact_bands(reader, name, report["damage"], progress):
         with contextlib.suppress(DamageError):  # to its ids, which are checked in their turn
-            found = found or findings.first_not_finite(stored.spec, band, [first], stored.ids)
+            found = found or findings.first_not_finite(
+                stored.spec, band, [first], stored.ids, stored.timeline
+            )
     if found and not name.startswith(f"{PRIVATE}/"):
         report["not_finite"].append(found)
 

@@ -12,6 +12,8 @@ from gpulog.format.clock import FOREVER, Clock
 from gpulog.format.kinds import FixedSpec, reduction_of
 from gpulog.format.sources import Places
 from gpulog.format.spec import Spec
+from gpulog.format.timeline import Timeline
+from gpulog.format.trials import Trial
 from gpulog.ids import Ids, LazyIds, as_ids, locate
 from gpulog.reading.indexing import index
 from gpulog.reading.reader import FileReader
@@ -41,6 +43,8 @@ class View:
 
     _columns: np.ndarray | None = None  # that are selected; None for all
     _member: int | None = None  # of a batch, if one is selected
+    _limits = 0, FOREVER  # the steps first < n <= last that are selected
+    _trial: int | None = None  # to which they are confined
 
     def __init__(self, reader: FileReader, name: str) -> None:
         self.reader, self.name = reader, name
@@ -88,13 +92,11 @@ class View:
             return self
         if not self.batch:
             raise ValueError(f"{self.name} has no batch to choose from")
-        chosen = copy.copy(self)
-        chosen._member = position_among("batch member", member, self.batch)  # noqa: SLF001
-        return chosen
+        return self._changed(member=position_among("batch member", member, self.batch))
 
-    def _changed(self, window: Any, columns: np.ndarray | None) -> Self:
+    def _changed(self, **changes: Any) -> Self:
         changed = copy.copy(self)
-        vars(changed).update(_window=window, _columns=columns)
+        vars(changed).update({f"_{name}": value for name, value in changes.items()})
         return changed
 
     @property
@@ -107,6 +109,30 @@ class View:
         raise ValueError(
             f"{self.name} has no times, because its file stores no dt: pass dt to open"
         )
+
+    @property
+    def timeline(self) -> Timeline:
+        """Of the whole stored array."""
+        return self.reader.timeline(self.name) or Timeline(self.clock)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The selected steps first < n <= last that it has reached, gaps included."""
+        clock, (first, last) = self.clock, self._limits
+        first = max(first, clock.start)
+        return first, max(first, clock.clipped(min(last, self.steps)))
+
+    @property
+    def stretches(self) -> np.ndarray:
+        """The parts of `span` that were recorded, as such pairs."""
+        return self.timeline.stretches(*self.span)
+
+    @property
+    def gaps(self) -> list[tuple[float, float]]:
+        if not self.spec.clock:
+            return []
+        times = self.clock.time_of(self.timeline.gaps_within(*self.span))
+        return list(map(tuple, times.tolist()))
 
     @property
     def dt(self) -> float | None:
@@ -123,22 +149,55 @@ class View:
         return self.stored.attrs
 
     def _times_of_rows(self, rows: range) -> np.ndarray:
-        clock, starts = self.clock, range(0, len(rows), _TIMES_AT_ONCE)
-        blocks = (clock.times(rows[first : first + _TIMES_AT_ONCE]) for first in starts)
+        timeline, starts = self.timeline, range(0, len(rows), _TIMES_AT_ONCE)
+        blocks = (timeline.times(rows[first : first + _TIMES_AT_ONCE]) for first in starts)
         return concatenated(blocks, np.empty(len(rows)))
 
-    def _steps_within(
+    def steps_in(self, trial: Trial) -> tuple[int, int]:
+        """Those that it was given in the trial or, if it was logged ahead, that lie in its time."""
+        if (clock := self.spec.clock) and clock.ahead:
+            return clock.steps_before(trial.start), clock.steps_before(trial.stop)
+        first, last = trial.steps.get(self.name, (0, 0))
+        return first, last
+
+    def between(self, first: int, last: int) -> Self:
+        """Of the selected steps, those with first < n <= last."""
+        return self._changed(limits=(max(first, self._limits[0]), min(last, self._limits[1])))
+
+    def _confining(
         self, start: float | None, stop: float | None, trial: int | None
-    ) -> tuple[int, int]:
-        """The steps first < n <= last that have start < t <= stop, and were given in the trial."""
+    ) -> dict[str, Any]:
+        """The changes that keep the steps between these times which belong to the trial."""
+        clock = self.clock
         start, stop = in_seconds("start", start), in_seconds("stop", stop)
         if any(time is not None and math.isnan(time) for time in (start, stop)):
             raise ValueError(f"{self.name}: start and stop must be times, not NaN")
-        first, last = 0, FOREVER
+        first, last = self._limits
         if trial is not None:
-            first, last = self.reader.trial(trial).steps.get(self.name, (0, 0))
-        first = first if start is None else max(first, self.clock.steps_until(start))
-        return first, last if stop is None else min(last, self.clock.steps_until(stop))
+            own_first, own_last = self.steps_in(self.reader.trial(trial))
+            first, last = max(first, own_first), min(last, own_last)
+        trial = self._trial if trial is None else trial
+        if trial is not None and not (start is None and stop is None):
+            self._require_overlap(start, stop, trial)
+        first = first if start is None else max(first, clock.steps_before(start))
+        last = last if stop is None else min(last, clock.steps_before(stop))
+        return {"limits": (first, last), "trial": trial}
+
+    def _require_overlap(self, start: float | None, stop: float | None, number: int) -> None:
+        """Times that count from a trial's start would else select nothing, without a word."""
+        trial, clock = self.reader.trial(number), self.clock
+        spans = [(trial.start, trial.stop)]
+        if self.name in trial.steps:  # its t0 may set it apart from the trial's times
+            spans.append(tuple(map(clock.time_of, trial.steps[self.name])))
+        slack = 1e-6 * clock.dt
+        for first, last in spans:
+            if (start is None or start < last - slack) and (stop is None or stop > first + slack):
+                return
+        raise ValueError(
+            f"{self.name}: start and stop lie outside trial {number}, which lasts from "
+            f"{trial.start:.12g} to {trial.stop:.12g} s; they are times of the recording, so add "
+            f"recording.trials[{number}]['start'] to ones that count from the trial's start"
+        )
 
     def _locate(self, given: Any) -> np.ndarray:
         is_one = isinstance(given, str | int | np.integer)
@@ -161,7 +220,11 @@ class ArrayView(View):
 
     @property
     def rows(self) -> range:
-        return range(self.stored.source.shape[0])[self._window]
+        first, end = self._window.start, self._window.stop
+        if self._limits != (0, FOREVER):  # not fixed in `sel`, since `refresh` may bring gaps
+            own_first, own_end = map(self.timeline.rows_after, self._limits)
+            first, end = max(first, own_first), min(end, own_end)
+        return range(self.stored.source.shape[0])[first:end]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -200,21 +263,20 @@ class ArrayView(View):
         stop: float | None = None,
         trial: int | None = None,
     ) -> "ArrayView":
-        """A lazy view of these ids, in the order given, with start < t <= stop."""
-        columns, window = self._columns, self._window
+        """A lazy view of these ids, in the order given, and of these times."""
+        columns = self._columns
         if ids is not None:
             if not self.spec.member_shape:
                 raise ValueError(f"{self.name} has no columns to choose from")
             found = self._locate(ids)
             columns = found if columns is None else columns[found]
-        if any(limit is not None for limit in (start, stop, trial)):
-            first, end = map(self.clock.rows_after, self._steps_within(start, stop, trial))
-            window = slice(max(first, window.start), min(end, window.stop))
-        return self._changed(window, columns)
+        if all(limit is None for limit in (start, stop, trial)):
+            return self._changed(columns=columns)
+        return self._changed(columns=columns, **self._confining(start, stop, trial))
 
     def part(self, rows: range, columns: np.ndarray | None) -> "ArrayView":
         """By their places in the stored array."""
-        return self._changed(slice(rows.start, rows.stop), columns)
+        return self._changed(window=slice(rows.start, rows.stop), columns=columns)
 
     def chunks_along(self, axis: int, places: np.ndarray) -> np.ndarray:
         stored_axis = axis + (axis > 0 and self._member is not None)
@@ -282,7 +344,7 @@ class RaggedView(View):
         return self._times_of_rows(range(len(self)))
 
     def __len__(self) -> int:
-        return self.steps
+        return self.timeline.rows_after(self.steps) if self.stored.read_gaps else self.steps
 
     def __getitem__(self, key: int | slice) -> Any:
         if isinstance(key, slice):

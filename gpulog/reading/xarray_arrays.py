@@ -120,7 +120,9 @@ class LazyCounts(_Lazy):
                 rows + self._before + 1,
                 columns if len(columns) < self.shape[-1] else None,
             )
-            spikes = SpikeView(reader, self._name, (steps[0] - 1, steps[-1]), chosen)
+            spikes = (
+                SpikeView(reader, self._name).between(steps[0] - 1, steps[-1]).of_columns(chosen)
+            )
             for events in spikes.blocks():
                 row = np.searchsorted(steps, events["step"])
                 place = (row, *(events[axis] for axis in spikes.axes))

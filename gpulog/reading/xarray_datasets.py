@@ -52,7 +52,7 @@ class DatasetBuilder:
 
     def _time(self, leaf: str, item: ArrayView | SpikeView, rows: int) -> str:
         clock = item.clock
-        time = self._dimension("time", leaf, clock.times(range(rows)))
+        time = self._dimension("time", leaf, item.timeline.times(range(rows)))
         if trials := item.reader.trials():
             numbers = np.full(rows, -1)
             for number, trial in enumerate(trials):

@@ -81,7 +81,7 @@ class Vitals:
             values = np.where(np.isfinite(values), values, np.nan).ravel()
             reading.low, reading.high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
         if not self.not_finite or corner[0] < self.not_finite["row"]:
-            found = findings.first_not_finite(array.spec, block, corner, array.ids)
+            found = findings.first_not_finite(array.spec, block, corner, array.ids, array.timeline)
             known = filter(None, [self.not_finite, found])
             self.not_finite = min(known, key=lambda one: one["row"], default=None)
         return reading

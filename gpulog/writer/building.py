@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpulog.errors import DamageError, WriteError, describe
+from gpulog.format.catalog import Catalog
 from gpulog.format.chunk_index import require_chunk_iter
 from gpulog.format.journal import journal_path
 from gpulog.format.marker import make_folder
@@ -45,7 +46,7 @@ def building(draft: Path, dt: float, shown: Path) -> Iterator[Store]:
     """A store that is closed on exit. A failure to write is reported for the path `shown`."""
     try:
         with open(os.fspath(draft), "x+b", buffering=0) as file:
-            store = Store.create(draft, file, dt, Options())
+            store = Store.create(draft, file, Catalog(dt), Options())
             try:
                 yield store
                 store.close()

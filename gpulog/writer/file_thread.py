@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from gpulog.errors import DamageError
 from gpulog.writer.building import write_error
-from gpulog.writer.messages import Answer, Close, Done, Failed, Open, Refused, Request
+from gpulog.writer.messages import Answer, Close, Failed, Open, Refused, Request
 from gpulog.writer.open_file import OpenFile
 
 # What opening a path may fail with through no fault of the disk.
@@ -60,11 +60,12 @@ class FileThread(threading.Thread):
         try:
             tell = functools.partial(self._answer, 0)
             file = OpenFile(self._request, self._memory, self._driver, tell)
-            opened = Done(file.describe(), self.warnings)
+            opened = file.describe(self.warnings)
         except Exception as error:
             self.end()
             return self._answer(self._ticket, self._not_opened(error))
         self._answer(self._ticket, opened)
+        del opened  # with a state of any size
         try:
             self._serve(file)
         finally:

@@ -15,7 +15,7 @@ from h5py import h5d, h5g, h5s
 from gpulog import native
 from gpulog.format.catalog import Node
 from gpulog.format.kinds import FixedSpec
-from gpulog.format.layout import MARKER, own_attrs
+from gpulog.format.layout import MARKER
 from gpulog.format.marker import Marker
 from gpulog.format.spec import FORMAT_VERSION, Spec
 from gpulog.interrupts import noting_ctrl_c
@@ -192,7 +192,7 @@ class Hdf5Index:
             raise RuntimeError(f"h5py {h5py.__version__} did not say where a chunk goes")
         return offsets
 
-    def complete(self, node: Node) -> None:
+    def complete(self, node: Node, attrs: dict[str, Any]) -> None:
         """Makes the node if need be, gives it its own attributes, and lets go of it."""
         spec = node.spec
         with self._changing():
@@ -203,7 +203,7 @@ class Hdf5Index:
             elif not spec.chunk and spec.name not in self:
                 _fill(self._dataset(spec, node.rows), node.tail[:])
             owner = self._datasets.pop(spec.name, None) or self._open(spec.name)
-            _set_attrs(owner, own_attrs(node), may_exist=spec.name not in self._made)
+            _set_attrs(owner, attrs, may_exist=spec.name not in self._made)
             self._made.discard(spec.name)
 
     def _open(self, name: str) -> Any:

@@ -139,6 +139,11 @@ class JournalWriter:
         assert self._file is not None
         _write_all(self._file, self._record({"attrs": attrs} if attrs else {}, nodes))
 
+    def forget(self, node: Node) -> None:
+        """Its next record has its spec again, and all that it holds."""
+        known = self._known.pop(node.spec.name)
+        self._live_bytes -= 8 * known.entries + known.tail_rows * node.spec.row_bytes
+
     def show_life(self) -> None:
         """For other machines, on which the writer's lock may not show."""
         assert self._file is not None

@@ -7,9 +7,10 @@ import numpy as np
 from gpulog.format import findings
 from gpulog.format.bands import Band
 from gpulog.format.catalog import Catalog, Node
-from gpulog.format.kinds import RaggedValuesSpec, default_ids
+from gpulog.format.kinds import RaggedValuesSpec, default_ids, timeline_of
 from gpulog.format.sources import NodeSource, count_up_to
 from gpulog.format.spec import Spec
+from gpulog.format.timeline import Timeline
 
 
 def _is_surely_finite(band: Band, first: int) -> bool:
@@ -52,14 +53,20 @@ class Lookout:
             ids = NodeSource(file, node := catalog.nodes[spec.ids]).rows(0, node.rows)
             return np.char.decode(ids, "utf-8", "replace") if ids.dtype.kind == "S" else ids
 
+        def times_of(spec: Spec) -> Timeline | None:
+            return timeline_of(catalog, file, spec.name) if spec.clock else None
+
         def finding(name: str, row: int, values: np.ndarray) -> findings.Finding:
             spec = catalog.nodes[name].spec
-            found = findings.first_not_finite(spec, values, [row], lambda: ids_of(spec))
+            found = findings.first_not_finite(
+                spec, values, [row], lambda: ids_of(spec), times_of(spec)
+            )
             assert found is not None
             if isinstance(spec, RaggedValuesSpec):
                 ragged = catalog.nodes[name.rpartition("/")[0]].spec
-                step = count_up_to(NodeSource(file, catalog.nodes[ragged.holders[1]]), row)
-                found |= {"array": ragged.name, "row": step - 1, "time": step * catalog.dt}
+                vector = count_up_to(NodeSource(file, catalog.nodes[ragged.holders[1]]), row) - 1
+                time = timeline_of(catalog, file, ragged.name).time_of_row(vector)
+                found |= {"array": ragged.name, "row": vector, "time": time}
             return found
 
         found = [finding(name, *bad) for name, bad in self.bad_rows.items()]

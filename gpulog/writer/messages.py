@@ -71,6 +71,38 @@ class RemoveAttribute:
 
 
 @dataclass
+class ReadRows:
+    """Of a fixed array."""
+
+    name: str
+    first: int
+    end: int
+
+
+@dataclass
+class AddState:
+    """A piece of the state of the checkpoint with this number."""
+
+    number: int
+    piece: np.ndarray
+
+
+@dataclass
+class Checkpoint:
+    """Commits every row and then the state, as one unit.
+
+    It is refused with InterruptedError if another has come between the pieces of its state.
+    """
+
+    number: int
+    last_piece: np.ndarray
+    state_bytes: int
+    time: float
+    steps: dict[str, int]  # of each array
+    trial: dict[str, Any] | None  # the one that is open
+
+
+@dataclass
 class Commit:
     pass
 
@@ -78,15 +110,31 @@ class Commit:
 @dataclass
 class Close:
     is_orphaned: bool = False  # the driver is gone
+    is_finished: bool = False  # the driver has met no exception
 
 
-Request = Open | Stage | StageRows | Publish | SetAttribute | RemoveAttribute | Commit | Close
+Request = (
+    Open
+    | Stage
+    | StageRows
+    | Publish
+    | SetAttribute
+    | RemoveAttribute
+    | ReadRows
+    | AddState
+    | Checkpoint
+    | Commit
+    | Close
+)
 
 
 @dataclass
 class Done:
     catalog: Catalog | None = None  # after `Open`, without the chunks and rows
     warnings: list[str] = field(default_factory=list)
+    state: bytes | None = None  # of the checkpoint from which it resumes
+    trial: dict[str, Any] | None = None  # that was open then
+    rows: np.ndarray | None = None  # after `ReadRows`
 
 
 @dataclass

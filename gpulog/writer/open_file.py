@@ -12,17 +12,23 @@ from typing import Any
 import numpy as np
 
 from gpulog import native
+from gpulog.errors import DamageError
 from gpulog.format.bands import Band, layout_of
-from gpulog.format.catalog import Catalog, Node
+from gpulog.format.catalog import Node
+from gpulog.format.clock import Clock
+from gpulog.format.kinds import RaggedOffsetsSpec
 from gpulog.format.locks import SILENCE
 from gpulog.format.marker import process_name
+from gpulog.format.sources import NodeSource
 from gpulog.format.spec import VECTORS
-from gpulog.writer import messages
+from gpulog.writer import messages, resuming
+from gpulog.writer.checkpoints import CheckpointWriter
 from gpulog.writer.lookout import Lookout
 from gpulog.writer.messages import Answer, Done, News, Refused, Request
+from gpulog.writer.notes import Notes, PendingTrials
 from gpulog.writer.opening import claim, open_store
+from gpulog.writer.step_counter import StepCounter
 from gpulog.writer.store import Options
-from gpulog.writer.trials import PendingTrials
 
 _PULSE = SILENCE / 6  # seconds between two signs of life
 
@@ -31,6 +37,7 @@ _PULSE = SILENCE / 6  # seconds between two signs of life
 class _Channel:
     node: Node
     layout: native.BandLayout
+    counter: StepCounter
 
 
 class OpenFile:
@@ -45,12 +52,13 @@ class OpenFile:
             raise MemoryError(f"the writer has no room for buffer_bytes: {error}") from None
         self._memory, self._buffer = np.frombuffer(mapping, np.uint8), native.BufferReader(mapping)
         options = Options(request.sync, mapping, process_name(driver))
-        self._file = claim(request.path, request.mode)
+        self._file = claim(request)
         with contextlib.ExitStack() as undo:
             undo.callback(self._file.close)
-            self._store = open_store(request.path, self._file, request.dt, request.rewind, options)
+            self._store, self._resumption = open_store(request, self._file, options)
             undo.pop_all()
-        self._trials = PendingTrials(memory, len(mapping))
+        self._notes, self._trials = Notes(memory, len(mapping)), PendingTrials()
+        self._checkpoints = CheckpointWriter(self._store)
         self._tell, self._told_bytes = tell, 0
         self._tail_bytes = 0  # by which the tails have grown since the file was opened
         self._lookout, self._checks_values = Lookout(), request.checks_values
@@ -70,10 +78,14 @@ class OpenFile:
     def is_writing(self) -> bool:
         return self._store.chunks.is_busy
 
-    def describe(self) -> Catalog:
-        catalog = self._store.catalog
+    def describe(self, warnings: list[str]) -> Done:
+        """The answer to `Open`."""
+        catalog, resumption, self._resumption = self._store.catalog, self._resumption, None
         nodes = {name: Node(n.spec, n.rows, n.steps) for name, n in catalog.nodes.items()}
-        return replace(catalog, nodes=nodes)
+        opened = Done(replace(catalog, nodes=nodes), warnings)
+        if resumption and resumption.kept:
+            opened.state, opened.trial = resumption.state, resumption.kept[-1].trial
+        return opened
 
     def work(self, has_new_bands: bool) -> Answer:
         """Between requests. Looking for bands takes time for each array, so only when told."""
@@ -110,15 +122,34 @@ class OpenFile:
                 self._set_attr(name, key, value)
             case messages.RemoveAttribute(name, key):
                 self._set_attr(name, key)
-            case messages.Close(is_orphaned):
-                self._close(is_orphaned)
+            case messages.ReadRows(name, first, end):
+                return self._read(name, first, end)
+            case messages.AddState(number, piece):
+                self._prepare_journal()
+                self._checkpoints.add_state(number, piece)
+            case messages.Checkpoint():
+                self._catch_up_all()
+                if not self._checkpoints.add(request):
+                    return Refused(InterruptedError())
+                self._commit()
+            case messages.Close(is_orphaned, is_finished):
+                self._close(is_orphaned, is_finished)
         return Done()
 
-    def _close(self, is_orphaned: bool) -> None:
+    def _read(self, name: str, first: int, end: int) -> Answer:
+        try:
+            source = NodeSource(self._file, self._store.catalog.nodes[name])
+            return Done(rows=source.rows(first, end))
+        except DamageError as error:
+            return Refused(error)
+
+    def _close(self, is_orphaned: bool, is_finished: bool) -> None:
         if is_orphaned:
             self._store.announce_closing()
         self._commit(is_last=True)
         self._store.catalog.is_orphaned = is_orphaned
+        if is_finished:
+            resuming.protect(self._store.catalog, resuming.FINISHED)
         self._tail_bytes -= sum(channel.node.tail.nbytes for channel in self._channels.values())
         self._store.close()
         self._send_news()
@@ -132,6 +163,7 @@ class OpenFile:
         """An array without a step is still being made, and reaches the disk with its first rows."""
         self._prepare_journal()
         self._store.set_attr(name, key, *value)
+        self._checkpoints.note_attr(name, key)
         if not name or self._store.catalog.nodes[name].steps:
             self._store.sync()
 
@@ -149,17 +181,37 @@ class OpenFile:
 
     def _commit(self, is_last: bool = False) -> None:
         self._commit_due = time.monotonic() + self._interval
-        for number in self._buffer.take_changed():
-            self._catch_up(number)
-        if trials := self._trials.take_whole(self._store.catalog, is_last):
-            self._store.add_trials(trials)
+        self._catch_up_all(is_last)
         self._store.commit()
         self._send_news()
 
-    def _catch_up(self, number: int) -> None:
-        """Brings a node's counts and tail up to those of its channel."""
-        channel, (rows, *steps) = self._channels[number], self._buffer.counts(number)
-        node, counts = channel.node, (rows, channel.node.spec.whole_steps(rows, *steps))
+    def _catch_up_all(self, is_last: bool = False) -> None:
+        """The notes are read after the counts, so that they have every gap among those steps."""
+        counts = {number: self._buffer.counts(number) for number in self._buffer.take_changed()}
+        for note in self._notes.take():
+            match note:
+                case ["gap", number, first, last]:
+                    self._channels[number].counter.add_skip(first, last)
+                case ["clock", name, clock]:
+                    self._store.set_clock(name, Clock(**clock))
+                case ["trial", needs, trial]:
+                    self._trials.add(needs, trial)
+        for number, own in counts.items():
+            self._catch_up(self._channels[number], number, *own)
+        if trials := self._trials.take_whole(self._store.catalog, is_last):
+            self._store.add_trials(trials)
+
+    def _store_gaps(self, channel: _Channel) -> None:
+        spec, gaps = channel.node.spec, channel.counter.take_gaps()
+        if gaps and isinstance(spec, RaggedOffsetsSpec):
+            self._store.add_gaps(spec.name.rpartition("/")[0], np.subtract(gaps, 1))
+        elif gaps:
+            self._store.add_gaps(spec.name, gaps)
+
+    def _catch_up(self, channel: _Channel, number: int, rows: int, *steps: int) -> None:
+        """Brings a node's counts, gaps and tail up to those of its channel."""
+        node, counts = channel.node, (rows, channel.counter.whole_steps(rows, *steps))
+        self._store_gaps(channel)
         if counts == (node.rows, node.steps):
             return
         self._write_full_bands(number, rows)
@@ -212,7 +264,7 @@ class OpenFile:
                 del self._channels[self._numbers[name]]
             if self._checks_values:
                 self._lookout.follow(node)
-            channel = _Channel(node, layout_of(node.spec))
+            channel = _Channel(node, layout_of(node.spec), StepCounter(node))
             self._channels[number], self._numbers[name] = channel, number
             self._buffer.attach(number, channel.layout)
             if len(node.tail):

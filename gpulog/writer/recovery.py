@@ -9,14 +9,17 @@ from typing import BinaryIO
 import numpy as np
 
 from gpulog.errors import DamageError
+from gpulog.format import trimming
 from gpulog.format.catalog import Catalog, Node
 from gpulog.format.closed import require_own_storage
 from gpulog.format.journal import journal_path
+from gpulog.format.kinds import stored_gaps, timeline_of
 from gpulog.format.loading import load
 from gpulog.format.locks import open_locked
 from gpulog.format.marker import new_token, sync_folder
 from gpulog.format.openings import note_opening
 from gpulog.format.sources import NodeSource
+from gpulog.format.timeline import GAPS
 from gpulog.progress import Progress
 from gpulog.writer.additions import copy_additions
 from gpulog.writer.building import building, draft_of, refuse_existing, write_error
@@ -24,7 +27,12 @@ from gpulog.writer.store import Store
 
 
 def _copy_node(
-    store: Store, file: BinaryIO, node: Node, progress: Progress, damage: list[DamageError] | None
+    store: Store,
+    file: BinaryIO,
+    catalog: Catalog,
+    node: Node,
+    progress: Progress,
+    damage: list[DamageError] | None,
 ) -> Node:
     """With a list for the damage, the copy ends before a damaged chunk instead of raising."""
     spec = node.spec
@@ -48,8 +56,27 @@ def _copy_node(
     if spec.chunk:
         store.fill(copy, intact_bands())
     if copy.rows < node.rows:
-        copy.steps = spec.steps_left(copy, last)
+        copy.steps = spec.steps_left(copy, last, timeline_of(catalog, file, spec.name))
     return copy
+
+
+def _copy_nodes(
+    store: Store, file: BinaryIO, catalog: Catalog, bar: Progress, damage: list[DamageError] | None
+) -> list[Node]:
+    """An array whose gaps are damaged ends with the last that is known, or it would be misdated."""
+    gaps = [node for name, node in catalog.nodes.items() if name.startswith(GAPS)]
+    copies = {}
+    for node in gaps:
+        copy = copies[node.spec.name] = _copy_node(store, file, catalog, node, bar, damage)
+        if copy.rows < node.rows:
+            node.rows, array = copy.rows, node.spec.name.removeprefix(GAPS)
+            known = stored_gaps(catalog, file, array)[-1:, 1].sum()
+            trimming.cut_array(catalog, file, array, int(known))
+            trimming.settle(catalog, file)
+    return [
+        copies.get(name) or _copy_node(store, file, catalog, node, bar, damage)
+        for name, node in catalog.nodes.items()
+    ]
 
 
 def _set_aside(path: Path) -> None:
@@ -66,8 +93,7 @@ def _rebuild(
     total = sum(node.rows * node.spec.row_bytes for node in catalog.nodes.values())
     with building(draft, catalog.dt, target) as store, Progress("Recovering", total, show) as bar:
         store.catalog.identity, store.catalog.started = catalog.identity, catalog.started
-        nodes = catalog.nodes.values()
-        store.publish([_copy_node(store, file, n, bar, damage if salvage else None) for n in nodes])
+        store.publish(_copy_nodes(store, file, catalog, bar, damage if salvage else None))
         store.set_attrs(catalog.attrs)
     return damage
 

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpulog.format import trimming
 from gpulog.format.bands import Band
 from gpulog.format.catalog import Catalog, Node
-from gpulog.format.kinds import TrialsSpec
-from gpulog.format.layout import CATALOG, catalog_text, fixed_node, native_attr
+from gpulog.format.clock import Clock
+from gpulog.format.kinds import TrialsSpec, gaps_spec
+from gpulog.format.layout import CATALOG, catalog_text, fixed_node, native_attr, own_attrs
 from gpulog.format.marker import (
     CLOSED,
     CLOSING,
@@ -27,7 +29,7 @@ from gpulog.format.marker import (
     read_marker,
     sync_folder,
 )
-from gpulog.format.spec import CHUNK_BYTES, FORMAT_VERSION
+from gpulog.format.spec import CHUNK_BYTES, FORMAT_VERSION, Spec
 from gpulog.format.trials import TRIALS, Trial
 from gpulog.writer.chunk_queue import ChunkQueue
 from gpulog.writer.deferred_file import write_at
@@ -36,7 +38,8 @@ from gpulog.writer.journal_writer import JournalWriter, locate
 from gpulog.writer.seal import Seal
 from gpulog.writer.templates import dataset_template
 
-_TRIALS_CHUNK = 64 << 10
+LINES_CHUNK = 64 << 10
+_TRIALS = TrialsSpec(TRIALS, chunk=(LINES_CHUNK,), full_height=LINES_CHUNK)
 _MOST_UNCHUNKED, _MOST_UNCHUNKED_BYTES = 128, 16 << 20
 
 
@@ -100,10 +103,10 @@ class Store:
             undo.pop_all()
 
     @classmethod
-    def create(cls, path: Path, file: BinaryIO, dt: float, options: Options) -> "Store":
+    def create(cls, path: Path, file: BinaryIO, catalog: Catalog, options: Options) -> "Store":
         """Starts a recording in an empty, locked file."""
-        write_at(file.fileno(), empty_image(Marker(new_token(), CLOSED), dt), 0)
-        return cls(path, file, Catalog(dt), options)
+        write_at(file.fileno(), empty_image(Marker(new_token(), CLOSED), catalog.dt), 0)
+        return cls(path, file, catalog, options)
 
     def _growing(self) -> list[Node]:
         return [node for node in self.catalog.nodes.values() if node.spec.grows]
@@ -149,18 +152,31 @@ class Store:
             else:
                 self.chunks.write_rows(node, rows)
 
-    def add_trials(self, trials: Sequence[Trial]) -> None:
-        """The next commit keeps them."""
-        if TRIALS not in self.catalog.nodes:
-            self.add(
-                new := Node(TrialsSpec(TRIALS, chunk=(_TRIALS_CHUNK,), full_height=_TRIALS_CHUNK))
-            )
+    def extend_own(self, spec: Spec, rows: np.ndarray) -> None:
+        """Adds rows to a node that no channel fills, and makes it first. A commit keeps them."""
+        if spec.name not in self.catalog.nodes:
+            self.add(new := Node(spec))
             self.publish([new])
-        node, lines = self.catalog.nodes[TRIALS], b"".join(trial.line() for trial in trials)
-        text, height = np.frombuffer(node.tail[:].tobytes() + lines, np.uint8), node.spec.height
-        for first in range(0, whole := len(text) // height * height, height):
-            self.chunks.write_rows(node, text[first : first + height])
-        node.tail, node.rows, node.steps = text[whole:], *[node.rows + len(lines)] * 2
+        node = self.catalog.nodes[spec.name]
+        height = node.spec.height
+        waiting = np.concatenate([node.tail[:], rows]) if len(node.tail) else rows
+        for first in range(0, whole := len(waiting) // height * height, height):
+            self.chunks.write_rows(node, waiting[first : first + height])
+        node.tail = waiting[whole:]
+        node.rows = node.steps = node.rows + len(rows)
+        self.note_change(node)
+
+    def add_trials(self, trials: Sequence[Trial]) -> None:
+        self.extend_own(_TRIALS, np.frombuffer(b"".join(t.line() for t in trials), np.uint8))
+
+    def add_gaps(self, array: str, gaps: ArrayLike) -> None:
+        """Pairs of steps, as a `Timeline` has them."""
+        self.extend_own(gaps_spec(array), np.asarray(gaps, np.int64))
+
+    def set_clock(self, name: str, clock: Clock) -> None:
+        node = self.catalog.nodes[name]
+        node.spec = replace(node.spec, clock=clock)
+        self._journal.forget(node)
         self.note_change(node)
 
     def publish(self, nodes: list[Node]) -> None:
@@ -173,7 +189,7 @@ class Store:
             if node.spec.chunk and not node.spec.grows and len(node.tail):
                 self._unchunked.append(node)
             elif node.chunks and not node.spec.grows:
-                self._index.complete(node)
+                self._describe(node)
 
     @property
     def has_many_unchunked(self) -> bool:
@@ -290,10 +306,13 @@ class Store:
                 tail = Band.holding(node.spec, tail[:])
             self._write_tail(node, tail)
         elif not spec.is_virtual and (spec.grows or not node.chunks):  # or `publish` has done it
-            self._index.complete(node)
+            self._describe(node)
+
+    def _describe(self, node: Node) -> None:
+        self._index.complete(node, own_attrs(node, self.catalog))
 
     def _write_tail(self, node: Node, band: Band) -> None:
-        self.chunks.write_band(node, band, functools.partial(self._index.complete, node))
+        self.chunks.write_band(node, band, functools.partial(self._describe, node))
         node.tail = np.empty(0)
 
     def _write_attrs(self) -> None:

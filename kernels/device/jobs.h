@@ -14,17 +14,18 @@ constexpr int WARP = 32;
 // Threads of a CUDA block. Here that is called a group, since a block is one of rows.
 constexpr int GROUP = 256;
 
-// Steps count from 1. Kept are the multiples of `every` in (start, stop]. See gpulog/format/clock.py.
+// Steps count from 1. Kept are those in (start, stop] that lie `lead` before a multiple of `every`.
+// It knows of no gaps. See gpulog/format/clock.py.
 struct StepClock {
-    int64_t every, start, stop;
+    int64_t every, lead, start, stop;
 
-    ANYWHERE int64_t multiples(int64_t steps) const { return every == 1 ? steps : steps / every; }  // a division is slow
+    ANYWHERE int64_t multiples(int64_t steps) const { return every == 1 ? steps : (steps + lead) / every; }  // a division is slow
     ANYWHERE int64_t rows_after(int64_t steps) const {
         const int64_t rows = multiples(steps < stop ? steps : stop) - multiples(start);
         return rows > 0 ? rows : 0;
     }
-    ANYWHERE int64_t step_of(int64_t row) const { return (multiples(start) + row + 1) * every; }
-    ANYWHERE bool keeps(int64_t step) const { return step > start && step <= stop && multiples(step) * every == step; }
+    ANYWHERE int64_t step_of(int64_t row) const { return (multiples(start) + row) * every + (every - lead); }
+    ANYWHERE bool keeps(int64_t step) const { return step > start && step <= stop && multiples(step) * every == step + lead; }
 };
 
 // Where the values of a row lie, and which of them count. Strides are in bytes.

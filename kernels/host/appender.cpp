@@ -29,6 +29,7 @@ Appender::Appender(Channel& channel, std::string name, StepClock clock, Packing 
     : channel(channel), name(name), clock(clock), packing(std::move(packing)) {
     require(!channel.buffer.is_released(), "the logger is closed");
     steps = channel.counters.steps;
+    skipped_rows = next_row() - channel.counters.rows;
 }
 
 RowForm Appender::describe(RowForm form) const {
@@ -104,7 +105,7 @@ void Appender::check_rows(const Rows& rows) {
     const bool has_counts = packing.operation == Operation::SPIKES && rows.form.type.kind != 'b';
     if (rows.form.is_on_device || !(has_counts || packing.overflow_mark)) return;
     for (int64_t row = 0; row < rows.count; ++row)
-        if (clock.keeps(steps + row + 1)) check_row(rows.form, rows[row]);
+        if (clock.keeps(next_step() + row)) check_row(rows.form, rows[row]);
 }
 
 // Takes at least one row, once the array is ready.
@@ -150,7 +151,7 @@ Held Appender::describe_owner(const Rows& rows, nb::handle owner) const {
 // Takes as many as one block has room for, which may be none.
 int64_t Appender::take_from_device(const Rows& rows, Held& source, Stream& stream, const Streams& exported) {
     const RowForm& form = rows.form;
-    Claim claim{on_device, &form.source, next_row(), 1, rows.count};
+    Claim claim{on_device, &form.source, next_block_row(), 1, rows.count};
     const bool is_one_stretch = rows.count == 1 || rows.stride == form.source.pitch;
     if (!form.kernel && !is_one_stretch) claim.most = 1;
     bool is_queued;
@@ -183,7 +184,11 @@ void Appender::take(Rows rows, int64_t total, std::optional<int64_t> first_step,
     Stream stream = from_device ? last_stream.find(stream_name) : Stream{};
     const Streams others = exported && exported != stream.handle ? Streams{exported} : Streams{};
     Held source = from_device ? describe_owner(rows, owner) : Held{};
-    if (total > 1 && !first_step) check_rows(rows);  // so that a bad value stops the call unstarted
+    if (!first_step && (total > 1 || held_until >= 0)) {
+        check_rows(rows);  // so that a bad value stops the call unstarted
+        if (from_device && held_until >= 0) device->context.run(false, [&] { refuse_capture(stream); });
+        begin_steps(total);
+    }
     Pause pause;
     for (int64_t done = 0; (done = first_step ? steps - *first_step : done) < total;) {
         require_usable();
@@ -221,6 +226,7 @@ bool Appender::take_events(std::vector<Event> events, int64_t more, std::optiona
         if (!column_at.empty()) place = column_at[place];
     }
     if (!std::is_sorted(events.begin(), events.end())) std::sort(events.begin(), events.end());
+    if (more) begin_steps(more);
     for (Pause pause; require_usable(), !is_ready(false);) channel.buffer.wait(pause);
     if (first_step && *first_step != steps) return false;
     spikes.begin_step(steps + 1);
@@ -229,6 +235,19 @@ bool Appender::take_events(std::vector<Event> events, int64_t more, std::optiona
     spikes.end_step(clock.rows_after(steps + more)), spikes.put(), count(more);
     finish_step();
     return true;
+}
+
+// The writer reads the notes after the counts, so it never sees a step behind a gap that it does not know.
+void Appender::skip(int64_t last, int notes) {
+    require_open();
+    const std::lock_guard guard(turn);
+    require_open();
+    require_usable();
+    if (last <= steps) return;
+    const std::string note = "[\"gap\"," + std::to_string(channel.number) + "," + std::to_string(steps) + "," + std::to_string(last) + "]\n";
+    if (write(notes, note.data(), note.size()) != ssize_t(note.size())) throw std::bad_alloc();
+    skipped_rows += clock.rows_after(last) - next_row();
+    count(last - steps);
 }
 
 // A step of spikes counts before its events have room. If Ctrl-C ends the wait, the next call goes on with it.

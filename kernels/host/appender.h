@@ -42,6 +42,12 @@ class Appender {
     // False if they were to follow `first_step`, and another call has come first.
     using Event = std::pair<int64_t, int64_t>;
     bool take_events(std::vector<Event> events, int64_t more, std::optional<int64_t> first_step);
+    // Makes a gap of the steps up to `last`, and tells the writer in a line of the file `notes`.
+    void skip(int64_t last, int notes);
+    // Python runs if the array is held, and may skip steps or refuse these.
+    void begin_steps(int64_t count) {
+        if (held_until >= 0) nb::find(this).attr("before_steps")(count);
+    }
     void finish_step();
     void release();
     // For the end of a user's call. Python runs if the writer has found a value that is not finite.
@@ -56,13 +62,17 @@ class Appender {
     void check_row(const RowForm& form, const char* row);
     int64_t take_from_host(const Rows& rows, bool is_checked);
     void count(int64_t more);
-    int64_t next_row() const { return clock.rows_after(steps); }
+    int64_t next_row() const { return clock.rows_after(steps); }  // as if there were no gaps
+    // A block of spikes has consecutive steps. Any other takes rows across a gap.
+    int64_t next_block_row() const { return next_row() - (packing.operation == Operation::SPIKES ? 0 : skipped_rows); }
+    int64_t next_step() const { return std::max(steps, held_until) + 1; }
 
     Channel& channel;
     const std::string name;
     const StepClock clock;
     const Packing packing;
     int64_t steps;
+    int64_t held_until = -1;  // unless it is -1, the next rows go through `begin_steps`, and will follow this step
     Turn turn;
     bool is_replaying = false;
     int64_t captured_samples = 0;  // in all captures so far
@@ -78,6 +88,7 @@ class Appender {
     void refuse_capture(const Stream& stream) const;
     [[noreturn]] void refuse() const;
 
+    int64_t skipped_rows;
     HostPacker packer{packing};
     SpikeEvents spikes{channel, packing.kept_columns()};
     std::vector<int64_t> column_at;  // for each position, or -1 if it is left out

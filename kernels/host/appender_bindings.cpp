@@ -18,10 +18,10 @@ std::vector<T> vector_of(nb::handle array) {
     return {view.data<T>(), view.data<T>() + view.size() / sizeof(T)};
 }
 
-void construct(Appender* self, Channel& channel, std::string name, std::tuple<int64_t, int64_t, int64_t> clock,
+void construct(Appender* self, Channel& channel, std::string name, std::tuple<int64_t, int64_t, int64_t, int64_t> clock,
                Operation operation, Type kept, int64_t columns, nb::handle selected, nb::handle weights, double divisor, uint64_t overflow_mark) {
-    const auto [every, start, stop] = clock;
-    new (self) Appender(channel, name, {every, start, stop}, {operation, {kept.first, kept.second}, columns, vector_of<int64_t>(selected), vector_of<double>(weights), divisor, overflow_mark});
+    const auto [every, lead, start, stop] = clock;
+    new (self) Appender(channel, name, {every, lead, start, stop}, {operation, {kept.first, kept.second}, columns, vector_of<int64_t>(selected), vector_of<double>(weights), divisor, overflow_mark});
 }
 
 RowForm describe(const Appender& self, Type type, Axis members, Axis columns, const std::vector<Axis>& axes, std::optional<std::pair<uintptr_t, int64_t>> kernel) {
@@ -77,7 +77,7 @@ void bind_appender(nb::module_& module) {
         .def_ro("name", &Appender::name)
         .def_prop_ro("operation", [](const Appender& self) { return self.packing.operation; })
         .def_ro("steps", &Appender::steps)
-        .def_ro("is_replaying", &Appender::is_replaying)
+        .def_rw("held_until", &Appender::held_until)
         .def_ro("captured_samples", &Appender::captured_samples)
         .def_prop_ro("logged_bytes", [](const Appender& self) { return self.channel.logged_bytes(); })
         .def("report_news", &Appender::report_news)
@@ -92,6 +92,8 @@ void bind_appender(nb::module_& module) {
         .def("take", take, "form"_a, "first"_a, "count"_a, "stride"_a, "owner"_a.none(), "stream"_a.none(), "steps"_a, "first_step"_a.none(), "exported"_a = nb::none())
         .def("check_rows", check_rows)
         .def("take_events", take_events, "positions"_a, "steps"_a.none(), "more"_a, "first_step"_a.none())
+        .def("skip", &Appender::skip)
+        .def("begin_steps", &Appender::begin_steps)
         .def("kept", kept)
         .def("finish_step", &Appender::finish_step)
         .def("wait_for_turn", [](Appender& self) { self.turn.lock(), self.turn.unlock(); })

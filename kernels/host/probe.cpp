@@ -118,7 +118,7 @@ Probe::Outcome Probe::sample_on_device(Stream& stream, const Streams& others) {
     claims.clear();
     for (const Input* member : members)
         if (const Appender& array = *member->appender; array.clock.keeps(array.steps + 1))
-            claims.push_back({array.on_device, &member->form.source, array.next_row(), 1, 1});
+            claims.push_back({array.on_device, &member->form.source, array.next_block_row(), 1, 1});
     EventRef end;
     Outcome outcome;
     {
@@ -144,12 +144,25 @@ Probe::Outcome Probe::sample_on_device(Stream& stream, const Streams& others) {
     return outcome;
 }
 
+bool Probe::is_held() const {
+    return std::any_of(inputs.begin(), inputs.end(), [](const Input& input) { return input.appender->held_until >= 0; });
+}
+
+// Python may run.
+void Probe::begin_steps(int64_t count) {
+    are_ready(false);
+    for (const Input& input : inputs) input.appender->check_rows({input.form, input.row, 1, 0});
+    for (const Input& input : inputs) input.appender->begin_steps(count);
+}
+
 // Nothing counts until every array has room and every row is known to be good.
 void Probe::sample(nb::handle given) {
     const Turns turns(inputs);
     const nb::object name = name_of(given);
     Stream stream = device ? last_stream.find(name) : Stream{};
     const Streams others = other_streams(given);
+    const auto is_captured = [&] { return device && device->context.run(false, [&] { return cuda::is_capturing(stream.handle); }); };
+    if (is_held() && !is_captured()) begin_steps(1);
     const auto is_kept_on_host = [](const Input& input) { return !input.form.is_on_device && input.appender->clock.keeps(input.appender->steps + 1); };
     for (Pause pause;; first().channel.buffer.wait(pause)) {
         if (!are_ready(false)) continue;

@@ -67,6 +67,8 @@ class Probe {
     Streams other_streams(nb::handle given) const;
     void require_unmoved() const;
     bool are_ready(bool for_replay);
+    bool is_held() const;
+    void begin_steps(int64_t count);
     Outcome sample_on_device(Stream& stream, const Streams& others);
     void capture_sample(Stream stream, nb::handle name, bool is_found);
     void launch_sample(const Stream& stream, uint64_t capture, uint32_t serial);

@@ -32,7 +32,7 @@ bool Probe::open_gate(Replay& opening) {
     for (const Input* member : members) {
         const Appender& array = *member->appender;
         const int64_t rows = array.clock.rows_after(array.steps + captured_samples) - array.next_row();
-        opening.claims.push_back({array.on_device, &member->form.source, array.next_row(), std::max<int64_t>(rows, 1), rows});
+        opening.claims.push_back({array.on_device, &member->form.source, array.next_block_row(), std::max<int64_t>(rows, 1), rows});
     }
     const DeviceBuffer::Section section(*device);
     const cuda::Scope scope(device->context);
@@ -59,14 +59,17 @@ void Probe::begin_replay(nb::handle given) {
     require_room(captured_samples, "the capture of " + std::to_string(captured_samples) + " samples");
     opening->stream = last_stream.find(opening->stream_name);
     opening->others = other_streams(given);
+    if (is_held()) begin_steps(captured_samples);
     for (Pause pause; !(are_ready(true) && open_gate(*opening));) first().channel.buffer.wait(pause);
     for (const Input& input : inputs) input.appender->is_replaying = true;
+    ++first().channel.buffer.replays;
     replay = std::move(opening), may_be_capturing = false;
 }
 
 void Probe::end_replay(bool was_launched) {
     const std::unique_ptr<Replay> ending = std::move(replay);
     for (const Input& input : inputs) input.appender->is_replaying = false;
+    --first().channel.buffer.replays;
     Stream& stream = ending->stream;
     EventRef end;
     {

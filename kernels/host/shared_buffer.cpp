@@ -60,6 +60,13 @@ void SharedBuffer::wait(Pause& pause) {
     waited += std::chrono::duration<double>(waited_until - std::max(began, counted)).count();
 }
 
+std::vector<int64_t> SharedBuffer::channel_steps() {
+    const ChannelCounters* const counters = header().channels;
+    std::vector<int64_t> steps(channels.size());
+    for (size_t number = 0; number < steps.size(); ++number) steps[number] = counters[number].steps;
+    return steps;
+}
+
 void SharedBuffer::note_use() { peak_bytes = std::clamp(owned + borrowed, peak_bytes.load(), budget); }
 
 void SharedBuffer::grow(int64_t size) {
@@ -167,8 +174,13 @@ void bind_shared_buffer(nb::module_& module) {
         .def("announce_news", [](SharedBuffer& self) { self.has_news = true; })
         .def("take_news", [](SharedBuffer& self) { return self.has_news.exchange(false); })
         .def_ro("waited_for_writer", &SharedBuffer::waited_for_writer)
+        .def_ro("replays", &SharedBuffer::replays)
         .def_ro("waited_for_gpu", &SharedBuffer::waited_for_gpu)
         .def_prop_ro("peak_bytes", [](SharedBuffer& self) { return self.peak_bytes.load(); })
+        .def("channel_steps", [](SharedBuffer& self) {
+            const std::vector<int64_t> steps = self.channel_steps();
+            return nb::bytes(steps.data(), steps.size() * sizeof(int64_t));
+        })
         .def("open_channel", &SharedBuffer::open_channel, nb::rv_policy::reference_internal)
         .def("release", &SharedBuffer::release);
     nb::class_<Channel>(module, "Channel").def_ro("number", &Channel::number);

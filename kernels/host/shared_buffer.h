@@ -49,6 +49,7 @@ class SharedBuffer {
    public:
     SharedBuffer(nb::handle mapping, int64_t budget, int doorbell);
     Channel* open_channel(const BandLayout& layout, int64_t rows, int64_t steps, int64_t kept_steps);  // null without room
+    std::vector<int64_t> channel_steps();
     void release() { is_open = false, memory.reset(); }
     bool is_released() const { return !memory; }
     SharedHeader& header() const { return require(!is_released(), "the logger is closed"), *memory->data<SharedHeader>(); }
@@ -60,6 +61,7 @@ class SharedBuffer {
 
     const int64_t budget;
     double waited_for_writer = 0, waited_for_gpu = 0;  // seconds
+    int replays = 0;                                   // that are under way
     std::atomic<int64_t> peak_bytes{0};
     std::atomic<bool> is_open{true};  // to new calls
     std::atomic<bool> has_failed{false};

@@ -1,30 +1,31 @@
-"""Holds back each trial until all its rows are committed, so that no crash leaves half of one."""
+"""What the driver tells without waiting for an answer: its trials, gaps and changed clocks."""
 
 import contextlib
 import json
 import mmap
 import os
 from collections import deque
+from typing import Any
 
 from gpulog.format.catalog import Catalog
 from gpulog.format.trials import Trial
 
 
-class PendingTrials:
-    """The driver leaves its notes behind the shared memory, where they outlive it."""
+class Notes:
+    """They are lines of JSON behind the shared memory, where they outlive the driver."""
 
     def __init__(self, memory: int, mapped_bytes: int) -> None:
         self._memory, self._offset = memory, mapped_bytes
         self._freed = mapped_bytes + -mapped_bytes % mmap.PAGESIZE  # the end of the freed pages
-        self._pending: deque[tuple[dict[str, int], Trial]] = deque()
 
-    def _read_notes(self) -> None:
+    def take(self) -> list[list[Any]]:
+        """The new ones. Each begins with its kind."""
         unread = os.fstat(self._memory).st_size - self._offset
-        for note in os.pread(self._memory, unread, self._offset).split(b"\n")[:-1]:
-            needs, trial = json.loads(note)
-            self._pending.append((needs, Trial(**trial)))
-            self._offset += len(note) + 1
+        text = os.pread(self._memory, unread, self._offset)
+        whole = text[: text.rfind(b"\n") + 1]
+        self._offset += len(whole)
         self._free_read_notes()
+        return json.loads(b"[%s]" % whole[:-1].replace(b"\n", b","))
 
     def _free_read_notes(self) -> None:
         size = self._offset - self._offset % mmap.PAGESIZE - self._freed
@@ -36,9 +37,18 @@ class PendingTrials:
                 pages.madvise(mmap.MADV_REMOVE)
             self._freed += size
 
+
+class PendingTrials:
+    """Holds back each trial until all its rows are committed, so that no crash leaves half."""
+
+    def __init__(self) -> None:
+        self._pending: deque[tuple[dict[str, int], Trial]] = deque()
+
+    def add(self, needs: dict[str, int], trial: dict[str, Any]) -> None:
+        self._pending.append((needs, Trial(**trial)))
+
     def take_whole(self, catalog: Catalog, is_last: bool) -> list[Trial]:
         """In their order. At the last call, those whose rows never came are dropped."""
-        self._read_notes()
         whole = []
         while self._pending:
             needs, trial = self._pending[0]

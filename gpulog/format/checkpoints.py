@@ -1,0 +1,58 @@
+"""Checkpoints: a line of JSON for each in one node of bytes, and their states in another."""
+
+import itertools
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpulog.format.spec import PRIVATE
+
+CHECKPOINTS = f"{PRIVATE}/checkpoint_list"
+STATES = f"{PRIVATE}/checkpoint_states"
+
+
+@dataclass
+class Checkpoint:
+    time: float = 0.0
+    state: Sequence[int] = (0, 0)  # where its bytes begin and end
+    trial: dict[str, Any] | None = None  # the one that was open
+    # Unless it is complete, these two have only what has changed since the checkpoint before.
+    is_complete: bool = True
+    steps: dict[str, int] = field(default_factory=dict)  # by node
+    attrs: list[list[Any]] = field(default_factory=list)  # as in the journal
+
+    def line(self) -> bytes:
+        return json.dumps(vars(self)).encode() + b"\n"
+
+
+def whole_checkpoints(text: np.ndarray, steps_of: Callable[[str], int | None]) -> list[Checkpoint]:
+    """The stored checkpoints before the first that has lost a step. See `whole_trials`."""
+
+    def is_whole(checkpoint: Checkpoint) -> bool:
+        held = ((steps_of(name), needed) for name, needed in checkpoint.steps.items())
+        has_state = (steps_of(STATES) or 0) >= checkpoint.state[1]
+        return has_state and all(steps is None or steps >= needed for steps, needed in held)
+
+    stored = (Checkpoint(**json.loads(line)) for line in text.tobytes().split(b"\n")[:-1])
+    return list(itertools.takewhile(is_whole, stored))
+
+
+def contents_at(
+    checkpoints: Sequence[Checkpoint],
+) -> tuple[dict[str, int], dict[tuple[str, str], Any]]:
+    """Each node's steps at the last of these, and the attributes by node and key."""
+    steps: dict[str, int] = {}
+    attrs: dict[tuple[str, str], Any] = {}
+    for checkpoint in checkpoints:
+        if checkpoint.is_complete:
+            steps, attrs = {}, {}
+        steps |= checkpoint.steps
+        for name, key, *value in checkpoint.attrs:
+            if value:
+                attrs[name, key] = value[0]
+            else:
+                attrs.pop((name, key), None)
+    return steps, attrs

@@ -1,0 +1,170 @@
+"""Says where each array's next rows go: after its last, after a gap, or at a trial's start."""
+
+import functools
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpulog.errors import finite_number
+from gpulog.format.catalog import Catalog
+from gpulog.format.clock import FOREVER, Clock
+from gpulog.logger.appenders import Appender
+from gpulog.logger.connection import Connection
+from gpulog.logger.host_buffer import HostBuffer
+from gpulog.logger.ragged import RaggedAppender
+from gpulog.logger.time_axis import Reach, TimeAxis
+from gpulog.units import in_seconds
+
+AnyAppender = Appender | RaggedAppender
+_FREE = -1  # as an array's `held_until`
+
+
+@dataclass
+class TrialStart:
+    reach: Reach | None  # None before the first step
+    moved: str | None = None  # the first array that went on from there after a gap
+
+
+class Timekeeper:
+    """An array that needs a decision is held, and then calls `before_steps` for its next rows."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        buffer: HostBuffer,
+        arrays: Mapping[str, AnyAppender],
+        catalog: Catalog,
+    ) -> None:
+        self._connection, self._buffer, self._arrays = connection, buffer, arrays
+        self._without_t0: set[str] = set()
+        self._trial: TrialStart | None = None
+        self.axis = TimeAxis(buffer.slots.channel_steps)
+        self._stored = {
+            name: (node.spec.clock, node.steps)
+            for name, node in catalog.nodes.items()
+            if node.spec.clock and node.spec.has_steps
+        }
+        for name, (clock, steps) in self._stored.items():
+            self.axis.follow(name, clock, base=steps)
+
+    def standings(self) -> dict[str, tuple[Clock, int]]:
+        """Each array's clock and steps, also of a stored one that has not been continued."""
+        return self._stored | {n: (a.clock, a.steps) for n, a in list(self._arrays.items())}
+
+    def enrol(self, array: AnyAppender, has_t0: bool) -> None:
+        stored, _ = self._stored.pop(array.name, (array.clock, 0))
+        if stored.ahead != array.clock.ahead:
+            self._set_clock(array, array.clock)
+        self._follow(array)
+        if not has_t0:
+            self._without_t0.add(array.name)
+        array.before_steps = functools.partial(self._before_steps, array)
+        array.going_on = functools.partial(self._next_place, array)
+        self._hold(array)
+
+    def _follow(self, array: AnyAppender) -> None:
+        counter = array.parts[-1]
+        self.axis.follow(array.name, array.clock, counter.number, array.steps - counter.steps)
+
+    def _set_clock(self, array: AnyAppender, clock: Clock) -> None:
+        self._buffer.leave_note(json.dumps(["clock", array.name, vars(clock)]))
+        array.clock = clock
+        self._follow(array)
+
+    def set_trial(self, trial: TrialStart | None) -> None:
+        self._trial = trial
+        for array in list(self._arrays.values()):
+            self._hold(array)
+
+    def _is_undated(self, array: AnyAppender) -> bool:
+        return not array.steps and array.name in self._without_t0
+
+    def _is_ambiguous(self, array: AnyAppender) -> bool:
+        return array.clock.late and self._is_undated(array)
+
+    def _next_place(self, array: AnyAppender) -> tuple[Clock, int]:
+        """The clock that its next rows would have, and the steps that they would follow."""
+        start = self._trial.reach if self._trial else None
+        return self._going_on(array, start) if start else (array.clock, array.steps)
+
+    def _hold(self, array: AnyAppender) -> None:
+        clock, due = self._next_place(array)
+        needs_decision = due > array.steps or clock is not array.clock or self._is_ambiguous(array)
+        array.held_until = due if needs_decision else _FREE
+
+    def _going_on(self, array: AnyAppender, start: Reach) -> tuple[Clock, int]:
+        """The clock and the steps with which it would go on from `start`."""
+        clock, due = array.clock, start.steps_of(array.clock, array.steps)
+        if not (self._is_undated(array) and (due or clock.late)):
+            return clock, due
+        slack = 1e-6 * clock.dt
+        is_on_grid = math.isclose(clock.time_of(due), start.time, rel_tol=1e-14, abs_tol=slack)
+        if is_on_grid and not clock.late:
+            return clock, due
+        if clock.start or clock.stop is not None:  # which are on its grid, so that must stay
+            return replace(clock, origin=start.origin), clock.steps_until(start.time)
+        return replace(clock, t0=start.time, origin=start.origin), 0
+
+    def _go_on_from(self, array: AnyAppender, start: Reach) -> bool:
+        """Whether that has moved it."""
+        before, (clock, due) = array.clock.time_of(array.steps), self._going_on(array, start)
+        if clock is not array.clock:
+            self._set_clock(array, clock)
+        self._skip(array, due)
+        return clock.time_of(due) != before
+
+    def catch_up(self, array: AnyAppender) -> None:
+        """Gives it a gap up to the logger's time, if it is a whole step behind."""
+        if reach := self.axis.reach():
+            self._go_on_from(array, reach)
+            self._hold(array)
+
+    def _before_steps(self, array: AnyAppender, count: int) -> None:
+        if trial := self._trial:
+            if trial.reach and self._go_on_from(array, trial.reach) and not array.clock.ahead:
+                trial.moved = trial.moved or array.name
+        elif self._is_ambiguous(array):
+            self._require_fill(array, count)
+        array.held_until = _FREE
+
+    def _require_fill(self, array: AnyAppender, count: int) -> None:
+        dt, reach = array.clock.dt, self.axis.reach() or Reach(0.0, 0.0)
+        fills = any(abs(count - end / dt) < 1 - 1e-6 for end in reach)
+        if not fills and reach.elapsed > dt:
+            raise ValueError(
+                f"{array.name} was created without t0 when the logger's time had begun to run, "
+                f"and that is now {reach.time:.12g} s, so it is unclear when its first row is: "
+                "create it with t0=log.time to start it now, or with t0=0 to start it at the "
+                "beginning"
+            )
+
+    def _skip(self, array: AnyAppender, last: int) -> None:
+        if last > array.steps:
+            array.skip(last, self._buffer.notes_descriptor)
+            self._buffer.limit_notes()
+
+    def skip_to(self, array: AnyAppender, time: Any) -> None:
+        what, clock = f"{array.name}: the time of skip_to", array.clock
+        given = in_seconds(what, time)
+        time, rounding = finite_number(what, given), float(clock.rounding_of(given))
+        self._connection.check(array.name)
+        self.refuse_replay(f"{array.name}: skip_to")
+        if clock.has_passed(time + rounding, array.steps):
+            raise ValueError(
+                f"{array.name} cannot skip back to {time:.12g} s: it has already reached "
+                f"{clock.time_of(array.steps):.12g} s"
+            )
+        if (last := clock.steps_until(time + rounding)) >= FOREVER // 2:
+            raise ValueError(f"{what}, {time:.12g} s, is too far to count steps")
+        self._skip(array, last)
+        self._without_t0.discard(array.name)
+        self._hold(array)
+
+    def refuse_replay(self, what: str) -> None:
+        if self._buffer.slots.replays:
+            raise RuntimeError(
+                f"{what} cannot be called inside `replay`, whose steps count only at its end; "
+                "call it before or after `with probe.replay():`"
+            )

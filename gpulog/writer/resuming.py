@@ -1,0 +1,139 @@
+"""Where a file goes on: at its end, after a rewind, or at a checkpoint."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from gpulog.format import trimming
+from gpulog.format.catalog import Catalog
+from gpulog.format.checkpoints import CHECKPOINTS, STATES, Checkpoint, contents_at
+from gpulog.format.kinds import FixedSpec, GroupSpec
+from gpulog.format.sources import NodeSource
+from gpulog.format.spec import PRIVATE, VECTORS
+from gpulog.format.timeline import GAPS
+from gpulog.format.trials import TRIALS
+
+# They are attributes of this name, which no node has. So the journal and recovery keep them.
+_RESUMING = f"{PRIVATE}/resuming"
+_FROM_START, _PROTECTED = "from_start", "protected"
+FINISHED, CONTINUED = "its run has finished", 'it has been continued in mode "a"'
+
+
+def count_start_as_checkpoint(catalog: Catalog) -> None:
+    catalog.set_attr(_RESUMING, _FROM_START, True)
+
+
+def _listed_bytes(catalog: Catalog) -> int:
+    return catalog.nodes[CHECKPOINTS].rows if CHECKPOINTS in catalog.nodes else 0
+
+
+def protect(catalog: Catalog, reason: str) -> None:
+    """Until the next checkpoint, only a rewind may drop what came after the last one."""
+    if _listed_bytes(catalog) or _FROM_START in catalog.attrs.get(_RESUMING, {}):
+        catalog.set_attr(_RESUMING, _PROTECTED, [reason, _listed_bytes(catalog)])
+
+
+def _protection(catalog: Catalog) -> str | None:
+    reason, listed = catalog.attrs.get(_RESUMING, {}).get(_PROTECTED, (None, 0))
+    return reason if listed == _listed_bytes(catalog) else None
+
+
+def require_reached(catalog: Catalog, file: BinaryIO | None, time: float, path: Path) -> None:
+    """Later rows would else get earlier times, or the whole file a gap."""
+    clocks = [(n.spec.clock, n.steps) for n in catalog.nodes.values() if n.spec.clock]
+    if any(trimming.steps_due(clock, time) <= steps for clock, steps in clocks):
+        return
+    ends = (
+        [checkpoint.time for checkpoint in trimming.checkpoints_of(catalog, file)] if file else []
+    )
+    end = max([*ends, *(clock.time_of(steps) for clock, steps in clocks)], default=0.0)
+    if trimming.is_after(time, end):
+        raise ValueError(
+            f"{path} cannot be rewound to {time:.12g} s: it ends before that, at {end:.12g} s"
+        )
+
+
+def rewind(catalog: Catalog, file: BinaryIO, time: float | None) -> None:
+    """For mode "a"."""
+    if time is not None:
+        trimming.rewind(catalog, file, time)
+    limit = math.inf if time is None else time
+    trimming.cut_trials(catalog, file, limit)
+    trimming.keep_checkpoints(catalog, file, _until(trimming.checkpoints_of(catalog, file), limit))
+    protect(catalog, CONTINUED)
+
+
+def _until(checkpoints: list[Checkpoint], time: float) -> list[Checkpoint]:
+    while checkpoints and trimming.is_after(checkpoints[-1].time, time):
+        checkpoints.pop()
+    return checkpoints
+
+
+@dataclass
+class Resumption:
+    """A return to a checkpoint. Planning it changes nothing."""
+
+    kept: list[Checkpoint]  # none stands for the file's start
+    state: bytes | None
+    steps: dict[str, int]
+    attrs: dict[tuple[str, str], Any] | None = None  # None if they stay as they are
+
+    @classmethod
+    def plan(cls, catalog: Catalog, file: BinaryIO, time: float | None, path: Path) -> "Resumption":
+        kept = _until(trimming.checkpoints_of(catalog, file), math.inf if time is None else time)
+        if not kept and _FROM_START not in catalog.attrs.get(_RESUMING, {}):
+            when = "" if time is None else f" at or before {time:.12g} s"
+            raise ValueError(
+                f'{path} cannot be resumed: it has no checkpoint{when}; mode "a" continues it, '
+                'and "w" replaces it'
+            )
+        steps, attrs = contents_at(kept)
+        state = NodeSource(file, catalog.nodes[STATES]).rows(*kept[-1].state) if kept else None
+        planned = cls(kept, None if state is None else state.tobytes(), steps, attrs)
+        if time is None and (reason := _protection(catalog)):
+            if name := planned._first_with_later_data(catalog):
+                last = kept[-1].time if kept else 0.0
+                raise ValueError(
+                    f"{path} is not resumed, because {reason}, and {name} has data after the "
+                    f'last checkpoint; rewind={last!r} drops that, and mode "a" continues the file'
+                )
+            planned.attrs = None
+        return planned
+
+    def _first_with_later_data(self, catalog: Catalog) -> str | None:
+        for name, node in catalog.nodes.items():
+            is_written = isinstance(node.spec, FixedSpec | GroupSpec)
+            if is_written and name not in self.steps and not name.startswith(VECTORS):
+                return name
+            if (node.spec.clock or name == TRIALS) and node.steps > self.steps.get(name, 0):
+                return "its list of trials" if name == TRIALS else name
+        return None
+
+    def carry_out(self, catalog: Catalog, file: BinaryIO) -> None:
+        for name, node in list(catalog.nodes.items()):
+            if name.removeprefix(GAPS) not in self.steps and name not in (CHECKPOINTS, STATES):
+                del catalog.nodes[name]
+                catalog.attrs.pop(name, None)
+            elif name == TRIALS:
+                node.rows = node.steps = self.steps[name]
+            elif node.spec.clock and node.spec.has_steps:
+                trimming.cut_array(catalog, file, name, self.steps[name])
+        trimming.settle(catalog, file)
+        trimming.cut_trials(catalog, file)
+        trimming.keep_checkpoints(catalog, file, self.kept)
+        catalog.attrs.get(_RESUMING, {}).pop(_PROTECTED, None)
+
+    def attr_changes(self, catalog: Catalog) -> list[tuple[Any, ...]]:
+        """Those that bring the attributes back, as `set_attr` takes them."""
+        if self.attrs is None:
+            return []
+        now = {
+            (name, key): value
+            for name, own in catalog.attrs.items()
+            for key, value in own.items()
+            if not name.startswith(f"{PRIVATE}/")
+        }
+        then = {at: v for at, v in self.attrs.items() if not at[0] or at[0] in catalog.nodes}
+        changed = [(*at, v) for at, v in then.items() if at not in now or repr(now[at]) != repr(v)]
+        return [*changed, *(now.keys() - then.keys() - catalog.foreign_attrs)]
