@@ -1,6 +1,5 @@
 """Stores the parameters with which an LPU starts, and compares those of a continued file."""
 
-import bisect
 import hashlib
 import math
 from dataclasses import replace
@@ -149,14 +148,12 @@ def _is_of_this_model(recording: Recording, lpu: str, fields: list[Field], state
 
 
 def _last_change(recording: Recording, lpu: str, name: str, state: State) -> dict[str, np.ndarray]:
-    path = changes_path(f"{lpu}/", name)
-    offsets = recording[f"{path}/offsets"]
-    if not (total := offsets[-1] if len(offsets) else 0):
+    changes = recording[changes_path(f"{lpu}/", name)]
+    if not len(changes):
         return {}
-    vector = recording[path][bisect.bisect_left(offsets, total) - 1]
-    if vector[0] > state.time + state.dt / 2:
+    if (time := changes.times[-1]) > state.time + state.dt / 2:
         raise ValueError(
-            f"{lpu!r} holds a change of {name} at {vector[0]:.9g} s, but the population is at "
+            f"{lpu!r} holds a change of {name} at {time:.9g} s, but the population is at "
             f"{state.time:.9g} s: open the log with rewind=population.time, or use another name"
         )
-    return {name: vector[1:]}
+    return {name: changes[-1]}

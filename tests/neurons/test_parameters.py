@@ -19,8 +19,9 @@ def somas(size=2, dt=DT, **values):
 def changes(path, name="gNa", lpu="a"):
     """Each as its time in steps, and its values."""
     with gpulog.open(path) as recording:
-        vectors = filter(len, recording[f"{lpu}/parameter_changes/{name}"])
-        return [(round(time / DT, 6), *values) for time, *values in vectors]
+        stored = recording[f"{lpu}/parameter_changes/{name}"]
+        pairs = zip(stored.times, stored, strict=True)
+        return [(round(time / DT, 6), *values) for time, values in pairs]
 
 
 def record_three_changes(log, cells):
@@ -44,8 +45,8 @@ def test_each_change_is_stored_with_its_time_and_survives_a_crash(backend, path)
     assert read(path, "a/parameters/gNa") == 120
     with h5py.File(path) as file:
         stored = file["a/parameter_changes/gNa"]
-        np.testing.assert_allclose(stored["values"], [1e-3, 100, 2e-3, 90, 80, 3e-3, 70])
-        equal(np.flatnonzero(np.diff(stored["offsets"])), [10, 20, 30])
+        equal(stored["values"], [100, 90, 80, 70])
+        equal(stored["offsets"], [0, 1, 3, 4])
 
 
 def test_only_a_value_that_a_step_uses_is_a_change(path):
@@ -265,5 +266,4 @@ def test_changes_fit_a_small_buffer(path):
             cells.run(1, 0)
             cells[name] = 7
         cells.run(1, 0)
-    with gpulog.open(path) as recording:
-        assert recording["a/parameter_changes/bias"][4].tolist() == [4 * DT, 7]
+    assert changes(path, "bias") == [(4, 7)]
