@@ -40,7 +40,8 @@ lint: $(VENV)/.test
 
 # Kills the writer at every write call, fails every one, and kills the driver around a first chunk.
 faults: $(VENV)/.test
-	$(PYTEST) --all-faults tests/writer/test_faults.py tests/writer/test_killed_driver.py
+	$(PYTEST) --all-faults tests/writer/test_faults.py tests/writer/test_killed_driver.py \
+		tests/writer/test_checkpoints.py
 
 sanitize: test-tools
 	$(BIN)/python tools/sanitize.py address,undefined $(TEST_OPTIONS)

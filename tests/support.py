@@ -90,6 +90,8 @@ def contents(path):
                 )
             else:
                 found[name] = [vector.tobytes() for vector in item]
+            if item.gaps:
+                found[name] = *found[name], item.gaps, item.times.tobytes()
     return found
 
 

@@ -20,6 +20,8 @@ POPULATION = {
     "device": None,
 }
 LOG = {"append": "row, stream=None", "extend": "rows, stream=None", "steps": None, "attrs": None}
+LOG |= {"skip_to": "time"}
+TIMES = "t0=None, stamp='end', ahead=False"
 EVENTS = {"append_indices": "indices", "extend_events": "times, indices, until"}
 SEL = {"sel": "ids=None, start=None, stop=None, *, trial=None, batch=None", "batch": None}
 
@@ -115,19 +117,20 @@ def test_writing_and_reading(path):
     assert list(map(surface, logs)) == [LOG, LOG | EVENTS, LOG, LOG]
     assert surface(log) == {
         "create_array": "name, shape, dtype='float64', *, units='', ids=None, select=None, "
-        "every=1, start=None, stop=None, dt=None, t0=0.0, reduce=None, store_as=None, "
+        f"every=1, start=None, stop=None, dt=None, {TIMES}, reduce=None, store_as=None, "
         "tolerance=None, chunkshape=None, batch=None",
         "create_spikes": "name, size, *, ids=None, select=None, start=None, stop=None, dt=None, "
-        "t0=0.0, batch=None",
-        "create_table": "name, dtype",
-        "create_ragged": "name, dtype",
+        f"{TIMES}, batch=None",
+        "create_table": f"name, dtype, *, {TIMES}",
+        "create_ragged": f"name, dtype, *, {TIMES}",
         "probe": "sources",
         "trial": "**labels",
         "write": "name, array",
         "stats": "",
         "flush": "",
         "close": "",
-        "attrs": None,
+        "checkpoint": "state",
+        **plain("attrs time restored"),
     }
     with gpulog.open(path) as recording:
         assert surface(recording) == plain("dt attrs trials") | {
@@ -139,11 +142,11 @@ def test_writing_and_reading(path):
             "to_xarray": "group=None",
             "batches": "names, length, batch_size, *, shuffle=False, seed=0",
         }
-        array = SEL | plain("shape ndim dtype units ids dt times steps attrs")
+        array = SEL | plain("shape ndim dtype units ids dt times gaps steps attrs")
         assert surface(recording["a"]) == surface(recording["t"]) == array
-        spikes = SEL | plain("ids dt times columns members steps attrs")
+        spikes = SEL | plain("ids dt times columns members gaps steps attrs")
         assert surface(recording["s"]) == spikes | {"trains": "", "bin": "width"}
-        assert surface(recording["r"]) == plain("dtype dt times steps attrs")
+        assert surface(recording["r"]) == plain("dtype dt times gaps steps attrs")
 
 
 @pytest.mark.parametrize("model", ["HodgkinHuxley", "OlfactoryReceptor"])

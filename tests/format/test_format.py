@@ -81,7 +81,7 @@ def test_version_1_is_read_restored_and_continued(stored, name):
     equal(read_stock(path, "lpu/V"), ROWS)
     with h5py.File(path) as file:
         catalog = json.loads(file[layout.CATALOG][...].tobytes())
-        assert file.attrs["gpulog_format"] == catalog["version"] == 2
+        assert file.attrs["gpulog_format"] == catalog["version"] == 3
 
 
 def test_version_1_is_recovered(stored):
@@ -105,7 +105,7 @@ def test_todays_writer_stores_the_same(stored, path):
 
 def test_a_later_version_is_refused(path, monkeypatch):
     logger(path).close()
-    assert json.loads(read_stock(path, layout.CATALOG).tobytes())["version"] == 2
+    assert json.loads(read_stock(path, layout.CATALOG).tobytes())["version"] == 3
     monkeypatch.setattr("gpulog.format.spec.FORMAT_VERSION", 0)
     with pytest.raises(OSError, match="upgrade gpulog"):
         read(path, "V")

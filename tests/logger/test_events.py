@@ -16,7 +16,7 @@ def test_indices_events_and_rows_mix(backend, path, options):
     counts = random.poisson(0.3, (60, 20))
     with logger(path) as log:
         log.create_spikes("rows", 20, **options).extend(counts)
-        mixed = log.create_spikes("mixed", 20, **options)
+        mixed = log.create_spikes("mixed", 20, t0=0, **options)
         for first in range(0, 60, 12):
             mixed.append(backend.array(counts[first]))
             fired = random.permutation(np.repeat(range(20), counts[first + 1]))

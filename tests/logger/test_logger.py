@@ -207,7 +207,7 @@ def test_the_file_alone_gives_times_units_ids_and_version(path):
     with h5py.File(path) as file:
         about = file["lpu/V"].attrs
         times = about["t0"] + (about["first_step"] + about["every"] * np.arange(3)) * about["dt"]
-        assert (about["units"], about["steps"], file.attrs["gpulog_format"]) == (b"mV", 6, 2)
+        assert (about["units"], about["steps"], file.attrs["gpulog_format"]) == (b"mV", 6, 3)
         assert file[about["ids"]][:].tolist() == [71, 9]
     np.testing.assert_allclose(times, [1.0002, 1.0004, 1.0006], rtol=1e-14)
     with tables.open_file(path) as file:
@@ -299,7 +299,7 @@ def test_threads_share_a_logger_and_no_row_is_torn(backend, path):
         common = log.create_array("common", 300)
 
         def work(number):
-            own = log.create_array(f"own{number}", 300)
+            own = log.create_array(f"own{number}", 300, t0=0)
             for step, row in enumerate(rows[number]):
                 own.append(row)
                 common.append(row)

@@ -90,7 +90,7 @@ def test_every_dtype_and_rank(backend, path, dtype):
     }
     with logger(path) as log:
         for name, shape in shapes.items():
-            array = log.create_array(name, shape, dtype, chunkshape=(4, *[2] * len(shape)))
+            array = log.create_array(name, shape, dtype, t0=0, chunkshape=(4, *[2] * len(shape)))
             array.append(backend.array(rows[name][0]))
             array.extend(backend.strided(rows[name][1:]))
     for name in shapes:

@@ -64,7 +64,8 @@ def test_only_what_is_stored_must_fit(backend, path):
     rows = np.array([[1e6, 1, 2], [1e6, 3, 4], [1e6, 1e6, 1e6], [-1e6, 1e6, 6]])
     with logger(path) as log:
         log.create_array("x", 3, store_as="f2", select=[2], every=2).extend(backend.array(rows))
-        log.create_array("sum", 3, store_as="f2", reduce="sum").append(backend.array(rows[3]))
+        total = log.create_array("sum", 3, store_as="f2", reduce="sum", t0=0)
+        total.append(backend.array(rows[3]))
     assert (read(path, "x").tolist(), read(path, "sum").tolist()) == ([[4], [6]], [[6]])
 
 

@@ -133,6 +133,7 @@ def test_a_trial_whose_array_ended_costs_no_other(cuda, path):
         spikes, _ = log.create_spikes("s", 1), log.create_array("V", 1)
         with log.trial(number=0):
             spikes.append(cuda.array([0.5]))
+        log["V"].skip_to(log.time)
         log_trials(log, [1])
         with pytest.raises(gpulog.WriteError, match="not a whole number"):
             log.flush()

@@ -118,8 +118,9 @@ class Recorder(RuleBasedStateMachine):
 
     def make(self, name):
         if name == "spikes":
-            return self.log.create_spikes(name, 3)
-        return self.log.create_array(name, 3, int, every=1 + (name == "thinned"), chunkshape=(4, 2))
+            return self.log.create_spikes(name, 3, t0=0)
+        every = 1 + (name == "thinned")
+        return self.log.create_array(name, 3, int, every=every, t0=0, chunkshape=(4, 2))
 
     def check(self):
         with gpulog.open(self.path) as recording:

@@ -3,8 +3,10 @@
 A seeded sample of the calls is tried, or with --all-faults every one.
 """
 
+import contextlib
 import errno
 import hashlib
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +129,91 @@ def test_no_committed_row_is_lost_and_none_is_made_up(faults, tmp_path, kind):
             assert_recovers(path)
         if not scenario.committed:
             logger(scenario.path, mode="a").close()  # nothing stands in the next attempt's way
+
+
+class Resumable:
+    """A script with trials, gaps and checkpoints. It is stopped once, and then resumed."""
+
+    def __init__(self, folder, on_promise=lambda steps: None):
+        self.path, self.promised, self._on_promise = folder / "run.h5", 0, on_promise
+
+    def run(self, stop=STEPS, **options):
+        with logger(self.path, mode="resume", flush_interval=3600, **options) as log:
+            state = log.restored or {"step": 0, "values": WIDE[:0]}
+            assert (step := state["step"]) >= self.promised and log.time == step * DT
+            np.testing.assert_array_equal(state["values"], self._values(step))
+            log.write("fixed", WEIGHTS)
+            V, ragged = log.create_array("V", 5, chunkshape=(4, 3)), log.create_ragged("r", int)
+            spikes = log.create_spikes("spikes", 400, ids=IDS)
+            for first in range(step, STEPS, 10):
+                is_paused = first % 20 == 0
+                with contextlib.nullcontext() if is_paused else log.trial(first=first):
+                    for array, rows in [
+                        (spikes, COUNTS),
+                        *[(V, ROWS), (ragged, VECTORS)] * (not is_paused),
+                    ]:
+                        array.extend(rows[first : first + 10])
+                log.write(f"results/{first}", first)
+                if first + 10 == stop < STEPS:
+                    raise InterruptedError
+                if first in (10, 40, 90):
+                    log.checkpoint({"step": first + 10, "values": self._values(first + 10)})
+                    self.promised = first + 10
+                    self._on_promise(self.promised)
+
+    @staticmethod
+    def _values(step):
+        """The second state fills a chunk."""
+        return WIDE[: step // 3]
+
+    def play(self):
+        with contextlib.suppress(InterruptedError):
+            self.run(stop=40)
+        self.run()
+
+    def assert_resumes(self):
+        self.run(sync=False)
+        in_trials = np.arange(STEPS) // 10 % 2 == 1
+        with gpulog.open(self.path) as recording:
+            np.testing.assert_array_equal(counts_of(recording["spikes"]), COUNTS)
+            np.testing.assert_array_equal(recording["V"], ROWS[in_trials])
+            vectors = itertools.compress(VECTORS, in_trials)
+            assert [x.tolist() for x in recording["r"]] == [x.tolist() for x in vectors]
+            for name in ("V", "r"):
+                np.testing.assert_allclose(
+                    recording[name].times, (np.flatnonzero(in_trials) + 1) * DT
+                )
+            assert [trial["first"] for trial in recording.trials] == [10, 30, 50, 70, 90]
+            assert len(recording["results"]) == 10
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_script_with_checkpoints_resumes_after_any_fault(faults, kind):
+    faults.arm()
+    Resumable(faults.folder).play()
+    for at in faults.points(6 if KINDS[kind] < 2 else 12, seed=KINDS[kind]):
+        print("fault at call", at)
+        faults.arm(at, kind)
+        script = Resumable(faults.folder)
+        with contextlib.suppress(gpulog.WriteError):
+            script.play()
+        faults.disarm()
+        script.assert_resumes()
+
+
+@pytest.mark.filterwarnings("ignore:.* is damaged", "ignore:.* is kept as", "ignore:.* had no file")
+def test_a_checkpoint_survives_a_power_loss_at_every_point(faults, trace, tmp_path):
+    disk, random, promises = Disk(faults.folder), np.random.default_rng(0), [(0, 0)]
+    Resumable(faults.folder, lambda step: promises.append((trace.stat().st_size, step))).play()
+    (after := tmp_path / "after").mkdir()
+    for count, (end, *change) in enumerate(changes_in(trace)):
+        disk.change(*change)
+        for share in [0, 0.3, 0.7, 1] if faults.is_exhaustive else [0.5] * (count % 9 == 0):
+            disk.lose_power(after, random, share)
+            script = Resumable(after)
+            script.promised = next(step for since, step in reversed(promises) if since <= end)
+            script.assert_resumes()
+    assert count > 100 and promises[-1][1] == STEPS
 
 
 @pytest.mark.parametrize("kind", ["tear", "stay_full"])
