@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.errors import unknown, whole_number
+from gpulog.experiment.circuit import read_circuit
 from gpulog.experiment.inputs.values import find_file, is_empty, mapping, numbers, seconds, whole
 from gpulog.experiment.models import parse_model, resolved_model
 from gpulog.experiment.stimuli import SweptStimulus, parse_stimulus
@@ -67,8 +68,6 @@ class Lpu:
 
 
 def _with_circuit(given: dict[str, Any], folder: Path) -> dict[str, Any]:
-    from gpulog.experiment.circuit import read_circuit  # networkx is slow to import
-
     for key in ("size", "ids", "extern"):
         if key in given:
             raise ValueError(f"{key} and circuit exclude each other")

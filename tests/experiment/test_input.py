@@ -332,8 +332,12 @@ def test_a_circuit_in_every_spelling(tmp_path, content):
         ("</gexf>", "", "cannot be read as GEXF"),
         ("<gexf ", '<!DOCTYPE gexf [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;">]><gexf ', "DOCTYPE"),
         ("<nodes>", "<a>" * 10_000, "nested more than"),
+        ('<node id="2"/>', "<node/>", "a node has no id"),
+        ('for="2"', 'for="7"', "node 10 has a value for 7"),
+        ('for="2"', 'for="2" start="1"', "node 10: V changes over time"),
+        ('source="0"', "", "an edge has no source"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_a_circuit_that_cannot_run_is_refused(tmp_path, old, new, message):
     with pytest.raises(ValueError, match=message):

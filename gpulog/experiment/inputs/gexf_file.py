@@ -1,20 +1,17 @@
 """Reads GEXF 1.1 to 1.3, gzipped or not, within limits."""
 
-import collections
 import gzip
-import io
 import re
 import zlib
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import networkx
-
 from gpulog.text import as_text
 
 MOST_BYTES, MOST_DEPTH = 512 << 20, 64
-_NAMESPACE = "http://www.gexf.net/1.2draft"
+_DAMAGE = (ElementTree.ParseError, gzip.BadGzipFile, zlib.error, EOFError)
+_TIMES = {"start", "end", "startopen", "endopen", "timestamp"}  # of a dynamic value
 
 
 class _Builder(ElementTree.TreeBuilder):
@@ -54,33 +51,33 @@ def _parse(path: Path) -> ElementTree.Element:
     return parser.close()
 
 
-def read_gexf(path: Path) -> tuple[dict[str, dict[str, Any]], list[tuple[str, str]]]:
+def _nodes(graph: ElementTree.Element) -> dict[str, dict[str, str]]:
+    declared = graph.findall("attributes[@class='node']/attribute")
+    titles = {each.get("id"): each.get("title") or each.get("id", "") for each in declared}
+    defaults = {titles[a.get("id")]: d.text or "" for a in declared for d in a.findall("default")}
+    nodes: dict[str, dict[str, str]] = {}
+    for node in graph.iter("node"):
+        if (name := node.get("id")) is None or name in nodes:
+            raise ValueError("a node has no id" if name is None else f"node {name} is repeated")
+        nodes[name] = dict(defaults)
+        for given in node.iterfind("attvalues/attvalue"):
+            if (key := given.get("for")) not in titles:
+                raise ValueError(f"node {name} has a value for {key}, which is no attribute's id")
+            if _TIMES.intersection(given.attrib):
+                raise ValueError(f"node {name}: {titles[key]} changes over time")
+            nodes[name][titles[key]] = given.get("value", "")
+    return nodes
+
+
+def read_gexf(path: Path) -> tuple[dict[str, dict[str, str]], list[tuple[str, str]]]:
     """Each node's attributes as text, with the defaults filled in, and the edges."""
     try:
         root = _parse(path)
-        if root.tag != "gexf" or root.find("graph") is None:
+        if root.tag != "gexf" or (graph := root.find("graph")) is None:
             raise ValueError("it has no <gexf> element with a <graph> in it")
-        ids = [node.get("id", "") for node in root.iter("node")]
-        for node, count in collections.Counter(ids).most_common(1):
-            if count > 1:
-                raise ValueError(f"node {node} is repeated")
-        for attribute in root.iter("attribute"):
-            attribute.set("type", "string")  # networkx refuses TRUE, and names no node if it fails
-        for element in (*root.iter("graph"), *root.iter("edge")):
-            element.attrib.pop("type", None)
-            element.set("defaultedgetype", "directed")
-        root.attrib = {"xmlns": _NAMESPACE, "version": "1.2"}
-        graph = networkx.read_gexf(io.BytesIO(ElementTree.tostring(root)))
-    except (
-        ElementTree.ParseError,
-        networkx.NetworkXError,
-        gzip.BadGzipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
+        edges = [(edge.get("source", ""), edge.get("target", "")) for edge in graph.iter("edge")]
+        if not all(map(all, edges)):
+            raise ValueError("an edge has no source or no target")
+        return _nodes(graph), edges
+    except (*_DAMAGE, LookupError, ValueError) as error:
         raise ValueError(f"{path} cannot be read as GEXF: {error}") from None
-    defaults = graph.graph.get("node_default", {})
-    return {node: defaults | graph.nodes[node] for node in ids}, list(graph.edges())
