@@ -52,4 +52,5 @@ if options.require_targets:
         print("no target is judged at this size")
         sys.exit(77)  # which by custom means skipped
     if bench.missed:
-        sys.exit("; ".join(bench.missed))
+        print("; ".join(bench.missed), file=sys.stderr)
+        sys.exit(78)  # which tools/gpu_check tells from the 1 of a wrong result

@@ -9,18 +9,18 @@ import time
 import pytest
 from support import ROOT, is_running, python, wait_until
 
-from tools.gpu_check.steps import CANNOT_RUN, FIGURES, JUNIT, Check, Step
+from tools.gpu_check.steps import CANNOT_RUN, FIGURES, JUNIT, TOO_SLOW, Check, Step
 
 
 def script(name, code, seconds=60):
     return Step(name, seconds, [sys.executable, "-c", code])
 
 
-def run(folder, *steps, seconds=120):
+def run(folder, *steps, seconds=120, allows_missed=False):
     (work := folder / "work").mkdir(exist_ok=True)
     check = Check(folder, work, os.environ | {"PYTHONFAULTHANDLER": "1"})
     check.run(steps, time.monotonic() + seconds)
-    return check.conclude(), json.loads((folder / "figures.json").read_text())
+    return check.conclude(allows_missed), json.loads((folder / "figures.json").read_text())
 
 
 def statuses(figures):
@@ -64,7 +64,7 @@ def test_tests_that_skip_are_not_run(tmp_path):
     assert figures["both"]["tests"]["not_run"] == {"no CuPy": ["test_a"]}
 
 
-@pytest.mark.parametrize(("ratio", "status"), [(9.5, 1), (10, 0)])
+@pytest.mark.parametrize(("ratio", "status"), [(9.5, TOO_SLOW), (10, 0)])
 def test_a_missed_target_fails_with_its_figure(tmp_path, ratio, status):
     code = f"""
         import runpy, benchmarks.host
@@ -74,8 +74,34 @@ def test_a_missed_target_fails_with_its_figure(tmp_path, ratio, status):
     options = ["--require-targets", "--json", tmp_path / "f.json", "--folder", tmp_path]
     done = python(code, "host.rows", *options, cwd=ROOT)
     assert done.returncode == status
-    assert done.stderr == "MISSED speed: 9.5, for a target of at least 10\n" * status
+    assert done.stderr == "MISSED speed: 9.5, for a target of at least 10\n" * bool(status)
     assert json.loads((tmp_path / "f.json").read_text())["ratios"][0]["ratio"] == ratio
+
+
+@pytest.mark.parametrize(
+    ("is_right", "allows_missed", "passes", "status"),
+    [(True, True, True, "MISSED"), (True, False, False, "MISSED"), (False, True, False, "FAILED")],
+)
+@pytest.mark.slow
+def test_a_missed_target_may_be_allowed_but_no_wrong_result(
+    tmp_path, capsys, is_right, allows_missed, passes, status
+):
+    code = f"""if True:
+        import runpy, sys
+        sys.path.insert(0, {str(ROOT)!r})
+        from benchmarks import harness, host
+        def rows(bench):
+            bench.verdict("speed", 9.5, 10)
+            harness.require({is_right}, "rows differ")
+        host.rows = rows
+        sys.argv[1:] = ["host.rows", "--require-targets"]
+        runpy.run_module("benchmarks")
+    """
+    steps = script("install", ""), script("bench", code)
+    passed, figures = run(tmp_path, *steps, allows_missed=allows_missed)
+    assert (passed, figures["bench"]["status"]) == (passes, status)
+    assert ("MISSED speed: 9.5" if is_right else "rows differ") in figures["bench"]["why"]
+    assert capsys.readouterr().out.endswith(f"{status} in bench\n")
 
 
 @pytest.mark.slow

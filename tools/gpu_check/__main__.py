@@ -84,6 +84,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="make gpu-check", description=__doc__)
     parser.add_argument("results", type=Path, help="the folder for the logs and the figures")
     parser.add_argument("parts", nargs="*", help=f"1, 2, or some of {', '.join(steps)}")
+    parser.add_argument(
+        "--allow-missed-targets", action="store_true", help="report them, but do not fail"
+    )
     options = parser.parse_args()
     parts = [part for name in options.parts or HALVES for part in HALVES.get(name, [name])]
     if unknown := set(parts) - set(steps):
@@ -104,7 +107,7 @@ def main() -> None:
         command = [sys.executable, ROOT / "tools/gpu_check/install.py"]
         install = Step(f"install-{''.join(halves)}", 420, command, is_shown=True)
         check.run([install, *(step for part in parts for step in steps[part])], deadline)
-    sys.exit(not check.conclude())
+    sys.exit(not check.conclude(options.allow_missed_targets))
 
 
 main()

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
+PASSED, FAILED, NOT_RUN, MISSED = "passed", "FAILED", "not run", "MISSED"
 CANNOT_RUN = 77  # the exit status of a command that the host is not fit for
+TOO_SLOW = 78  # that of a benchmark whose results are right, and which missed a speed target
 # In a command, these stand for the file in which it leaves its figures, or pytest's report.
 FIGURES, JUNIT = "figures.json", "--junitxml=junit.xml"
 
@@ -61,17 +62,20 @@ class Check:
             if step is steps[0] and self.outcomes[step.name]["status"] != PASSED:
                 return
 
-    def conclude(self) -> bool:
+    def conclude(self, allows_missed: bool = False) -> bool:
         print(f"\n== Summary; the logs and figures.json are in {self._results}")
         for name in self.outcomes:
             print(self._line(name))
-        failed, left = (
+        failed, missed, left = (
             [name for name, outcome in self.outcomes.items() if outcome["status"] == status]
-            for status in (FAILED, NOT_RUN)
+            for status in (FAILED, MISSED, NOT_RUN)
         )
         verdict = f"FAILED in {', '.join(failed)}" if failed else "passed in all that ran"
+        if missed:
+            verdict = verdict if failed else "found no wrong result"
+            verdict += f"; speed targets MISSED in {', '.join(missed)}"
         print(f"gpu-check {verdict}" + (f"; not run: {', '.join(left)}" if left else ""))
-        return not failed
+        return not failed and (allows_missed or not missed)
 
     def _line(self, name: str) -> str:
         outcome = self.outcomes[name]
@@ -93,7 +97,7 @@ class Check:
             file.unlink(missing_ok=True)
         began = time.monotonic()
         code, said = self._execute(step, seconds)
-        status = {0: PASSED, CANNOT_RUN: NOT_RUN}.get(code, FAILED)
+        status = {0: PASSED, CANNOT_RUN: NOT_RUN, TOO_SLOW: MISSED}.get(code, FAILED)
         why = said.strip().rpartition("\n")[2]
         outcome: dict[str, Any] = {"seconds": round(time.monotonic() - began, 1)}
         if code is None:
