@@ -146,7 +146,8 @@ def test_a_wheel_from_the_git_url_runs_outside_the_checkout(pytestconfig, tmp_pa
     # This is about what the wheel holds. Every other test runs the optimised module.
     (compiler := tmp_path / "unoptimised").write_text('#!/bin/sh\nexec c++ "$@" -O0\n')
     compiler.chmod(0o755)
-    build = [*pip, "wheel", "--no-deps", f"git+{ROOT.as_uri()}"]
+    build = [*pip, "wheel", "--no-deps", "--config-settings=wheel.py-api=cp312"]  # as `make dist`
+    build += [f"git+{ROOT.as_uri()}"]
     subprocess.run(build, env=os.environ | {"CXX": str(compiler)}, check=True)
     wheels = list(tmp_path.glob("gpulog-*.whl"))
     subprocess.run([*pip, "install", "--no-deps", "--target", "site", *wheels], check=True)

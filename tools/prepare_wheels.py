@@ -2,7 +2,7 @@
 
 Usage: python3.12 tools/prepare_wheels.py FOLDER, with the Python version that the host has.
 
-SciPy and matplotlib would not fit, so the host must have them.
+SciPy, matplotlib and CMake would not fit, so the host must have them.
 """
 
 import subprocess
@@ -18,6 +18,7 @@ def requirements() -> list[str]:
     project = tomllib.loads((TOOLS.parent / "pyproject.toml").read_text())
     wanted = project["build-system"]["requires"] + project["project"]["dependencies"]
     wanted += (TOOLS / "gpu_check/requirements.txt").read_text().split()
+    wanted.append("ninja")
     return [name for name in wanted if not name.startswith(("scipy", "matplotlib"))]
 
 

@@ -1,4 +1,4 @@
-"""Runs the native module's tests under GCC's sanitizers, in the driver and in the writer.
+"""Runs the C++ tests, and those of the module in the driver and the writer, under GCC's sanitizers.
 
 Usage: python tools/sanitize.py address,undefined|thread [PYTEST OPTIONS]
 """
@@ -20,32 +20,40 @@ TESTS = [
 ]
 # These measure memory or make a process crash, which a sanitizer changes, or only run compilers.
 LEFT_OUT = "flat_memory or poisons or test_compiling"
-# Its flags come last, where they override those of setup.py. The models take minutes to optimise.
-COMPILER = """#!/bin/sh
-case "$*" in *vector_kernels.cpp*) level=0 ;; *) level=1 ;; esac
-exec c++ "$@" -O$level -g1 -fsanitize={kinds}
-"""
 
 
 def library(name: str) -> str:
     return subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
 
 
+def build(kinds: str, folder: Path) -> None:
+    """Installs gpulog in `folder`/site. CMake's folder stays, so a rerun compiles little."""
+    shutil.rmtree(folder / "site", ignore_errors=True)
+    settings = [
+        f"build-dir={folder}/cmake",
+        f"cmake.define.SANITIZE={kinds}",
+        "install.strip=false",
+    ]
+    settings += ["build.targets=native", "build.targets=native_tests"]
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+    install += ["--no-build-isolation", *(f"--config-settings={each}" for each in settings)]
+    subprocess.run([*install, "--target", folder / "site", ROOT], check=True)
+
+
 def main(kinds: str, *options: str) -> None:
     folder = ROOT / "build" / f"sanitize-{kinds.partition(',')[0]}"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    (compiler := folder / "c++").write_text(COMPILER.format(kinds=kinds))
-    compiler.chmod(0o755)
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
-    subprocess.run([*install, ROOT], env=os.environ | {"CXX": str(compiler)}, check=True)
+    for old in folder.glob("report.*"):
+        old.unlink()
+    build(kinds, folder)
+    strict = os.environ | {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
+    subprocess.run(folder / "cmake/native/tests/native_tests", env=strict, check=True)
     # glibc frees an ended thread's variables under a lock that ThreadSanitizer cannot see.
     (folder / "suppressions").write_text("race:_dl_deallocate_tls\n")
     reports = f"log_path={folder}/report:exitcode=0"
     runtime = library("libtsan.so" if kinds == "thread" else "libasan.so")
     environment = os.environ | {
         "LD_PRELOAD": f"{runtime} {library('libstdc++.so')}",  # the second for C++ exceptions
-        "PYTHONPATH": str(folder),
+        "PYTHONPATH": str(folder / "site"),
         "PYTHONMALLOC": "malloc",
         "UCX_MEM_EVENTS": "no",  # MPI's memory hooks crash a threaded process under ThreadSanitizer
         "ASAN_OPTIONS": f"{reports}:detect_leaks=0",  # Python frees little at exit

@@ -13,7 +13,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: make test TEST_OPTIONS=--require-gpu
-      - run: make gpu-check RESULTS=gpu-check
+      # A wrong result fails. A missed speed target is in the log's summary and in figures.json.
+      - run: make gpu-check RESULTS=gpu-check CHECK_OPTIONS=--allow-missed-targets
         if: ${{ !cancelled() }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -99,9 +99,7 @@ def _() -> bool:
 def _() -> bool:
     array, ask = gpuarray.to_gpu(np.ones(1)), "cuPointerGetAttribute"
     context = in_a_new_thread(lambda: calls.query(ask, calls.POINTER_CONTEXT, array.ptr))
-    device = in_a_new_thread(
-        lambda: calls.query(ask, calls.POINTER_DEVICE_ORDINAL, array.ptr, kind=c_int)
-    )
+    device = in_a_new_thread(lambda: calls.query(ask, calls.POINTER_DEVICE_ORDINAL, array.ptr))
     return (context, device) == (calls.query("cuCtxGetCurrent"), 0)
 
 
@@ -192,7 +190,7 @@ def _() -> bool:
 
 @question("cuMemFree breaks another stream's capture")
 def _() -> bool:
-    address = calls.query("cuMemAlloc_v2", 8 << 20, kind=c_uint64)
+    address = calls.query("cuMemAlloc_v2", 8 << 20)
     return not capture_survives(lambda: cuda.cuMemFree_v2(c_uint64(address)))
 
 
@@ -202,7 +200,7 @@ def _() -> bool:
 
     def work() -> None:
         with context:
-            calls.call("cuMemFree_v2", calls.query("cuMemAlloc_v2", 8 << 20, kind=c_uint64))
+            calls.call("cuMemFree_v2", calls.query("cuMemAlloc_v2", 8 << 20))
             cuda.cuMemHostAlloc(byref(pinned := c_void_p()), c_size_t(1 << 20), 0)
             cuda.cuMemFreeHost(pinned)
             if not cuda.cuMemHostRegister_v2(c_void_p(host.ctypes.data), c_size_t(host.nbytes), 0):

@@ -8,12 +8,14 @@ import site
 import subprocess
 import sys
 import tempfile
+import tomllib
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 VENV = ROOT / ".venv-gpu"
 PYTHON = VENV / "bin/python"
+WHEELS = ROOT / "wheels"
 
 
 def python(*arguments: object) -> None:
@@ -30,8 +32,8 @@ def make_environment() -> None:
 
 
 def package_sources() -> list[object]:
-    if (ROOT / "wheels").is_dir():
-        return ["--no-index", "--find-links", ROOT / "wheels"]
+    if WHEELS.is_dir():
+        return ["--no-index", "--find-links", WHEELS]
     if subprocess.run([PYTHON, "-m", "pip", "show", "--quiet", "pycuda"]).returncode:
         python(ROOT / "tools/build_pycuda.py", VENV / "built")
     return ["--find-links", VENV / "built", "--prefer-binary"]
@@ -39,12 +41,18 @@ def package_sources() -> list[object]:
 
 def install(folder: Path) -> None:
     """From a copy of the sources, so that nothing of an earlier build gets into the wheel."""
-    for name in ("gpulog", "kernels"):
+    for name in ("gpulog", "kernels", "native"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so"))
-    for name in ("MANIFEST.in", "README.md", "pyproject.toml", "setup.py"):
+    for name in ("CMakeLists.txt", "README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)
     options = ["--quiet", "--disable-pip-version-check", *package_sources()]
-    python("-m", "pip", "wheel", *options, "--no-deps", "--wheel-dir", folder, folder)
+    # An isolated build could not use the host's CMake, and wheels/ has no room for one.
+    tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    tools += ["ninja"] if WHEELS.is_dir() else ["ninja", "cmake"]
+    python("-m", "pip", "install", *options, *tools)
+    python(
+        "-m", "pip", "wheel", *options, "--no-build-isolation", "--no-deps", "-w", folder, folder
+    )
     (wheel,) = folder.glob("gpulog-*.whl")
     python("-m", "pip", "install", *options, "--no-deps", "--force-reinstall", wheel)
     requirements = Path(__file__).with_name("requirements.txt")

@@ -1,0 +1,54 @@
+"""Compiles each file with warnings as errors, which the build itself does not, for users' sake."""
+
+import hashlib
+import os
+import subprocess
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nanobind
+
+FLAGS = ["-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing"]
+# What the build, or the host at run time, defines for a file.
+DEFINITIONS = [
+    "-DINSTRUCTION_SET=base",
+    "-DKIND=Gather<Unaligned<double>, Half>",
+    "-DKINDS=Gather<float, float>, Sum<Bool, double, double>, Spikes<Bool>",
+    "-DARRAYS=3",
+]
+
+
+def _command(root: Path, file: Path) -> list[str]:
+    """A header that is found through -isystem gives no warning.
+
+    That exempts kernels/models. The headers of kernels/device are checked with its .cu files.
+    """
+    system = [root / "kernels", nanobind.include_dir(), sysconfig.get_path("include")]
+    language = ["-xc"] if file.suffix == ".c" else ["-xc++", "-std=c++17"]
+    if file.suffix == ".cu":
+        system.append(root / "tests/standin/include")
+        language += ["-DCOOPERATES=1", "-Wno-unknown-pragmas", "-include", "prelude.h"]
+    paths = [f"-I{root}/native", *(f"-isystem{folder}" for folder in system)]
+    quicker = ["-Dalways_inline=unused"] if file.name == "vector_kernels.cpp" else []
+    return ["c++", *FLAGS, *DEFINITIONS, *paths, *language, *quicker, str(file)]
+
+
+def _warnings_of(command: list[str], passes: Path) -> str:
+    """A file that has passed is compiled again only if it or one of its headers has changed."""
+    source = subprocess.run([*command, "-E", "-C"], capture_output=True)
+    mark = passes / hashlib.sha256(repr(command).encode() + source.stdout).hexdigest()
+    if mark.exists() and not source.returncode:
+        return ""
+    done = subprocess.run([*command, "-S", "-o", os.devnull], capture_output=True, text=True)
+    if done.returncode:
+        return done.stderr or f"the compiler failed on {command[-1]}"
+    mark.touch()
+    return ""
+
+
+def compiler_warnings(root: Path, files: list[Path], passes: Path) -> list[str]:
+    passes.mkdir(parents=True, exist_ok=True)
+    commands = [_command(root, file) for file in files if file.suffix in (".c", ".cpp", ".cu")]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return [said for said in pool.map(lambda own: _warnings_of(own, passes), commands) if said]
