@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+EXTRAS := [test,lint]
 BUILD := $(VENV)/build
 CMAKE_BUILD := $(BIN)/cmake --build $(BUILD)
 BUILD_TOOLS := $$($(BIN)/python -c 'import tomllib; \
@@ -87,16 +88,16 @@ $(BIN)/python:
 # First the dependencies, then the module. With build tools that stay in the environment, a later
 # build compiles only what has changed.
 define install
-$(PIP) --config-settings wheel.cmake=false cmake ninja $(BUILD_TOOLS) -e "$(1)"
+$(PIP) --config-settings wheel.cmake=false cmake ninja $(BUILD_TOOLS) -e ".$(1)"
 $(PIP) --config-settings build-dir=$(BUILD) --no-build-isolation --no-deps -e .
 endef
 
 $(VENV)/.gpulog: pyproject.toml | $(BIN)/python
-	$(call install,.)
+	$(call install)
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(call install,.[test,lint])
+	$(call install,$(EXTRAS))
 	touch $@ $(VENV)/.gpulog
 
 # Compiles what has changed, into gpulog/.
