@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nanobind
 
-FLAGS = ["-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing"]
+FLAGS = ["-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing", "-fvisibility=hidden"]
 # What the build, or the host at run time, defines for a file.
 DEFINITIONS = [
     "-DINSTRUCTION_SET=base",
