@@ -12,17 +12,14 @@ from pycuda.compiler import SourceModule
 
 import gpulog
 from benchmarks.harness import Bench, require
-from gpulog import native
-from gpulog.format.bands import Band, layout_of
-from gpulog.format.kinds import TraceSpec
 from gpulog.format.spec import choose_chunk
-from gpulog.logger.device_buffer import PIN_BYTES
 from gpulog.logger.logger import recorder_of
 
 _MODULE = SourceModule(Path(__file__).with_name("neurokernel_way.cu").read_text())
 _OWN_STEP = _MODULE.get_function("own_step").prepare("iiPP")
 _TRANSDUCE = _MODULE.get_function("transduce").prepare("idPPP")
 _FIRE = _MODULE.get_function("fire").prepare("iPPPPPP")
+_TRANSFER_ROUNDS = 6  # of which the quickest counts, since the first pins the shared memory
 
 
 def launch(kernel: Any, stream: Any, size: int, *arguments: Any) -> None:
@@ -85,44 +82,44 @@ def slow_step(bench: Bench) -> None:
 
 
 def transfer(bench: Bench) -> None:
-    """A default band of 10,000 neurons, by the logger's own way and by a plain copy."""
-    width = bench.size(10_000, 2000)
-    spec = TraceSpec("V", np.dtype(float), (width,), choose_chunk((width,), 8))
-    values = np.arange(spec.height * width, dtype=float).reshape(-1, width)
-    source, repeats, stream = gpuarray.to_gpu(values), bench.size(200, 2), driver.Stream()
+    """Default bands of 10,000 neurons, as the logger ships them and by plain copies."""
+    width, bands = bench.size(10_000, 2000), bench.size(8, 2)
+    height = choose_chunk((width,), 8)[0]
+    values = np.arange(bands * height * width, dtype=float).reshape(-1, width)
+    source, stream = gpuarray.to_gpu(values), driver.Stream()
     pinned = driver.pagelocked_empty_like(values)
 
-    def timed(copy: Any, target: np.ndarray, rows: Any) -> float:
-        target[:] = 0
-        began = time.perf_counter()
-        for _ in range(repeats):
-            copy()
-        seconds = time.perf_counter() - began
-        require(np.array_equal(rows[:], values), "the copy")
-        return 1e6 * seconds / repeats
+    def ours() -> float:
+        with gpulog.Logger(path := bench.fresh("transfer"), 1e-4) as log:
+            array = log.create_array("V", width, chunkshape=choose_chunk((width,), 8))
+            appender = recorder_of(log).fixed_size_array("V", "benchmark")
+            buffer = appender.device_forms(appender.checked_rows(source), None).buffer
+            seconds = []
+            for _ in range(_TRANSFER_ROUNDS):
+                began = time.perf_counter()
+                array.extend(source)
+                buffer.drain()
+                seconds.append(time.perf_counter() - began)
+                log.flush()
+        with gpulog.open(path) as recording:
+            require(np.array_equal(recording["V"][-len(values) :], values), "the shipped rows")
+        return 1e6 * min(seconds) / bands
 
-    def plain() -> None:
-        driver.memcpy_dtoh_async(pinned, source.ptr, stream)
-        stream.synchronize()
+    def plain() -> float:
+        pinned[:], seconds = 0, []
+        for _ in range(_TRANSFER_ROUNDS):
+            began = time.perf_counter()
+            for first in range(0, len(values), height):
+                band = slice(first, first + height)
+                driver.memcpy_dtoh_async(pinned[band], source[band].ptr, stream)
+                stream.synchronize()
+            seconds.append(time.perf_counter() - began)
+        require(np.array_equal(pinned, values), "the copy")
+        return 1e6 * min(seconds) / bands
 
-    with gpulog.Logger(bench.fresh("shared"), 1e-4) as log:
-        buffer, layout, slot = recorder_of(log).buffer, layout_of(spec), native.HEADER_BYTES
-        memory = np.frombuffer(buffer.memory, np.uint8, layout.nbytes, slot)
-        downloader = native.Downloader(buffer.slots, PIN_BYTES)
-        band = Band(spec, layout, memory, len(values))
-
-        def ours() -> None:
-            downloader.to_band(source.ptr, layout, memory)
-
-        contenders = {
-            "to its chunks in shared memory": lambda: timed(ours, memory, band),
-            "plain pinned copy": lambda: timed(plain, pinned, pinned),
-        }
-        mine, theirs = bench.race(
-            f"A transfer of {values.nbytes:,} bytes", "us", contenders
-        ).values()
-        print(f"  the shared memory could be pinned: {downloader.is_all_pinned()}")
-        downloader.close()
+    contenders = {"to its chunks in shared memory": ours, "plain pinned copy": plain}
+    title = f"A transfer of {values.nbytes // bands:,} bytes"
+    mine, theirs = bench.race(title, "us", contenders).values()
     bench.verdict("device to shared memory, against a pinned copy", theirs / mine, 0.9)
 
 

@@ -1,4 +1,4 @@
-"""The native module, whose sources are in kernels/host."""
+"""The native module, whose sources are in native/."""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -17,6 +17,8 @@ PAGE: int
 AXES: int  # the most that a row's columns may have, once they are merged
 GATE_FAULTS: int  # their offset in a probe's tables
 CAPTURE_ADVICE: str
+NO_DRIVER: int  # these two stand in for a code of the CUDA driver's
+NO_SUCH_CALL: int
 
 def instruction_sets() -> list[str]:
     """Those that this processor can run. The last is the best, and is used by default."""
@@ -108,6 +110,15 @@ class ChunkWriter:
 
     def close(self) -> None: ...
 
+def call_cuda(name: str, /, *arguments: int | bytes | bytearray | None) -> None:
+    """Any call in native/gpu/cuda_driver.h. It raises unless the driver returns 0."""
+
+def cuda_error_name(code: int, /) -> str: ...
+def make_cuda_errors_with(failure: Callable[[str, int], Exception], /) -> None: ...
+def ask_about_device_arrays_with(
+    stream_handle: Callable[[Any], int], storage_of: Callable[[Any, int], tuple[int, int]], /
+) -> None: ...
+
 class CudaContext:
     def __init__(self, handle: int, device: int, /) -> None: ...
     def __enter__(self) -> None: ...
@@ -123,12 +134,6 @@ class Launches:
     def __init__(self, context: CudaContext, most: float, /) -> None: ...
     def add(self, stream: int, share: float, source: Any) -> None: ...
     def drop_finished(self) -> None: ...
-    def close(self) -> None: ...
-
-class Downloader:
-    def __init__(self, host: SharedBuffer, piece_bytes: int, /) -> None: ...
-    def to_band(self, rows: int, layout: BandLayout, slot: _Bytes, /) -> None: ...
-    def is_all_pinned(self) -> bool: ...
     def close(self) -> None: ...
 
 class DeviceBuffer:
@@ -161,7 +166,7 @@ class RowForm:
     """Rows of one dtype and layout, at any address."""
 
 class Appender:
-    """A subclass has `check_and_append(row, stream)`, `refuse(own_reason)` and `before_steps`."""
+    """A subclass has `check_and_append`, `refuse`, `before_steps` and `on_news`."""
 
     def __init__(
         self,
@@ -247,7 +252,7 @@ class Appender:
     logged_bytes: int
     def report_news(self) -> None: ...
     def finish_step(self) -> None: ...
-    def wait_for_turn(self) -> None: ...
+    def wait_for_other_calls(self) -> None: ...
     def release(self) -> None: ...
 
 class Probe:
@@ -266,7 +271,7 @@ class Probe:
         tables: int,
         memory: Any,
         kernels: tuple[int, int, int],
-        members: int,
+        most_arrays: int,
         stream_finders: tuple[Callable[[], Any] | None, ...],
         note_capture: Callable[[Probe, Any, bool], None],
     ) -> None: ...

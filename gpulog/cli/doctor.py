@@ -5,7 +5,6 @@ import platform
 import re
 import tempfile
 from collections.abc import Callable
-from ctypes import c_int
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +35,7 @@ def _gpus() -> str:
         raise driver.NoGpuError(
             f"{error}; on a machine with a GPU, install NVIDIA's driver"
         ) from None
-    major, minor = divmod(driver.query("cuDriverGetVersion", kind=c_int), 1000)
+    major, minor = divmod(driver.query("cuDriverGetVersion"), 1000)
     names = (f"cuda:{n} {driver.device_name(n)} ({driver.architecture(n)})" for n in range(count))
     return f"{', '.join(names)}; driver for CUDA {major}.{minor // 10}"
 

@@ -75,6 +75,9 @@ def storage_of(owner: Any, viewed_bytes: int) -> tuple[int, int]:
     return id(owner), getattr(owner, "nbytes", viewed_bytes)
 
 
+native.ask_about_device_arrays_with(stream_handle, storage_of)
+
+
 def address_of(array: "np.ndarray | DeviceArray") -> int:
     return array.pointer if isinstance(array, DeviceArray) else native.address_of(array)
 

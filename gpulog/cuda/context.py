@@ -6,7 +6,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from ctypes import c_int, c_uint64
 from typing import Self
 
 import numpy as np
@@ -24,7 +23,7 @@ def _primary(device: int) -> int:
 
 def _device_of(pointer: int) -> int:
     try:
-        return query("cuPointerGetAttribute", driver.POINTER_DEVICE_ORDINAL, pointer, kind=c_int)
+        return query("cuPointerGetAttribute", driver.POINTER_DEVICE_ORDINAL, pointer)
     except CudaError as error:
         raise ValueError(f"{pointer:#x} is no address on a GPU ({error})") from None
 
@@ -49,9 +48,9 @@ class Context(native.CudaContext):
         count = driver.device_count()
         if ordinal is not None and ordinal >= count:
             raise CudaError(f"there is no cuda:{ordinal}: the driver sees {count} GPU(s)")
-        device = query("cuDeviceGet", ordinal or 0, kind=c_int)
+        device = query("cuDeviceGet", ordinal or 0)
         if not handle and (current := query("cuCtxGetCurrent")):
-            current_device = query("cuCtxGetDevice", kind=c_int)
+            current_device = query("cuCtxGetDevice")
             if ordinal is None or current_device == device:
                 device, handle = current_device, current
         self.device, self.handle = device, handle or _primary(device)
@@ -113,7 +112,7 @@ def _free(pointer: int, last_use: LastUse | None) -> None:
 class Memory:
     def __init__(self, context: Context, nbytes: int, last_use: LastUse | None = None) -> None:
         with context:
-            self.pointer = query("cuMemAlloc_v2", max(1, nbytes), kind=c_uint64)
+            self.pointer = query("cuMemAlloc_v2", max(1, nbytes))
         self.free = context.release_with(self, functools.partial(_free, self.pointer, last_use))
 
     @classmethod

@@ -1,15 +1,9 @@
 """Calls into the CUDA driver.
 
 PyCUDA's own objects take no foreign stream handle and work only in contexts that PyCUDA made,
-so whatever has to run on a caller's stream goes through here. The calls of a step are made by
-the native module, in kernels/host/cuda_driver.h.
+so whatever has to run on a caller's stream goes through here. The calls are declared in
+native/gpu/cuda_driver.h.
 """
-
-import ctypes
-import functools
-from collections.abc import Callable
-from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from typing import Any
 
 from gpulog import native
 
@@ -20,39 +14,7 @@ POINTER_CONTEXT, POINTER_DEVICE_ORDINAL = 1, 9
 COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
 ERROR_OUT_OF_MEMORY, ERROR_STUB_LIBRARY, ERROR_NO_DEVICE = 2, 34, 100
 
-_P = c_void_p  # a handle, or where a result goes
-SIGNATURES: dict[str, list[Any]] = {
-    "cuCtxGetCurrent": [_P],
-    "cuCtxGetDevice": [_P],
-    "cuCtxGetId": [_P, _P],
-    "cuCtxSynchronize": [],
-    "cuDeviceGet": [_P, c_int],
-    "cuDeviceGetAttribute": [_P, c_int, c_int],
-    "cuDeviceGetCount": [_P],
-    "cuDeviceGetName": [_P, c_int, c_int],
-    "cuDevicePrimaryCtxRetain": [_P, c_int],
-    "cuDriverGetVersion": [_P],
-    "cuEventCreate": [_P, c_uint],
-    "cuEventDestroy_v2": [_P],
-    "cuEventRecord": [_P, _P],
-    "cuEventSynchronize": [_P],
-    "cuGetErrorName": [c_int, _P],
-    "cuInit": [c_uint],
-    "cuMemAlloc_v2": [_P, c_size_t],
-    "cuMemFree_v2": [c_uint64],
-    "cuMemFreeHost": [_P],
-    "cuMemHostAlloc": [_P, c_size_t, c_uint],
-    "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, _P],
-    "cuMemcpyDtoHAsync_v2": [_P, c_uint64, c_size_t, _P],
-    "cuMemcpyHtoDAsync_v2": [c_uint64, _P, c_size_t, _P],
-    "cuModuleGetFunction": [_P, _P, c_char_p],
-    "cuModuleLoadData": [_P, _P],
-    "cuPointerGetAttribute": [_P, c_int, c_uint64],
-    "cuStreamCreate": [_P, c_uint],
-    "cuStreamDestroy_v2": [_P],
-    "cuStreamSynchronize": [_P],
-    "cuStreamWaitEvent": [_P, _P, c_uint],
-}
+Argument = int | bytes | bytearray | None  # a pointer is an address, or the bytes that it points at
 
 
 class CudaError(RuntimeError):
@@ -65,48 +27,31 @@ class NoGpuError(CudaError):
     """There is no GPU, as opposed to one that cannot be used."""
 
 
-@functools.cache
-def _library() -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        raise NoGpuError("no NVIDIA driver is installed (libcuda.so.1 was not found)") from None
-
-
-@functools.cache
-def _function(name: str) -> Callable[..., int]:
-    if not hasattr(_library(), name):
-        raise failure(name, 0)
-    function = _library()[name]
-    function.argtypes = SIGNATURES[name]
-    return function
-
-
 def failure(name: str, code: int) -> CudaError:
-    """The native module raises its failures through this too."""
-    if not hasattr(_library(), name):
+    """The native module raises its failures through this."""
+    if code == native.NO_DRIVER:
+        return NoGpuError("no NVIDIA driver is installed (libcuda.so.1 was not found)")
+    if code == native.NO_SUCH_CALL:
         return CudaError(f"the NVIDIA driver has no {name}: gpulog needs one for CUDA 12 or later")
-    text = c_char_p()
-    _function("cuGetErrorName")(code, ctypes.byref(text))
-    return CudaError(f"{name} failed: {text.value.decode() if text.value else code}", code)
+    return CudaError(f"{name} failed: {native.cuda_error_name(code)}", code)
 
 
-def call(name: str, *arguments: Any) -> None:
-    if code := _function(name)(*arguments):
-        raise failure(name, code)
+native.make_cuda_errors_with(failure)
 
 
-def query(name: str, *arguments: Any, kind: Any = c_void_p) -> int:
-    """Calls a function whose first parameter receives the result."""
-    result = kind()
-    call(name, ctypes.byref(result), *arguments)
-    return result.value or 0
+def call(name: str, *arguments: Argument) -> None:
+    native.call_cuda(name, *arguments)
+
+
+def query(name: str, *arguments: Argument) -> int:
+    """Calls a function whose first parameter receives the result, of up to 8 bytes."""
+    call(name, result := bytearray(8), *arguments)
+    return int.from_bytes(result, "little")
 
 
 def unique_id(name: str, handle: int) -> int:
-    result = c_uint64()
-    call(name, handle, ctypes.byref(result))
-    return result.value
+    call(name, handle, result := bytearray(8))
+    return int.from_bytes(result, "little")
 
 
 def device_count() -> int:
@@ -117,20 +62,20 @@ def device_count() -> int:
         if error.code in (ERROR_NO_DEVICE, ERROR_STUB_LIBRARY):
             raise NoGpuError(f"the NVIDIA driver sees no GPU ({error})") from None
         raise
-    if count := query("cuDeviceGetCount", kind=c_int):
+    if count := query("cuDeviceGetCount"):
         return count
     raise NoGpuError("the NVIDIA driver sees no GPU")
 
 
 def device_name(device: int) -> str:
-    text = ctypes.create_string_buffer(256)
+    text = bytearray(256)
     call("cuDeviceGetName", text, len(text), device)
-    return text.value.decode()
+    return text.partition(b"\0")[0].decode()
 
 
 def architecture(device: int) -> str:
     parts = (COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR)
-    major, minor = (query("cuDeviceGetAttribute", part, device, kind=c_int) for part in parts)
+    major, minor = (query("cuDeviceGetAttribute", part, device) for part in parts)
     return f"sm_{major}{minor}"
 
 

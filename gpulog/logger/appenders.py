@@ -94,6 +94,9 @@ class Appender(native.Appender):
         self.connection.check(self.name)
         raise WriteError(errno.EINVAL, own_reason, str(self.connection.path))
 
+    def on_news(self) -> None:
+        self.connection.report_news()
+
     def check_and_append(self, row: Any, stream: Any) -> None:
         given = self._parse(row, stream)
         if isinstance(given, DeviceArray):

@@ -1,4 +1,4 @@
-"""Owns a logger's memory on the GPU. See kernels/host/device_buffer.h for what happens in it."""
+"""Owns a logger's memory on the GPU. See native/gpu/device_buffer.h for what happens in it."""
 
 import _thread
 import contextlib

@@ -1,4 +1,4 @@
-"""The memory that a logger shares with the writer. See kernels/host/shared_memory.h."""
+"""The memory that a logger shares with the writer. See native/buffer/shared_memory.h."""
 
 import ctypes
 import errno

@@ -1,4 +1,4 @@
-"""Checks, compiles and allocates all that a probe needs. See kernels/host/probe.h."""
+"""Checks, compiles and allocates all that a probe needs. See native/append/probe.h."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -95,7 +95,7 @@ def _use_device(
 ) -> None:
     size = next(size for size in _KERNEL_SIZES if size >= len(rows))
     sample, open_gate, close_gate = (
-        Kernel(context, "device/probe.cu", name, KINDS=", ".join(kinds), MEMBERS=size).handle
+        Kernel(context, "device/probe.cu", name, KINDS=", ".join(kinds), ARRAYS=size).handle
         for name in ("take_sample", "open_gate", "close_gate")
     )
     tables = Memory.holding(context, np.frombuffer(probe.tables_to_upload(), np.uint8))
@@ -107,7 +107,7 @@ def _use_device(
 
 
 def _stream_finders(rows: list[DeviceArray]) -> tuple[Finder | None, ...]:
-    """As `StreamFinders` in probe.h. Each is None where that spares a sample all Python."""
+    """As `StreamFinders` in probe_bindings.cpp. None spares a sample all Python."""
     by_source: dict[Any, Finder] = {}  # the arrays of Torch or of CuPy share their library's
     exporting: set[Any] = set()
     for row in rows:

@@ -85,7 +85,7 @@ class RaggedAppender:
                     unfinished[0]()
                     self._unfinished = None
 
-    def wait_for_turn(self) -> None:
+    def wait_for_other_calls(self) -> None:
         with self.lock:
             pass
 

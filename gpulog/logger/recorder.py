@@ -255,7 +255,7 @@ class Recorder:
         with self._device_lock:  # a call in another thread has to end first
             pass
         for appender in list(self.appenders.values()):
-            appender.wait_for_turn()
+            appender.wait_for_other_calls()
         self._captures.end_replays()
 
     def _collect_reports(self, buffer: DeviceBuffer) -> None:

@@ -15,8 +15,10 @@ struct Job {
 
 extern "C" __global__ void sum_inputs(const Job job) {
     const int64_t neuron = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
-    if (neuron >= job.size) return;
-    double inward = 0, outward = 0;
+    if (neuron >= job.size)
+        return;
+    double inward = 0;
+    double outward = 0;
     for (int64_t k = job.currents.starts[neuron]; k < job.currents.starts[neuron + 1]; ++k)
         inward += job.synapses[job.currents.sources[k]];
     for (int64_t k = job.conductances.starts[neuron]; k < job.conductances.starts[neuron + 1]; ++k)

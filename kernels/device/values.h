@@ -37,9 +37,18 @@ struct Complex {
     T real, imaginary;
 };
 
-template <int SIZE> struct WordOf { using Type = uint32_t; };
-template <> struct WordOf<2> { using Type = uint16_t; };
-template <> struct WordOf<1> { using Type = uint8_t; };
+template <int SIZE>
+struct WordOf {
+    using Type = uint32_t;
+};
+template <>
+struct WordOf<2> {
+    using Type = uint16_t;
+};
+template <>
+struct WordOf<1> {
+    using Type = uint8_t;
+};
 
 // A value that is only copied. As single bytes it would take a register for each.
 template <int SIZE, int ALIGNMENT>
@@ -63,31 +72,43 @@ ANYWHERE To with_bits_of(const From& from) {
 
 // As a type that arithmetic works on.
 template <class T>
-ANYWHERE T widen(T value) { return value; }
-ANYWHERE bool widen(Bool value) { return value.byte != 0; }
+ANYWHERE T widen(T value) {
+    return value;
+}
+ANYWHERE bool widen(Bool value) {
+    return value.byte != 0;
+}
 ANYWHERE float widen(Half half) {
     const uint32_t magnitude = half.bits & 0x7FFF;
     const uint32_t bias = magnitude >= 0x7C00 ? 255 - 31 : 127 - 15;  // infinities and NaN stay so
-    const float value = magnitude < 0x400 ? magnitude * 0x1p-24f : with_bits_of<float>((magnitude << 13) + (bias << 23));
+    const float value = magnitude < 0x400 ? magnitude * 0x1p-24f
+                                          : with_bits_of<float>((magnitude << 13) + (bias << 23));
     return half.bits >> 15 ? -value : value;
 }
-ANYWHERE float widen(BFloat16 value) { return with_bits_of<float>(uint32_t(value.bits) << 16); }
+ANYWHERE float widen(BFloat16 value) {
+    return with_bits_of<float>(uint32_t(value.bits) << 16);
+}
 template <class T>
-ANYWHERE auto widen(Unaligned<T> value) { return widen(with_bits_of<T>(value)); }
+ANYWHERE auto widen(Unaligned<T> value) {
+    return widen(with_bits_of<T>(value));
+}
 
 // A widened value as a number of spikes, which is cut to 31 bits, or else what is wrong with it.
 constexpr int32_t NEGATIVE_COUNT = -1, FRACTIONAL_COUNT = -2, LARGEST_COUNT = 0x7FFFFFFF;
 template <class T>
 ANYWHERE int32_t spike_count(T value) {
     const auto wide = value + 0l;  // small integers become 64 bits wide, and floats stay
-    if (!(wide > 0)) return wide == 0 ? 0 : wide == wide ? NEGATIVE_COUNT : FRACTIONAL_COUNT;
-    if (wide >= LARGEST_COUNT) return LARGEST_COUNT;
+    if (!(wide > 0))
+        return wide == 0 ? 0 : wide == wide ? NEGATIVE_COUNT : FRACTIONAL_COUNT;
+    if (wide >= LARGEST_COUNT)
+        return LARGEST_COUNT;
     return decltype(wide)(int32_t(wide)) == wide ? int32_t(wide) : FRACTIONAL_COUNT;
 }
 
 // Rounds to the nearest, and a tie to the even one.
 ANYWHERE Half nearest_half(double value) {
-    const uint64_t all = with_bits_of<uint64_t>(value), bits = all << 1 >> 1;
+    const uint64_t all = with_bits_of<uint64_t>(value);
+    const uint64_t bits = all << 1 >> 1;
     const double magnitude = with_bits_of<double>(bits);
     uint64_t rounded;
     if (magnitude < 0x1p-14)  // subnormal: its last place is that of 2^28 as a double
@@ -101,21 +122,35 @@ ANYWHERE Half nearest_half(double value) {
 
 template <class To>
 struct Conversion {
-    template <class From> static ANYWHERE To from(From value) { return To(value); }
+    template <class From>
+    static ANYWHERE To from(From value) {
+        return To(value);
+    }
 };
 template <>
 struct Conversion<Half> {
-    template <class From> static ANYWHERE Half from(From value) { return nearest_half(double(value)); }
+    template <class From>
+    static ANYWHERE Half from(From value) {
+        return nearest_half(double(value));
+    }
 };
 template <class T>
 struct Conversion<Complex<T>> {
-    template <class From> static ANYWHERE Complex<T> from(From value) { return {T(value), 0}; }
-    template <class U> static ANYWHERE Complex<T> from(Complex<U> value) { return {T(value.real), T(value.imaginary)}; }
+    template <class From>
+    static ANYWHERE Complex<T> from(From value) {
+        return {T(value), 0};
+    }
+    template <class U>
+    static ANYWHERE Complex<T> from(Complex<U> value) {
+        return {T(value.real), T(value.imaginary)};
+    }
 };
 
 // As NumPy's astype does.
 template <class To, class From>
-ANYWHERE To convert(From value) { return Conversion<To>::from(widen(value)); }
+ANYWHERE To convert(From value) {
+    return Conversion<To>::from(widen(value));
+}
 
 template <class T>
 constexpr bool IS_INTEGER = T(0.5) == 0;

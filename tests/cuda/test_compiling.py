@@ -1,6 +1,5 @@
 """What NVIDIA's own compilers and header say of the kernels and the calls, and both routes."""
 
-import ctypes
 import os
 import re
 import subprocess
@@ -28,8 +27,8 @@ KINDS = [
 ]
 LOGGERS_KERNELS = [
     *(("device/rows.cu", {"KIND": kind}) for kind in KINDS[3:7]),
-    ("device/probe.cu", {"KINDS": ", ".join(KINDS[::6]), "MEMBERS": 8}),
-    ("device/probe.cu", {"KINDS": ", ".join(KINDS), "MEMBERS": 4000}),
+    ("device/probe.cu", {"KINDS": ", ".join(KINDS[::6]), "ARRAYS": 8}),
+    ("device/probe.cu", {"KINDS": ", ".join(KINDS), "ARRAYS": 4000}),
 ]
 KERNELS = [
     *(
@@ -149,7 +148,7 @@ COMPARISON = """
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <vector>
-#include "host/cuda_driver.h"
+#include "gpu/cuda_driver.h"
 // CUDA 13's header hides this version, which its driver still exports.
 std::remove_pointer_t<PFN_cuStreamGetCaptureInfo_v11030> cuStreamGetCaptureInfo_v2;
 using Sizes = std::vector<size_t>;
@@ -170,18 +169,14 @@ int main() {
 
 def test_the_driver_calls_and_constants_are_those_of_cuda_h(cuda_context, tmp_path):
     """The stand-in shares our assumptions, so NVIDIA's header is asked instead."""
-    header = (ROOT / "kernels/host/cuda_driver.h").read_text()
+    header = (ROOT / "native/gpu/cuda_driver.h").read_text()
     constants = [(k, v) for k, v in vars(calls).items() if k.isupper() and isinstance(v, int)]
     constants += re.findall(r"\b([A-Z_]+) = (?:Handle\()?(\d+)", header)
     lines = [COMPARISON]
     for name, value in constants:
         old = next(prefix for prefix in NAMES_IN_CUDA_H if name.startswith(prefix))
         lines.append(f"SAME(long({name.replace(old, NAMES_IN_CUDA_H[old], 1)}), {value})")
-    for name, types in calls.SIGNATURES.items():
-        lines.append(
-            f"SAME(THEIRS({name}), (Sizes{{{str(list(map(ctypes.sizeof, types)))[1:-1]}}}))"
-        )
-    for name in {*calls.SIGNATURES, *re.findall(r"DO\((cu\w+)", header)}:
+    for name in re.findall(r"DO\((cu\w+)", header):
         lines += [f"#ifdef {name}", f"#error {name} has a later version", "#endif"]
     command = [
         "c++",
@@ -189,8 +184,33 @@ def test_the_driver_calls_and_constants_are_those_of_cuda_h(cuda_context, tmp_pa
         "-include",
         "cstdio",
         f"-I{standin.cuda_headers()}",
-        f"-I{ROOT}/kernels",
+        f"-I{ROOT}/native",
     ]
     program = "\n".join([*lines, "}"]).encode()
     subprocess.run([*command, "-xc++", "-", "-o", tmp_path / "ask"], input=program, check=True)
     assert subprocess.check_output(tmp_path / "ask") == b"1\n"  # only the planted difference
+
+
+OLD_DRIVER = """
+int cuInit(unsigned flags) { return 0; }
+int cuDeviceGetCount(int* count) { *count = 3; return 0; }
+"""
+
+
+def test_a_driver_that_is_too_old_counts_its_gpus_and_names_the_call_that_it_lacks(tmp_path):
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o"]
+    subprocess.run([*command, tmp_path / "old.so"], input=OLD_DRIVER.encode(), check=True)
+    code = """
+        import ctypes, sys
+        from gpulog.cuda import driver
+        ctypes.CDLL(sys.argv[1])
+        print(driver.device_count())
+        for call in (driver.new_event, lambda: driver.refuse_capture(1, "this")):
+            try:
+                call()
+            except driver.CudaError as error:
+                print(error)
+    """
+    lacking = "the NVIDIA driver has no {}: gpulog needs one for CUDA 12 or later".format
+    expected = ["3", lacking("cuEventCreate"), lacking("cuCtxGetCurrent")]
+    assert python(code, tmp_path / "old.so").stdout.splitlines() == expected

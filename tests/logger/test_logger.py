@@ -286,8 +286,7 @@ def test_logging_loads_no_gpu_driver_no_hdf5_and_no_neurons(path):
         with gpulog.Logger(sys.argv[1], 1e-4) as log:
             log.create_array("V", ()).append(1.0)
         print([m for m in ("pycuda", "tables", "h5py", "gpulog.neurons") if m in sys.modules])
-        from gpulog.cuda import driver
-        print(driver._library.cache_info().misses)
+        print(open("/proc/self/maps").read().count("libcuda"))
     """
     assert python(code, path).stdout.split() == ["[]", "0"]
 

@@ -1,0 +1,64 @@
+// What an array keeps of its rows, and the form in which it is given them.
+#pragma once
+#include <string>
+#include <vector>
+
+#include "append/conversion.h"
+#include "append/value_type.h"
+#include "buffer/basics.h"
+#include "device/jobs.h"
+
+// How a given row becomes a stored one.
+struct Packing {
+    Operation operation;
+    ValueType kept;
+    int64_t given_columns;
+    std::vector<int64_t> selected;  // empty for all columns
+    std::vector<double> weights;
+    double divisor;
+    uint64_t overflow_mark;  // 0 if every value fits. See device/jobs.h
+
+    int64_t kept_columns() const { return selected.empty() ? given_columns : selected.size(); }
+
+    // From one stored row to the next in a block.
+    int64_t kept_pitch(int64_t row_bytes) const {
+        return overflow_mark ? round_up(row_bytes, MARK_BYTES) + MARK_BYTES : row_bytes;
+    }
+
+    std::string overflow_fault() const {
+        return "a value is outside the range of store_as=" + kept.name();
+    }
+};
+
+// Rows of one dtype and layout, at any address. Python has checked them.
+struct RowForm {
+    RowLayout layout{};
+    ValueType type{};
+    bool is_on_device = false;
+    void* kernel = nullptr;       // on a GPU, null where a copy will do
+    int64_t alignment = 1;        // that the kernel needs
+    Converter convert = nullptr;  // on the host, null if nothing changes
+
+    int64_t column_bytes() const { return layout.inner * type.size; }
+    // Of the selected columns.
+    int64_t bytes_read() const { return layout.columns * column_bytes(); }
+
+    // Whether those bytes simply follow each other.
+    bool is_dense() const {
+        const bool are_values_dense =
+            layout.axes == 0 || (layout.axes == 1 && layout.strides[0] == type.size);
+        const bool are_columns_dense = layout.width == 1 || layout.column_stride == column_bytes();
+        const bool are_members_dense =
+            layout.width == layout.columns || layout.member_stride == layout.width * column_bytes();
+        return !layout.selected && are_values_dense && are_columns_dense && are_members_dense;
+    }
+};
+
+struct Rows {
+    const RowForm& form;
+    const char* first;
+    int64_t count;
+    int64_t stride;
+
+    const char* operator[](int64_t row) const { return first + row * stride; }
+};

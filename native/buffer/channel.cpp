@@ -1,0 +1,76 @@
+#include "buffer/channel.h"
+
+#include <unistd.h>
+
+Channel::Channel(LoggerStatus& status, SlotPool& pool, int doorbell, const BandLayout& layout,
+                 int64_t number, NodeCounts counts, int64_t first_slot)
+    : status(status),
+      layout(layout),
+      number(number),
+      pool(pool),
+      counters(pool.memory.header().channels[number]),
+      doorbell(doorbell),
+      earlier_rows(counts.rows),
+      own_rows(counts.rows),
+      own_steps(counts.steps),
+      slots{layout, counters.written_bands, counts.rows / layout.height} {
+    counters.steps = counts.steps;
+    counters.kept_steps = counts.kept_steps;
+    counters.rows = counts.rows;
+    counters.written_bands = slots.oldest_band;
+    slots.offsets.push_back(first_slot);
+    enter_slot(first_slot);
+}
+
+int64_t Channel::put(const char* given, int64_t count) {
+    count = std::min(count, room());
+    if (count) {
+        layout.scatter(current_slot, next_row(), given, count);
+        publish(count);
+    }
+    if (layout.row_bytes < SHORT_COPY && free_rows && layout.is_plain())
+        prefetch_next_row();
+    return count;
+}
+
+// A short row is stored through the cache, and its lines can come while the driver computes. GCC
+// would take a function that only prefetches for one that does nothing, unless it is inlined first.
+[[gnu::always_inline]] inline void Channel::prefetch_next_row() const {
+    constexpr int64_t LINE = 64;
+    const char* const row = current_slot + next_row() * layout.row_bytes;
+    for (int64_t offset = 0; offset < layout.row_bytes; offset += LINE)
+        __builtin_prefetch(row + offset, 1);
+}
+
+void Channel::publish(int64_t added) {
+    const int64_t total = rows() + added;
+    own_rows.store(total, std::memory_order_relaxed);
+    counters.rows.store(total, std::memory_order_release);
+    free_rows -= added;
+    if (free_rows)
+        return;
+    // If the pipe is full, the writer has been woken already.
+    [[maybe_unused]] const ssize_t ignored = write(doorbell, "", 1);
+}
+
+int64_t Channel::take_slot() {
+    const int64_t offset = pool.next_slot(slots);
+    if (offset != Arena::NO_ROOM)
+        enter_slot(offset);
+    return free_rows;
+}
+
+void Channel::enter_slot(int64_t offset) {
+    current_slot = pool.memory.start + offset;
+    free_rows = layout.height - rows() % layout.height;
+    const int64_t previous = counters.newest_slot.load(std::memory_order_relaxed);
+    layout.link(current_slot) = {rows() / layout.height, previous};
+    counters.newest_slot.store(offset, std::memory_order_release);
+}
+
+void Channel::wait_for_room(Caller& caller, Backoff& backoff) {
+    const auto began = WaitedTimes::Clock::now();
+    const bool is_for_writer = pool.has_starved_channel();
+    backoff.sleep(caller);
+    status.waited.add(began, is_for_writer);
+}

@@ -1,0 +1,98 @@
+// Spike counts as events, which wait here until the channel has room for them.
+#pragma once
+#include <vector>
+
+#include "buffer/channel.h"
+#include "device/values.h"
+
+// What is wrong with a row, or null.
+using Fault = const char*;
+
+// The thread that fills the channel uses it. Any thread may ask `is_waiting`.
+class SpikeEvents {
+public:
+    static constexpr int64_t MOST_IN_A_STEP = 1 << 27;  // since each takes memory
+
+    // `width` is the number of columns in one member of a batch.
+    SpikeEvents(Channel& channel, int64_t width)
+        : channel(channel), event_bytes(channel.layout.row_bytes), width(width) {}
+
+    // For what `spike_count` gave.
+    static Fault fault_of(int32_t count) {
+        if (count >= 0)
+            return nullptr;
+        return count == NEGATIVE_COUNT ? "a spike count is negative"
+                                       : "a spike count is not a whole number";
+    }
+
+    // Drops the events of a step that was begun and not ended.
+    void begin_step(int64_t number) {
+        step = number;
+        added = ended;
+    }
+
+    // To the step that has begun. The columns of a batch's members follow each other.
+    Fault add(int64_t column, int32_t count) {
+        if (count < 0)
+            return fault_of(count);
+        if (count > MOST_IN_A_STEP - (added - ended))
+            return "a step has over 134,217,728 spikes";
+        const int64_t place = column < width ? column : (column / width) << 32 | column % width;
+        add_events(step, place, count);
+        return nullptr;
+    }
+
+    // An event is its step and the low bytes of its place, whose others the next event overwrites.
+    // In a batch the place holds the column and then the member.
+    void add_events(int64_t own_step, int64_t place, int64_t count) {
+        const int64_t event[2] = {own_step, place};
+        const size_t needed = (added + count) * event_bytes + sizeof event;
+        if (needed > bytes.size())
+            bytes.resize(std::max(needed, 2 * bytes.size()));
+        for (const int64_t end = added + count; added < end; ++added)
+            memcpy(&bytes[added * event_bytes], event, sizeof event);
+    }
+
+    // Only now do its events count. The array has then kept so many steps in all.
+    void end_step(int64_t kept_steps) {
+        ended = added;
+        waiting_kept_steps.store(kept_steps, std::memory_order_relaxed);
+    }
+
+    bool is_waiting() const { return waiting_kept_steps.load(std::memory_order_relaxed); }
+    // Whether it is time for `put`, though more steps are to come.
+    bool is_plenty() const { return ended >= 1 << 16; }
+
+    // Moves the ended steps into the channel. False if some events are left for want of room.
+    bool put() { return !is_waiting() || put_waiting(); }
+
+private:
+    static constexpr size_t MOST_IDLE_BYTES = 16 << 20;
+
+    bool put_waiting() {
+        while (sent < ended) {
+            const int64_t count = channel.put(&bytes[sent * event_bytes], ended - sent);
+            if (!count)
+                return false;
+            sent += count;
+        }
+        channel.set_kept_steps(waiting_kept_steps.load(std::memory_order_relaxed));
+        if (bytes.size() > MOST_IDLE_BYTES)
+            bytes = std::vector<char>();
+        waiting_kept_steps.store(0, std::memory_order_relaxed);
+        sent = 0;
+        ended = 0;
+        added = 0;
+        return true;
+    }
+
+    Channel& channel;
+    const int64_t event_bytes;
+    const int64_t width;
+    std::vector<char> bytes;
+    int64_t sent = 0;   // events that are in the channel,
+    int64_t ended = 0;  // those of steps that have ended,
+    int64_t added = 0;  // and all
+    int64_t step = 0;
+    std::atomic<int64_t> waiting_kept_steps{0};  // 0 if nothing waits
+};

@@ -1,0 +1,175 @@
+#include "gpu/block_pool.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace {
+
+constexpr int64_t SPIKE_ROWS_IN_A_BLOCK = 4096;
+
+bool can_continue(const Block& block, const RoomRequest& request) {
+    const int64_t rows = block.queued.end;
+    return block.layout.pitch == request.layout->pitch &&
+           block.first_row + rows == request.first_row &&
+           rows + request.least_rows <= block.capacity;
+}
+
+// A miss stays in the gate, so of two replays with no row in between the later one tells of both.
+void note_replay(QueuedRows& queued, const Gate* gate, uint64_t serial) {
+    std::vector<ReplayedRows>& replays = queued.replays;
+    if (!replays.empty() && replays.back().first == queued.end && replays.back().gate == gate)
+        replays.pop_back();
+    replays.push_back({queued.end, gate, uint32_t(serial)});
+}
+
+void note_event(QueuedRows& queued, const EventRef& end) {
+    for (EventRef& earlier : queued.events) {
+        if (earlier->stream_id == end->stream_id) {
+            earlier = end;
+            return;
+        }
+    }
+    queued.events.push_back(end);
+}
+
+}  // namespace
+
+BlockPool::BlockPool(char* memory, int64_t size, StreamOrder& order)
+    : memory(memory), size(size), order(order) {
+    arena.give(0, size);
+}
+
+DeviceChannel& BlockPool::open_channel(Channel& channel, DeviceArraySpec spec) {
+    return arrays.emplace_back(channel, std::move(spec), arrays.size());
+}
+
+bool BlockPool::reserve(RoomRequest* requests, size_t count) {
+    if (place_all(requests, count, BlockSize::GENEROUS))
+        return true;
+    if (shipments.empty() && place_all(requests, count, BlockSize::LEAST))
+        return true;
+    if (will_room_come())
+        return false;
+    int64_t needed = size;
+    for (size_t i = 0; i < count; ++i)
+        needed += requests[i].array->block_bytes(*requests[i].layout, requests[i].least_rows);
+    throw std::invalid_argument(requests->array->spec.name +
+                                ": the rows do not fit the GPU's buffer beside the replay that is "
+                                "under way; use buffer_bytes=" +
+                                std::to_string(needed));
+}
+
+// Not if only this thread's own replays hold memory.
+bool BlockPool::will_room_come() const {
+    const auto is_anothers = [](const DeviceChannel& array) {
+        return array.block && array.block->replayer != std::this_thread::get_id();
+    };
+    return !shipments.empty() || std::any_of(arrays.begin(), arrays.end(), is_anothers);
+}
+
+// If that fails and nothing is on its way out, all blocks are sent off to make room.
+bool BlockPool::place_all(RoomRequest* requests, size_t count, BlockSize block_size) {
+    for (size_t i = 0; i < count; ++i) {
+        if (place(requests[i], block_size))
+            continue;
+        if (shipments.empty())
+            dispatch_all(true);
+        return false;
+    }
+    return true;
+}
+
+bool BlockPool::place(RoomRequest& request, BlockSize block_size) {
+    DeviceChannel& array = *request.array;
+    const RowLayout& layout = *request.layout;
+    if (array.block && !can_continue(*array.block, request))
+        dispatch(array, true);
+    if (!array.block) {
+        const int64_t capacity =
+            block_size == BlockSize::GENEROUS ? generous_capacity(request) : request.least_rows;
+        const int64_t bytes = array.block_bytes(layout, capacity);
+        const int64_t start = arena.take(bytes);
+        if (start == Arena::NO_ROOM)
+            return false;
+        array.block = std::make_shared<Block>(
+            Block{memory + start, bytes, capacity, request.first_row, layout});
+    }
+    const Block& block = *array.block;
+    request.target = block.memory + block.queued.end * layout.pitch;
+    request.rows = std::min(request.most_rows, block.capacity - block.queued.end);
+    return true;
+}
+
+// A block reaches to the end of the band, so that it takes one transfer for each chunk, unless that
+// is more than the array's share of the memory.
+int64_t BlockPool::generous_capacity(const RoomRequest& request) const {
+    const DeviceArraySpec& spec = request.array->spec;
+    const int64_t height = request.array->channel.layout.height;
+    const int64_t wanted = spec.operation == Operation::SPIKES
+                               ? SPIKE_ROWS_IN_A_BLOCK
+                               : height - request.first_row % height;
+    const int64_t row_bytes =
+        request.layout->pitch + (spec.operation == Operation::SUM ? spec.kept_pitch : 0);
+    const int64_t share = size / std::max<int64_t>(4, 2 * arrays.size()) / row_bytes;
+    return request.least_rows * std::max<int64_t>(1, std::min(wanted, share) / request.least_rows);
+}
+
+uint64_t BlockPool::new_serial() {
+    ++last_serial;
+    if (uint32_t(last_serial) == 0)
+        ++last_serial;  // a GPU has only these bits, and 0 means none
+    return last_serial;
+}
+
+void BlockPool::confirm(const RoomRequest& request, uint64_t serial, const EventRef& end,
+                        const Gate* gate) {
+    DeviceChannel& array = *request.array;
+    QueuedRows& queued = array.block->queued;
+    if (gate)
+        note_replay(queued, gate, serial);
+    if (queued.first == queued.end)
+        queued.first_serial = serial;
+    queued.last_serial = serial;
+    queued.end += request.rows;
+    array.unshipped_rows += request.rows;
+    note_event(queued, end);
+    if (queued.end == array.block->capacity)
+        dispatch(array, true);
+}
+
+void BlockPool::dispatch(DeviceChannel& array, bool is_last) {
+    const std::shared_ptr<Block> block = array.block;
+    if (!block)
+        return;
+    if (block->replayer != std::thread::id())
+        is_last = false;  // its rows are still to come
+    if (is_last)
+        array.block.reset();
+    if (block->queued.events.empty()) {
+        if (!is_last)
+            return;
+        // Else an empty shipment frees it, after the earlier ones.
+        if (!block->has_shipments)
+            return free(*block);
+    }
+    const int64_t end = block->queued.end;
+    shipments.push_back({&array, block, std::move(block->queued), is_last});
+    block->queued = QueuedRows{end, end};
+    block->has_shipments = true;
+    ++dispatched_shipments;
+    order.fix_events();  // or the transfer would wait for later steps too
+    has_shipment.notify_one();
+}
+
+void BlockPool::dispatch_all(bool is_last) {
+    for (DeviceChannel& array : arrays)
+        dispatch(array, is_last);
+}
+
+void BlockPool::finish_oldest_shipment() {
+    const Shipment& shipment = shipments.front();
+    if (shipment.is_last)
+        free(*shipment.block);
+    shipment.array->unshipped_rows -= shipment.rows.end - shipment.rows.first;
+    shipments.pop_front();
+}

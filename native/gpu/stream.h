@@ -1,0 +1,33 @@
+// A caller's stream, and launches on it.
+#pragma once
+#include <vector>
+
+#include "gpu/cuda_driver.h"
+
+namespace cuda {
+
+// A caller that uses the same one again spares the driver the question of its id.
+class Stream {
+public:
+    explicit Stream(Handle handle) : handle(handle) {}
+    // Unlike a handle, it is never used again for another stream. Ask under the DeviceBuffer's
+    // lock.
+    uint64_t id();
+
+    const Handle handle;
+
+private:
+    uint64_t known_id = 0;
+};
+
+// Further streams that work on a call's sources.
+using OtherStreams = std::vector<Handle>;
+
+// Of a kernel whose one parameter is `job`.
+void launch(Handle kernel, int64_t groups, int64_t rows, int threads, Handle stream,
+            const void* job);
+
+// On the legacy stream, also if a stream that synchronises with it is captured.
+bool is_capturing(Handle stream);
+
+}  // namespace cuda

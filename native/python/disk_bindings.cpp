@@ -1,0 +1,92 @@
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <cerrno>
+
+#include "buffer/band_layout.h"
+#include "buffer/basics.h"
+#include "disk/chunk_writer.h"
+#include "python/host_arrays.h"
+#include "python/python_caller.h"
+
+namespace {
+
+// Keeps the band and its encoder alive until the threads have done with them.
+struct PythonBandWrite {
+    PythonBandWrite(nb::handle memory, BandShape shape, const std::vector<int64_t>& offsets)
+        : band(memory), core(band.data(), shape, offsets) {}
+
+    PythonBandWrite(nb::handle memory, BandShape shape, nb::object encode)
+        : band(memory),
+          encode(std::move(encode)),
+          core(shape,
+               [this](int64_t index, const BandWrite::Put& put) { encode_chunk(index, put); }) {}
+
+    ~PythonBandWrite() { core.wait(python); }
+
+    // In a writing thread.
+    void encode_chunk(int64_t index, const BandWrite::Put& put) const {
+        const nb::gil_scoped_acquire acquired;
+        const nb::object encoded = encode(index);
+        const ByteView bytes(encoded[0]);
+        const auto offset = nb::cast<int64_t>(encoded[1]);
+        const nb::gil_scoped_release released;
+        put(bytes.data(), bytes.size(), offset);
+    }
+
+    const ByteView band;
+    const nb::object encode;
+    BandWrite core;
+};
+
+std::unique_ptr<ByteView> view_or_null(nb::handle memory) {
+    return memory.is_none() ? nullptr : std::make_unique<ByteView>(memory);
+}
+
+struct PythonChunkWriter {
+    PythonChunkWriter(int file, size_t cores, nb::handle shared_memory)
+        : shared(view_or_null(shared_memory)),
+          core(file, cores, shared ? &shared->data<SharedHeader>()->hurry : nullptr) {}
+
+    // Its threads may need the GIL before they can end.
+    ~PythonChunkWriter() { core.close(python); }
+
+    template <class OffsetsOrEncoder>
+    std::unique_ptr<PythonBandWrite> start(nb::handle band, const BandLayout& layout,
+                                           OffsetsOrEncoder places) {
+        auto write = std::make_unique<PythonBandWrite>(band, layout, std::move(places));
+        require(write->band.size() >= layout.bytes(), "this is no whole band");
+        core.start(python, write->core);
+        return write;
+    }
+
+    const std::unique_ptr<ByteView> shared;
+    ChunkWriter core;
+};
+
+void translate_disk_error(const std::exception_ptr& thrown, void*) {
+    try {
+        std::rethrow_exception(thrown);
+    } catch (const DiskError& error) {
+        errno = error.code;
+        PyErr_SetFromErrno(PyExc_OSError);
+    }
+}
+
+}  // namespace
+
+void bind_disk(nb::module_& module) {
+    nb::register_exception_translator(translate_disk_error);
+    nb::class_<PythonBandWrite>(module, "BandWrite")
+        .def("is_done", [](PythonBandWrite& self) { return self.core.is_done(); })
+        .def("result", [](PythonBandWrite& self) { return bytes_of(self.core.result(python)); });
+    using Self = PythonChunkWriter&;
+    nb::class_<PythonChunkWriter>(module, "ChunkWriter")
+        .def(nb::init<int, size_t, nb::handle>(), "file"_a, "cores"_a, "shared_memory"_a.none())
+        .def_prop_ro("direct_bytes", [](Self self) { return self.core.file.direct_bytes.load(); })
+        .def_prop_ro("cached_bytes", [](Self self) { return self.core.file.cached_bytes.load(); })
+        .def("write", &PythonChunkWriter::start<std::vector<int64_t>>)
+        .def("encode_and_write", &PythonChunkWriter::start<nb::object>)
+        .def("write_ends", [](Self self) { self.core.file.write_ends(python); })
+        .def("close", [](Self self) { self.core.close(python); });
+}

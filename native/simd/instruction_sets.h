@@ -1,0 +1,15 @@
+// Chooses among the builds of vector_kernels.cpp.
+#pragma once
+#include <string>
+#include <vector>
+
+#include "simd/vector_kernels.h"
+
+// Those that this processor can run, the best last.
+std::vector<const VectorKernels*> usable_builds();
+
+// The best build, unless another was chosen.
+const VectorKernels& vector_kernels();
+
+// False if this processor cannot run it.
+bool use_instruction_set(const std::string& name);
