@@ -179,7 +179,7 @@ bool Appender::is_ready(Caller& caller, bool for_device) {
         return true;
     DeviceChannel* const on_device = device_channel;
     if (on_device && on_device->unshipped_rows) {
-        device->hurry(caller, *on_device);
+        device->ship_soon(caller, *on_device);
         return false;
     }
     if (on_device && on_device->has_ended)

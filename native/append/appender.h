@@ -46,6 +46,7 @@ public:
                     const double* weights, cuda::Handle finishing_kernel);
     const DeviceBuffer* device_buffer() const { return device_channel ? device : nullptr; }
 
+    // Logs the steps, and waits for room where it must.
     void take(Caller& caller, const GivenSteps& given);
     // Throws what `take` would for the values of these steps, as far as they are on the host.
     void check_rows(Caller& caller, const Rows& rows);
@@ -85,6 +86,7 @@ public:
     const StepClock clock;
     const Packing packing;
     // While the array is held, its next rows go through `begin_steps`, and will follow this step.
+    // That is a matter of time, and not of the lock: see gpulog/logger/timekeeper.py.
     std::atomic<int64_t> held_until{NOT_HELD};
     std::atomic<int64_t> captured_samples{0};  // in all captures so far
 

@@ -12,8 +12,8 @@
 
 class ArrayLock {
 public:
-    // A newcomer sleeps first if others wait, so that a thread that logs in a loop cannot starve
-    // them.
+    // A newcomer sleeps first if others wait, which gives them a chance against a thread that logs
+    // in a loop. There is no queue.
     void lock(Caller& caller) {
         const std::thread::id self = std::this_thread::get_id();
         const bool is_ours = holder.load(std::memory_order_relaxed) == self;

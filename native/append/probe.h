@@ -41,6 +41,7 @@ public:
     void require_capture(Caller& caller) const;
     void begin_replay(Caller& caller, ProbeStreams streams, KeepAlive self);
     // False if none is under way. Unless the graph `was_launched` for sure, it waits for the GPU.
+    // It gives back the locks, so it is for the thread that began the replay.
     bool end_replay(Caller& caller, bool was_launched);
 
     void require_open(Caller& caller) const { first().require_open(caller); }

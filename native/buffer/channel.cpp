@@ -25,7 +25,7 @@ Channel::Channel(LoggerStatus& status, SlotPool& pool, int doorbell, const BandL
 int64_t Channel::put(const char* given, int64_t count) {
     count = std::min(count, room());
     if (count) {
-        layout.scatter(current_slot, next_row(), given, count);
+        layout.scatter(current_slot, row_in_slot(), given, count);
         publish(count);
     }
     if (layout.row_bytes < SHORT_COPY && free_rows && layout.is_plain())
@@ -37,7 +37,7 @@ int64_t Channel::put(const char* given, int64_t count) {
 // would take a function that only prefetches for one that does nothing, unless it is inlined first.
 [[gnu::always_inline]] inline void Channel::prefetch_next_row() const {
     constexpr int64_t LINE = 64;
-    const char* const row = current_slot + next_row() * layout.row_bytes;
+    const char* const row = current_slot + row_in_slot() * layout.row_bytes;
     for (int64_t offset = 0; offset < layout.row_bytes; offset += LINE)
         __builtin_prefetch(row + offset, 1);
 }

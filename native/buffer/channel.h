@@ -23,10 +23,10 @@ public:
     int64_t put(const char* given, int64_t count);
 
     // The same in three steps, for rows that a GPU stores. `room` says how many fit without a wait.
-    // They go to `slot()`, from its row `next_row()` on.
+    // They go to `slot()`, from its row `row_in_slot()` on.
     int64_t room() { return free_rows ? free_rows : take_slot(); }
     char* slot() const { return current_slot; }
-    int64_t next_row() const { return layout.height - free_rows; }
+    int64_t row_in_slot() const { return layout.height - free_rows; }
     void publish(int64_t added);
 
     void count_steps(int64_t added) {

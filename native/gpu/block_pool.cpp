@@ -157,7 +157,7 @@ void BlockPool::dispatch(DeviceChannel& array, bool is_last) {
     block->queued = QueuedRows{end, end};
     block->has_shipments = true;
     ++dispatched_shipments;
-    order.fix_events();  // or the transfer would wait for later steps too
+    order.freeze_events();  // or the transfer would wait for later steps too
     has_shipment.notify_one();
 }
 

@@ -27,12 +27,12 @@ void DeviceBuffer::drop_read_sources(Caller& caller) {
         return;
     {
         const Lock lock(caller, *this);
-        order.fix_events();  // so that they happen at last
+        order.freeze_events();  // so that they happen at last
     }
     in_flight.drop_finished(caller);
 }
 
-void DeviceBuffer::hurry(Caller& caller, DeviceChannel& array) {
+void DeviceBuffer::ship_soon(Caller& caller, DeviceChannel& array) {
     const Lock lock(caller, *this);
     blocks.dispatch(array, false);
 }

@@ -44,7 +44,7 @@ public:
     // For the end of each call. Now and then it lets go of the sources that the GPU has read.
     void drop_read_sources(Caller& caller);
     // Has the array's rows shipped now, and does not wait for that.
-    void hurry(Caller& caller, DeviceChannel& array);
+    void ship_soon(Caller& caller, DeviceChannel& array);
     // Returns when every row so far is in the shared memory, or shipping has stopped.
     void drain(Caller& caller);
     // Why an array has ended, or nothing.

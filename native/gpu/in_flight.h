@@ -25,14 +25,17 @@ public:
     InFlight(const cuda::Context& context, double most_cost)
         : context(context), most_cost(most_cost) {}
 
-    // Keeps the source until `end` has happened.
+    // Keeps the source until `end` has happened. A logger's `cost` is the bytes that this keeps
+    // alive, and a population's is the launch's share of a full one.
     void add(EventRef end, double cost, KeepAlive source);
     // The same for the latest read of the logged array with this number. That is set aside until
-    // another source or stream follows, so a source that is updated in place costs no driver call.
+    // another source or stream follows, so a source that is updated in place costs no CUDA call.
+    // It runs inside a BlockingScope, so it only moves an earlier source, and never drops it.
     void keep_latest(size_t array, const OwnerRef& owner, const EventRef& end);
     // Adds what is set aside, if it was this thread that called `keep_latest` last.
     bool add_latest_if_ours();
 
+    // A look is a call of `drop_finished`, which asks CUDA and so is not made at every step.
     bool is_worth_a_look() const { return has_much_new_work.load(std::memory_order_relaxed); }
     // Also waits for the oldest work while all together costs too much.
     void drop_finished(Caller& caller);

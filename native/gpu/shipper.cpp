@@ -155,7 +155,7 @@ Fault Shipper::copy_rows(const char* finished) {
         const int64_t count = std::min(end - row, channel.room());
         const DeviceRows part{finished + row * spec.kept_pitch, count, channel.layout.row_bytes,
                               spec.kept_pitch};
-        downloader.to_band(part, channel.layout, channel.slot(), channel.next_row());
+        downloader.to_band(part, channel.layout, channel.slot(), channel.row_in_slot());
         channel.publish(count);
         row += count;
     }

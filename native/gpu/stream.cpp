@@ -12,7 +12,7 @@ static uint64_t number_of_this_thread() {
 }
 
 uint64_t Stream::id() {
-    constexpr uint64_t OURS = uint64_t(1) << 63;  // far from the driver's ids
+    constexpr uint64_t OURS = uint64_t(1) << 63;  // far from the CUDA driver's ids
     if (handle == LEGACY_STREAM)
         return OURS;
     if (handle == PER_THREAD_STREAM)

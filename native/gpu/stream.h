@@ -6,7 +6,7 @@
 
 namespace cuda {
 
-// A caller that uses the same one again spares the driver the question of its id.
+// A caller that uses the same one again spares the CUDA driver the question of its id.
 class Stream {
 public:
     explicit Stream(Handle handle) : handle(handle) {}

@@ -10,10 +10,10 @@ class StreamOrder {
 public:
     explicit StreamOrder(EventPool& pool) : pool(pool) {}
 
-    // An event after all that is queued on the stream. Until `fix_events`, the stream keeps the
+    // An event after all that is queued on the stream. Until `freeze_events`, the stream keeps the
     // same event, which each call moves on.
     EventRef record_end(cuda::Stream& stream);
-    void fix_events() { moving_events.clear(); }
+    void freeze_events() { moving_events.clear(); }
 
     // Around the reads of sources that other streams work on, so that neither overtakes the other.
     void wait_for_others(const cuda::Stream& stream, const cuda::OtherStreams& others);

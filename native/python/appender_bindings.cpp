@@ -78,6 +78,7 @@ void append(nb::pointer_and_handle<PythonAppender> self, nb::handle row, nb::han
     self.p->report_news(python);
 }
 
+// Python's `first_step` is the core's `after_step`: the last step before these.
 void take(Self self, const RowForm& form, uintptr_t first, int64_t count, int64_t stride,
           nb::handle owner, nb::handle stream, int64_t steps, std::optional<int64_t> first_step,
           nb::handle exported) {

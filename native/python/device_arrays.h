@@ -7,7 +7,7 @@
 // From the entry of an array's interface, which may be missing. Null if it names none.
 cuda::Handle exported_stream(nb::handle entry);
 
-// While the same object names the stream, neither Python nor the driver is asked about it again.
+// While the same object names the stream, neither Python nor CUDA is asked about it again.
 class LastStream {
 public:
     // The result keeps `name` alive. Python runs for a new one.
@@ -29,7 +29,7 @@ struct PythonOwner : SourceOwner {
 };
 
 // The array whose rows the core read last, for as long as the core keeps it. While it is updated in
-// place, neither Python nor the driver is asked about it again.
+// place, neither Python nor CUDA is asked about it again.
 class LastOwner {
 public:
     bool has_row_at(nb::handle object, const char* row) const {
