@@ -2,7 +2,6 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from mmap import mmap
 from typing import Any
 
@@ -255,6 +254,12 @@ class Appender:
     def wait_for_other_calls(self) -> None: ...
     def release(self) -> None: ...
 
+class Replaying:
+    """Its `with` goes around a launch of the graph."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_: object) -> None: ...
+
 class Probe:
     def __init__(
         self,
@@ -276,7 +281,7 @@ class Probe:
         note_capture: Callable[[Probe, Any, bool], None],
     ) -> None: ...
     def sample(self, stream: Any = None) -> None: ...
-    def replay(self, stream: Any = None) -> AbstractContextManager[None]: ...
+    def replay(self, stream: Any = None) -> Replaying: ...
     def end_replay(self) -> None:
         """If one is under way. Its steps count if the graph has been launched."""
 
