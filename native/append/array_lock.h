@@ -12,8 +12,7 @@
 
 class ArrayLock {
 public:
-    // A newcomer sleeps first if others wait, which gives them a chance against a thread that logs
-    // in a loop. There is no queue.
+    // A newcomer waits behind those that wait, so a thread that logs in a loop starves no other.
     void lock(Caller& caller) {
         const std::thread::id self = std::this_thread::get_id();
         const bool is_ours = holder.load(std::memory_order_relaxed) == self;
@@ -34,9 +33,11 @@ private:
         return holder.compare_exchange_strong(nobody, self, std::memory_order_acquire);
     }
 
+    bool sleep_and_try(Caller& caller, Backoff& backoff, std::thread::id self);
     void wait_and_enter(Caller& caller, std::thread::id self);
 
     std::atomic<std::thread::id> holder{std::thread::id()};
+    std::atomic<std::thread::id> next_holder{std::thread::id()};  // one of the waiters
     std::atomic<int> waiters{0};
     int depth = 0;  // the holder's
 };
