@@ -27,6 +27,7 @@ class StoredArray:
     silent_before: bool = False  # spikes: the simulation began with their first step
     damage: str | None = None  # why none of it can be read
     read_gaps: Callable[[], np.ndarray] | None = None
+    undated: str | None = None  # why no dt can give it times
 
     @functools.cached_property
     def timeline(self) -> Timeline | None:

@@ -106,6 +106,8 @@ class View:
             return spec.clock
         if not spec.has_steps:
             raise ValueError(f"{self.name} is a fixed array, and has no times")
+        if self.stored.undated:
+            raise ValueError(f"{self.name} has no times: {self.stored.undated}")
         raise ValueError(
             f"{self.name} has no times, because its file stores no dt: pass dt to open"
         )
