@@ -40,6 +40,13 @@ def limits_of(spikes: SpikeView, trains: list[np.ndarray]) -> tuple[float, float
     return min([start, *(train.min() for train in trains if len(train))]), stop
 
 
+def recorded_limits(spikes: SpikeView, trains: list[np.ndarray]) -> np.ndarray:
+    """As `limits_of`, with a pair for each recorded stretch."""
+    limits = np.stack(spikes.clock.around(*spikes.stretches.T), axis=1)
+    limits[:1, 0] = np.min([*limits[:1, 0], np.inf, *(t.min() for t in trains if len(t))])
+    return limits
+
+
 def trains(spikes: SpikeView) -> dict[Any, np.ndarray]:
     if spikes.batch:
         raise ValueError(

@@ -147,7 +147,7 @@ class Recording:
         """Reads the traces and spikes into a `neo.Block`, with a Segment for each trial.
 
         `group` names one LPU; by default all are read. Labels, ids and the members of a batch
-        become annotations.
+        become annotations. A gap splits a signal or a train in two.
 
             trains = recording.to_neo("antenna").segments[0].spiketrains
         """
@@ -194,9 +194,9 @@ class Recording:
         """Yields dicts that hold an array of shape (batch_size, length, *row) for each of `names`.
 
         The windows of `length` rows are cut from the times that all those arrays share, and spikes
-        come as counts. No window crosses the start or the end of a trial. The last batch may be
-        smaller. With `shuffle`, the windows come in a random order, which `seed` fixes.
-        `batch_size` windows make a batch.
+        come as counts. No window crosses a gap or a trial's edge. The last batch may be smaller.
+        With `shuffle`, the windows come in a random order, which `seed` fixes. `batch_size` windows
+        make a batch.
 
             for batch in recording.batches(["antenna/I", "antenna/V"], 200, 32, shuffle=True):
                 train(batch["antenna/I"], batch["antenna/V"])
