@@ -13,6 +13,7 @@ CPU += ["host.rows", "host.overhead", "host.compressed", "host.start_and_close",
 CPU += ["writer.wide", "writer.narrow", "writer.paced", "writer.discarded"]
 CPU += ["writer.memory", "writer.growth"]
 CPU += ["commits.throughput", "commits.syncs", "commits.growth"]
+CPU += ["time_axis.gaps", "time_axis.checkpoints"]
 CPU += ["somas.peers", "somas.variants", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
 CPU += ["main_job.parts"]
 CPU += ["adapters.torch", "adapters.jax", "adapters.brian2", "adapters.trials"]

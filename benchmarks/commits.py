@@ -99,12 +99,12 @@ def _beside_written_arrays(log: gpulog.Logger, count: int) -> float:
     return writers_time() - began
 
 
-def _checkpoints(log: gpulog.Logger, count: int) -> float:
+def _saved_populations(log: gpulog.Logger, count: int) -> float:
     cells, began = gpulog.HodgkinHuxley(2, 1e-4, device="cpu"), writers_time()
     cells.record(log, "soma", ["V"])
     for number in range(count):
         cells.run(1, 10.0)
-        cells.save(log, f"checkpoints/{number}")
+        cells.save(log, f"saved/{number}")
     log.close()
     return writers_time() - began
 
@@ -125,7 +125,7 @@ def _in_new_file(bench: Bench, work: Callable[[gpulog.Logger, int], float], coun
 def growth(bench: Bench) -> None:
     cases = [
         ("500 commits beside written arrays", _beside_written_arrays, 300, 1.5),
-        ("a run with checkpoints", _checkpoints, 200, 11),
+        ("a run that saves its population", _saved_populations, 200, 11),
         ("making and closing growing arrays", _growing_arrays, 1000, 11),
     ]
     for title, work, count, most in cases:

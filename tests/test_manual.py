@@ -80,6 +80,7 @@ def test_the_mpi_driver():
         ("analysis", 3),
         ("health", 3),
         ("commits", 8),
+        ("time_axis", 7),
         pytest.param("gpu", 16, marks=pytest.mark.gpu),
     ],
 )

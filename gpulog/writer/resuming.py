@@ -96,7 +96,7 @@ class Resumption:
                 last = kept[-1].time if kept else 0.0
                 raise ValueError(
                     f"{path} is not resumed, because {reason}, and {name} has data after the "
-                    f'last checkpoint; rewind={last:.15g} drops that, and mode "a" continues the file'
+                    f'last checkpoint; rewind={last:.15g} drops that, and mode "a" continues it'
                 )
             planned.attrs = None
         return planned

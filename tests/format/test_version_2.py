@@ -2,6 +2,7 @@
 
 closed.h5 holds the study of study.py, and crashed.h5 is a copy of it made after a flush.
 In killed.h5, the catalog and HDF5 disagree about the shape of the chunks.
+lagging.h5 has five trials, each with ten steps of V and one of loss, and 100 steps of I beforehand.
 """
 
 import shutil
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import study
 from study import COUNTS, IDS, LISTED, V
-from support import ROOT, cli_here, contents, counts_of, logger, read_stock
+from support import DT, ROOT, cli_here, contents, counts_of, logger, read_stock
 
 import gpulog
 
@@ -86,3 +87,19 @@ def test_a_file_whose_driver_was_killed_at_its_first_chunks_is_read_and_continue
         log.create_ragged("ragged", "i8").append(range(10))
     assert read_stock(path, "spikes").tolist() == [(n + 1, n % 3) for n in range(11)]
     equal(read_stock(path, "ragged/values"), np.concatenate([np.arange(n) for n in range(11)]))
+
+
+def test_rows_that_lag_behind_their_trials_keep_their_times_and_are_rewound_with_them(stored):
+    with gpulog.open(path := stored / "lagging.h5") as recording:
+        np.testing.assert_allclose(recording["loss"].times, np.arange(1, 6) * DT)
+    with logger(path, mode="a", rewind=20 * DT) as log:
+        V, loss = log.create_array("V", 1), log.create_array("loss", 1, int)
+        log.create_array("I", 1, ahead=True).extend(np.ones((80, 1)))
+        for number in range(2, 5):
+            with log.trial(number=number):
+                V.extend(np.ones((10, 1))), loss.append([number])
+    with gpulog.open(path) as recording:
+        equal(recording["loss"][:, 0], range(5))
+        np.testing.assert_allclose(recording["loss"].times, np.array([1, 2, 21, 31, 41]) * DT)
+        assert [len(recording[name].sel(trial=4)) for name in ("V", "I", "loss")] == [10, 10, 1]
+        assert recording["V"].gaps == []

@@ -140,7 +140,8 @@ class Resumable:
     def run(self, stop=STEPS, **options):
         with logger(self.path, mode="resume", flush_interval=3600, **options) as log:
             state = log.restored or {"step": 0, "values": WIDE[:0]}
-            assert (step := state["step"]) >= self.promised and log.time == step * DT
+            step = state["step"]
+            assert step >= self.promised and log.time == step * DT
             np.testing.assert_array_equal(state["values"], self._values(step))
             log.write("fixed", WEIGHTS)
             V, ragged = log.create_array("V", 5, chunkshape=(4, 3)), log.create_ragged("r", int)
