@@ -125,7 +125,6 @@ class OpenFile:
             case messages.ReadRows(name, first, end):
                 return self._read(name, first, end)
             case messages.AddState(number, piece):
-                self._prepare_journal()
                 self._checkpoints.add_state(number, piece)
             case messages.Checkpoint():
                 self._catch_up_all()

@@ -134,6 +134,6 @@ class Resumption:
             for key, value in own.items()
             if not name.startswith(f"{PRIVATE}/")
         }
-        then = {at: v for at, v in self.attrs.items() if not at[0] or at[0] in catalog.nodes}
+        then = self.attrs
         changed = [(*at, v) for at, v in then.items() if at not in now or repr(now[at]) != repr(v)]
         return [*changed, *(now.keys() - then.keys() - catalog.foreign_attrs)]

@@ -82,7 +82,7 @@ def test_a_buffer_that_is_over_half_full_is_in_a_hurry():
     memory, (doorbell, button) = mmap.mmap(-1, native.HEADER_BYTES + (1 << 20)), os.pipe()
     channel = native.SharedBuffer(memory, 21 * 816, button).open_channel(layout, 0, 0, 0)
     gather, hurries = native.Operation.GATHER, []
-    array = native.Appender(channel, "x", (1, 0, 99), gather, ("f", 8), 100, None, None, 1, 0)
+    array = native.Appender(channel, "x", (1, 0, 0, 99), gather, ("f", 8), 100, None, None, 1, 0)
     array.know_host_row(array.describe(("f", 8), (1, 0), (100, 8), [], None), np.ones(100))
     for row in ramp(20, 100):
         array.append(row)
@@ -133,7 +133,7 @@ def test_a_short_array_gets_its_full_chunks_when_it_is_continued(path):
 def test_stock_pytables_appends_to_the_nodes_as_to_its_own(path, compression):
     with logger(path, compression=compression) as log:
         log.create_array("V", 3).extend(ramp(5, 3))
-        log.create_table("t", [("a", "i4"), ("b", "?")]).append((1, True))
+        log.create_table("t", [("a", "i4"), ("b", "?")], t0=0).append((1, True))
         log.attrs.update(flag=True, empty="", text="\N{MICRO SIGN}V", number=1.5)
     with tables.open_file(path, "a") as file:
         file.root.V.append(ramp(20, 3, first=5))

@@ -57,12 +57,12 @@ def test_members_of_local_enums_count_as_their_values(log, path, tmp_path, bases
     Word = bases[-1]("Word", words, type=bases[0] if bases[1:] else None)
     Number = enum.IntEnum("Number", {"TWO": 2})
     array = log.create_array(
-        Word.NAME, Number.TWO, reduce=Word.MEAN, units=Word.MV, every=Number.TWO
+        Word.NAME, Number.TWO, reduce=Word.MEAN, units=Word.MV, every=Number.TWO, t0=0
     )
     array.extend(ramp(2, 2))
     array.attrs[Word.KEY] = {Word.KEY: [Word.MV, Number.TWO]}
     log.write("fixed", {Word.KEY: 1})
-    log.create_table("table", [(Word.FIELD, int)]).append((7,))
+    log.create_table("table", [(Word.FIELD, int)], t0=0).append((7,))
     logger(tmp_path / "other.h5", mode=Word.W, compression=Word.ZLIB).close()
     log.flush()
     with gpulog.open(path) as recording:
@@ -91,7 +91,7 @@ REFUSED = {
 def test_a_refused_call_changes_nothing(log, path, reason):
     with pytest.raises(ValueError, match=reason):
         REFUSED[reason](log)
-    log.create_array("new", 1).append([1.0])
+    log.create_array("new", 1, t0=0).append([1.0])
     log.flush()
     with gpulog.open(path) as recording:
         assert (list(recording), recording.attrs) == (["kept", "new"], {})
@@ -101,7 +101,7 @@ def test_a_refused_call_changes_nothing(log, path, reason):
     "units", ["\ud800", "a\0b", "x" * 70_000], ids=["surrogate", "NUL", "long"]
 )
 def test_settings_that_hdf5_cannot_show_are_kept_in_the_catalog(log, path, units):
-    log.create_array("odd", 1, units=units, every=1 << 70).append([1.0])
+    log.create_array("odd", 1, units=units, every=1 << 70, t0=0).append([1.0])
     log.flush()
     with gpulog.open(path) as recording:
         assert recording["odd"].units == units
@@ -109,7 +109,7 @@ def test_settings_that_hdf5_cannot_show_are_kept_in_the_catalog(log, path, units
 
 @pytest.mark.parametrize("count", [1 << 62, (1 << 63) - 1, 1 << 31])
 def test_an_absurd_spike_count_is_refused(log, count):
-    spikes = log.create_spikes("s", 4)
+    spikes = log.create_spikes("s", 4, t0=0)
     with pytest.raises(ValueError, match=r"s: a step has over 134,217,728 spikes"):
         spikes.extend(np.array([[1, 0, 0, 0], [count] * 4]))
     assert spikes.steps == 0
@@ -117,7 +117,7 @@ def test_an_absurd_spike_count_is_refused(log, count):
 
 @pytest.mark.parametrize(("count", "reason"), [(-1, "negative"), (1 << 62, "over 134")])
 def test_a_bad_count_on_a_device_ends_only_its_own_array(cuda, log, path, count, reason):
-    spikes = log.create_spikes("s", 2)
+    spikes = log.create_spikes("s", 2, t0=0)
     spikes.extend(cuda.array([[1, 0], [0, 2], [count, 1], [1, 1]]))
     for late in (
         log.flush,
@@ -155,7 +155,7 @@ def test_the_names_of_other_tools_groups_and_links_are_taken(extended, name):
     with logger(extended, mode="a") as log:
         with pytest.raises(ValueError, match="is taken"):
             log.create_array(name, 1)
-        log.create_array("empty/new", 1).append([1.0])
+        log.create_array("empty/new", 1, t0=0).append([1.0])
     equal(read_stock(extended, "empty/new"), [[1]])
 
 
