@@ -1,20 +1,19 @@
 """Joins the changes of an LPU's parameter. See gpulog/neurons/changes.py."""
 
-import functools
-from collections.abc import Iterator
-from dataclasses import replace
+import itertools
 
 import numpy as np
 
+from gpulog.format.clock import FOREVER, Clock
 from gpulog.format.kinds import FixedSpec, RaggedSpec
 from gpulog.merging.joins import Hint, JoinedArray, misfit
+from gpulog.merging.runs import first_recorded, gaps_between, last_recorded
 from gpulog.merging.untimed import join_fixed
 from gpulog.neurons.changes import are_same, changes_path
 from gpulog.reading.reader import FileReader
 from gpulog.reading.views import ArrayView, RaggedView, View
 
 Changes = dict[int, np.ndarray]  # the new values, by the number of steps before them
-_BLOCK = 1 << 16
 
 
 def first_values_of(name: str, file: FileReader) -> str | None:
@@ -33,30 +32,44 @@ def _traces_beside(name: str, planned: list[JoinedArray]) -> JoinedArray | None:
     return max(timed, key=lambda joined: len(joined.files), default=None)
 
 
-def _changes_in(file: FileReader, name: str, dt: float) -> Changes:
-    vectors = filter(len, RaggedView(file, name)) if file.find(name) else ()
-    return {round(vector[0] / dt): vector[1:] for vector in vectors}
+def _changes_in(file: FileReader, name: str, clock: Clock) -> Changes:
+    if not file.find(name):
+        return {}
+    vectors = RaggedView(file, name)
+    return dict(zip(map(clock.steps_until, vectors.times), vectors, strict=True))
 
 
 def _first_values(file: FileReader, name: str) -> np.ndarray:
     return np.ravel(ArrayView(file, name)[...]).astype(np.float64)
 
 
-def _in_turn(name: str, first: str, traces: JoinedArray, dt: float) -> Changes:
+def _starts(traces: JoinedArray, clock: Clock) -> list[int]:
+    """The steps after which each file's values count, though it may record only from `start`."""
+    starts, end = [], 0
+    for view in (View(file, traces.spec.name) for file in traces.files):
+        own, before = view.clock, first_recorded(view)
+        start = clock.steps_until(own.time_of(before if before > own.start else 0))
+        starts.append(max(start, end))
+        end = clock.steps_until(own.time_of(last_recorded(view)))
+    return starts
+
+
+def _in_turn(name: str, first: str, traces: JoinedArray, clock: Clock) -> Changes:
     """A file that starts with other values than the one before it ends with adds a change."""
     changes: Changes = {}
-    latest = _first_values(traces.files[0], first)
-    for file in traces.files:
-        start = round(View(file, traces.spec.name).clock.t0 / dt)
-        own = {start: _first_values(file, first)} | _changes_in(file, name, dt)
+    latest, starts = _first_values(traces.files[0], first), _starts(traces, clock)
+    spans = itertools.pairwise([0, *starts[1:], FOREVER])
+    for file, (start, end) in zip(traces.files, spans, strict=True):
+        own = {start: _first_values(file, first)}
+        own |= {max(start, step): new for step, new in _changes_in(file, name, clock).items()}
         for step, values in own.items():
-            if not are_same(values, latest):
+            if step < end and not are_same(values, latest):
                 changes[step] = latest = values
     return changes
 
 
-def _side_by_side(name: str, first: str, traces: JoinedArray, dt: float) -> Changes:
-    own = [_changes_in(file, name, dt) for file in traces.files]
+def _side_by_side(name: str, first: str, traces: JoinedArray, clock: Clock) -> Changes:
+    own = [_changes_in(file, name, clock) for file in traces.files]
     latest = [_first_values(file, first) for file in traces.files]
     sizes = [file.stored(traces.spec.name).spec.settings()["shape"] for file in traces.files]
     changes: Changes = {}
@@ -65,12 +78,6 @@ def _side_by_side(name: str, first: str, traces: JoinedArray, dt: float) -> Chan
         values = np.concatenate(list(map(np.broadcast_to, latest, sizes)))
         changes[step] = values[:1] if are_same(values[:1], values) else values
     return changes
-
-
-def _offsets(steps: list[int], vectors: list[np.ndarray], count: int) -> Iterator[np.ndarray]:
-    ends = np.cumsum([0, *map(len, vectors)])
-    for first in range(0, count, _BLOCK):
-        yield ends[np.searchsorted(steps, np.arange(first, min(count, first + _BLOCK)))]
 
 
 def join_changed_parameter(
@@ -89,16 +96,15 @@ def join_changed_parameter(
 def _join_changes(
     name: str, first: str, holders: list[FileReader], traces: JoinedArray
 ) -> list[JoinedArray]:
-    file, dt = holders[0], View(holders[0], name).clock.dt
-    changes = (_in_turn if traces.in_time else _side_by_side)(name, first, traces, dt)
-    steps = sorted(changes)
-    vectors = [np.append(step * dt, changes[step]) for step in steps]
-    length, total = max(steps, default=-1) + 1, sum(map(len, vectors))
-    group = JoinedArray(file.stored(name).spec, 0, length, None, lambda: iter(()), holders)
-    values, offsets = (file.stored(part).spec for part in group.spec.holders)
-    ends = functools.partial(_offsets, steps, vectors, length + 1)
+    file, clock = holders[0], View(holders[0], name).clock
+    changes = (_in_turn if traces.in_time else _side_by_side)(name, first, traces, clock)
+    steps, vectors = np.array(list(changes), np.int64), list(changes.values())
+    length, ends = max(changes, default=-1) + 1, np.cumsum([0, *map(len, vectors)])
+    spec, total = file.stored(name).spec, int(ends[-1])
+    values, offsets = (file.stored(part).spec for part in spec.holders)
+    gaps = gaps_between(np.stack([steps, steps + 1], axis=1), 0, length)
     return [
-        group,
-        replace(group, spec=values, rows=total, steps=total, blocks=lambda: iter(vectors)),
-        replace(group, spec=offsets, rows=length + 1, steps=length + 1, blocks=ends),
+        JoinedArray(spec, 0, length, None, lambda: iter(()), holders, gaps=gaps),
+        JoinedArray(values, total, total, None, lambda: iter(vectors), holders),
+        JoinedArray(offsets, len(ends), length + 1, None, lambda: iter([ends]), holders),
     ]

@@ -1,14 +1,14 @@
-"""What joining has in common for all kinds of array: the checks, the times and the ids."""
+"""What joining has in common for all kinds of array: the checks and the ids."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from gpulog.format.clock import Clock, grid_step
 from gpulog.format.kinds import SpikeSpec, reduction_of
 from gpulog.format.spec import Spec
+from gpulog.format.timeline import NO_GAPS
 from gpulog.ids import locate
 from gpulog.reading.reader import FileReader
 from gpulog.reading.views import ArrayView, View
@@ -39,16 +39,7 @@ class JoinedArray:
     pieces: list[tuple[int, int, int]] = field(default_factory=list)
     shifts: list[int] = field(default_factory=list)  # the steps before each file's, if in time
     weights: np.ndarray | None = None  # of a weighted sum, one for each of `ids`
-
-
-@dataclass
-class Timeline:
-    """Consecutive runs of one array."""
-
-    files: list[FileReader]  # in the order of time
-    shifts: list[int]  # the steps that come before each file's
-    clock: Clock
-    steps: int
+    gaps: np.ndarray = field(default_factory=NO_GAPS.copy)
 
 
 def misfit(name: str, files: list[FileReader], reason: str) -> ValueError:
@@ -65,6 +56,8 @@ def _traits(spec: Spec) -> dict[str, Any]:
         "shape": spec.member_shape[1:] if spec.member_shape else "scalar",
         "dt": spec.clock and float(f"{spec.clock.dt:.12g}"),
         "every": spec.clock and spec.clock.every,
+        "stamp": spec.clock and spec.clock.stamp,
+        "ahead": spec.clock and spec.clock.ahead,
         "tolerance": spec.tolerance,
         "reduce": (reduction := reduction_of(spec)) and reduction.method,
     }
@@ -98,37 +91,25 @@ def all_ids(name: str, files: list[FileReader], own: list[np.ndarray]) -> np.nda
     return ids
 
 
-def timeline(name: str, files: list[FileReader]) -> Timeline:
-    """Each file must take up the sampling where the one before leaves it."""
-    clocks = {file: View(file, name).clock for file in files}
-    files = sorted(files, key=lambda file: clocks[file].time_of(clocks[file].start))
-    clock, shifts, kept = clocks[files[0]], [], 0
-    for before, file in zip([files[0], *files], files, strict=False):
-        own = clocks[file]
-        try:
-            shift = grid_step("t0", own.t0, clock.dt, clock.t0)
-        except ValueError as error:
-            raise misfit(name, [before, file], str(error)) from None
-        if shift + own.step_of(0) != clock.step_of(kept):
-            due, found = clock.time_of(clock.step_of(kept)), own.time_of(own.step_of(0))
-            reason = f"they have the same ids, and the second starts at {found:.9g} s, not at"
-            raise misfit(name, [before, file], f"{reason} {due:.9g} s where the first leaves off")
-        shifts.append(shift)
-        kept += own.rows_after(file.stored(name).steps)
-    clock = replace(clock, stop=None if own.stop is None else own.stop + shift)
-    return Timeline(files, shifts, clock, shift + files[-1].stored(name).steps)
+def _require_same_gaps(first: View, other: View) -> None:
+    if odd := set(first.gaps) ^ set(other.gaps):
+        start, stop = gap = min(odd)
+        holder = (first if gap in first.gaps else other).reader.path.name
+        reason = f"their ids differ, and only {holder} has a gap from {start:.9g} to {stop:.9g} s"
+        raise misfit(first.name, [first.reader, other.reader], reason)
 
 
 def arrange_columns(
     name: str, files: list[FileReader], hint: Hint
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """For files that lie side by side: all their ids, and the places of each file's among them."""
-    first, own = files[0].stored(name), [neuron_ids(file, name) for file in files]
+    first, own = View(files[0], name), [neuron_ids(file, name) for file in files]
     ids = all_ids(name, files, own)
     for other in (View(file, name) for file in files[1:]):
-        if (other.clock, other.steps) != (first.spec.clock, first.steps):
+        if (other.clock, other.steps) != (first.clock, first.steps):
             steps = f"{first.steps} and {other.steps} steps"
             raise misfit(name, [files[0], other.reader], f"other ids at other times ({steps})")
+        _require_same_gaps(first, other)
     ids = ids if hint.ids is None else hint.ids
     places = locate(name, ids, np.concatenate(own))
     return ids, np.split(places, np.cumsum([len(labels) for labels in own])[:-1])

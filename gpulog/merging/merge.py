@@ -100,6 +100,8 @@ def _write(store: Store, joined: JoinedArray, folder: Path | None, progress: Pro
     if node.spec.chunk:
         store.fill(node, progress.track(joined.blocks(), lambda block: block.nbytes))
     store.publish([node])
+    if len(joined.gaps):
+        store.add_gaps(spec.name, joined.gaps)
     return node
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import h5py
 
@@ -11,9 +12,10 @@ from gpulog.format.spec import PRIVATE, STIMULI, Spec
 from gpulog.logger.names import Names
 from gpulog.merging.changes import first_values_of, join_changed_parameter
 from gpulog.merging.joins import Hint, JoinedArray, require_alike
+from gpulog.merging.records import join_records
 from gpulog.merging.spikes import join_spikes
 from gpulog.merging.traces import join_traces
-from gpulog.merging.untimed import join_fixed, join_groups, join_records
+from gpulog.merging.untimed import join_fixed, join_groups
 from gpulog.reading.reader import FileReader
 
 # The other kinds are records, which are joined last.
@@ -61,6 +63,24 @@ def _names(file: FileReader, skipped: set[str]) -> Iterator[str]:
             yield name
 
 
+def _origin_of(file: FileReader) -> float | None:
+    """When its first step began, if its traces or spikes say so."""
+    specs = (stored.spec for stored in file.listed().values())
+    clocks = (spec.clock for spec in specs if isinstance(spec, TraceSpec | SpikeSpec))
+    origins = (clock.origin for clock in clocks if clock and not clock.ahead)
+    return min((origin for origin in origins if origin is not None), default=None)
+
+
+def _give_one_origin(files: list[FileReader], planned: list[JoinedArray]) -> None:
+    """By it, a logger that continues the joined file sees which arrays are behind."""
+    origins = {file: origin for file in files if (origin := _origin_of(file)) is not None}
+    earliest = min(origins.values(), default=0.0)
+    for joined in planned:
+        if (clock := joined.spec.clock) and clock.origin is not None:
+            origin = clock.origin - (origins.get(joined.files[0], earliest) - earliest)
+            joined.spec = replace(joined.spec, clock=replace(clock, origin=origin))
+
+
 def plan(
     files: list[FileReader], hints: Mapping[str, Hint], left_out: list[str]
 ) -> list[JoinedArray]:
@@ -88,4 +108,6 @@ def plan(
     runs = max((joined.files for joined in planned if joined.in_time), key=len, default=[])
     for name, first in changed.items():
         planned += join_changed_parameter(name, first, holders, planned)
-    return planned + [part for name in records for part in join_records(name, holders[name], runs)]
+    planned += [part for name in records for part in join_records(name, holders[name], runs)]
+    _give_one_origin(files, planned)
+    return planned

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpulog.format.kinds import SpikeSpec, event_dtype
-from gpulog.merging.joins import Hint, JoinedArray, arrange_columns, have_same_ids, timeline
+from gpulog.merging.joins import Hint, JoinedArray, arrange_columns, have_same_ids
+from gpulog.merging.runs import consecutive
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
 
@@ -27,9 +28,11 @@ def _in_turn(spec: SpikeSpec, files: list[FileReader], shifts: list[int]) -> Ite
 def _interleaved(
     spec: SpikeSpec, views: list[SpikeView], places: list[np.ndarray], count: int
 ) -> Iterator[np.ndarray]:
-    steps = views[0].steps
-    stride = max(1, (1 << 19) * steps // max(1, count))
-    for first in range(0, steps, stride):
+    stretches = views[0].stretches
+    stride = max(1, (1 << 19) * int(np.diff(stretches).sum()) // max(1, count))
+    first = 0
+    while (next_one := stretches[:, 1].searchsorted(first, "right")) < len(stretches):
+        first = max(first, int(stretches[next_one, 0]))
         found = [np.empty(0, spec.dtype)]
         for view, columns in zip(views, places, strict=True):
             for block in view.between(first, first + stride).blocks():
@@ -39,6 +42,7 @@ def _interleaved(
         rows = events["step"] - first
         rows = rows * spec.batch + events["member"] if spec.batch else rows
         yield events[np.argsort(rows * spec.columns + events["column"], kind="stable")]
+        first += stride
 
 
 def join_spikes(spec: SpikeSpec, files: list[FileReader], hint: Hint) -> JoinedArray:
@@ -46,13 +50,11 @@ def join_spikes(spec: SpikeSpec, files: list[FileReader], hint: Hint) -> JoinedA
     views = [SpikeView(file, name) for file in files]
     count = sum(map(len, views))
     if have_same_ids(name, files) and hint.dtype is None:
-        runs, ids = timeline(name, files), views[0].ids
-        spec = replace(spec, clock=runs.clock, dtype=event_dtype(len(ids), spec.batch))
+        runs, ids = consecutive(name, files), views[0].ids
+        spec = replace(spec, dtype=event_dtype(len(ids), spec.batch))
         blocks = functools.partial(_in_turn, spec, runs.files, runs.shifts)
-        return JoinedArray(
-            spec, count, runs.steps, ids, blocks, runs.files, len(files) > 1, shifts=runs.shifts
-        )
+        return runs.timed(JoinedArray(spec, count, runs.steps, ids, blocks, runs.files))
     ids, places = arrange_columns(name, files, hint)
     spec = replace(spec.for_neurons(len(ids)), dtype=event_dtype(len(ids), spec.batch))
     blocks = functools.partial(_interleaved, spec, views, places, count)
-    return JoinedArray(spec, count, views[0].steps, ids, blocks, files)
+    return JoinedArray(spec, count, views[0].steps, ids, blocks, files, gaps=views[0].timeline.gaps)

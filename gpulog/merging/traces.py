@@ -16,8 +16,8 @@ from gpulog.merging.joins import (
     have_same_ids,
     misfit,
     neuron_ids,
-    timeline,
 )
+from gpulog.merging.runs import consecutive
 from gpulog.reading.joined import JoinedSource
 from gpulog.reading.reader import FileReader
 from gpulog.reading.views import ArrayView
@@ -48,16 +48,15 @@ def _in_time(name: str, files: list[FileReader]) -> JoinedArray:
     for other in files[1:]:
         if _weights_name(other, name) != _weights_name(files[0], name):
             raise misfit(name, [files[0], other], "the weights of their reductions differ")
-    runs = timeline(name, files)
+    runs = consecutive(name, files)
     files = runs.files
-    spec = replace(files[0].stored(name).spec, clock=runs.clock)
+    spec = files[0].stored(name).spec
     pieces = [(number, 0, len(ArrayView(file, name))) for number, file in enumerate(files)]
     rows = sum(length for _, _, length in pieces)
     ids, weights = neuron_ids(files[0], name), _weights(files[0], name)
     blocks = _bands(spec, files, rows, 0, pieces)
-    return JoinedArray(
-        spec, rows, runs.steps, ids, blocks, files, len(files) > 1, 0, pieces, runs.shifts, weights
-    )
+    joined = JoinedArray(spec, rows, runs.steps, ids, blocks, files, pieces=pieces, weights=weights)
+    return runs.timed(joined)
 
 
 def _reduced(spec: Spec, files: list[FileReader], rows: int) -> Iterator[np.ndarray]:
@@ -85,15 +84,19 @@ def join_traces(spec: TraceSpec, files: list[FileReader], hint: Hint) -> JoinedA
     if have_same_ids(name, files) and hint.dtype is None:
         return _in_time(name, files)
     ids, places = arrange_columns(name, files, hint)
-    first, spec = files[0].stored(name), spec.for_neurons(len(ids))
-    rows, steps = first.source.shape[0], first.steps
+    first, spec = ArrayView(files[0], name), spec.for_neurons(len(ids))
+    rows, steps, gaps = len(first), first.steps, first.timeline.gaps
     if not spec.reduction:
         axis = 2 if spec.batch else 1
         blocks = _bands(spec, files, rows, axis, pieces := _pieces(places))
-        return JoinedArray(spec, rows, steps, ids, blocks, files, axis=axis, pieces=pieces)
+        return JoinedArray(
+            spec, rows, steps, ids, blocks, files, axis=axis, pieces=pieces, gaps=gaps
+        )
     dtype = spec.dtype if hint.dtype is None else hint.dtype
     spec = replace(spec, dtype=dtype, tolerance=hint.tolerance or spec.tolerance)
-    total = JoinedArray(spec, rows, steps, ids, lambda: _reduced(spec, files, rows), files)
+    total = JoinedArray(
+        spec, rows, steps, ids, lambda: _reduced(spec, files, rows), files, gaps=gaps
+    )
     weights = [part for file in files if (part := _weights(file, name)) is not None]
     if len(weights) == len(files):
         total.weights = np.concatenate(weights)[np.argsort(np.concatenate(places))]

@@ -1,30 +1,52 @@
 """Joins the trials of files that follow each other, or that lie side by side."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from gpulog.format.kinds import SpikeSpec, TraceSpec
 from gpulog.format.trials import Trial
 from gpulog.merging.joins import JoinedArray, misfit
 from gpulog.reading.reader import FileReader
 
 
+def _true_start(file: FileReader, first: Trial, held: dict[str, JoinedArray]) -> float:
+    """A table without t0 begins a file's first trial at 0, though the run began later."""
+    if first.start or all(held[name].files[0] is file for name in first.steps):
+        return first.start
+    starts = (
+        clock.time_of(first.steps[name][0])
+        for name in first.steps
+        if isinstance(spec := held[name].spec, TraceSpec | SpikeSpec) and (clock := spec.clock)
+        if held[name].in_time
+    )
+    return min(starts, default=first.start)
+
+
 def _moved(file: FileReader, planned: list[JoinedArray]) -> list[Trial]:
     """Its trials, with the steps as the joined arrays count them."""
-    held = (joined for joined in planned if file in joined.files)
-    shifts = {j.spec.name: j.shifts[j.files.index(file)] if j.shifts else 0 for j in held}
+    held = {joined.spec.name: joined for joined in planned if file in joined.files}
+    shifts = {name: j.shifts[j.files.index(file)] if j.shifts else 0 for name, j in held.items()}
 
-    def steps_of(trial: Trial) -> dict[str, list[int]]:
-        kept = trial.steps.keys() & shifts.keys()
-        return {name: [step + shifts[name] for step in trial.steps[name]] for name in sorted(kept)}
+    def moved(name: str, steps: Sequence[int]) -> list[int]:
+        return [min(max(0, step + shifts[name]), held[name].steps) for step in steps]
 
-    return [replace(trial, steps=dict(steps_of(trial))) for trial in file.trials()]
+    def steps_of(trial: Trial) -> dict[str, Sequence[int]]:
+        return {
+            name: moved(name, trial.steps[name]) for name in sorted(trial.steps) if name in held
+        }
+
+    trials = [replace(trial, steps=steps_of(trial)) for trial in file.trials()]
+    if trials:
+        trials[0].start = _true_start(file, trials[0], held)
+    return trials
 
 
 def _add_by_time(trials: list[Trial], joined: JoinedArray) -> None:
-    """For an array whose files knew nothing of trials."""
-    if (clock := joined.spec.clock) and joined.spec.is_listed:
+    """For an array whose files knew nothing of trials. A reader does that for one logged ahead."""
+    if (clock := joined.spec.clock) and joined.spec.is_listed and not clock.ahead:
         for trial in trials:
             first, last = (
-                min(joined.steps, clock.steps_until(t)) for t in (trial.start, trial.stop)
+                min(joined.steps, clock.steps_before(t)) for t in (trial.start, trial.stop)
             )
             trial.steps |= {joined.spec.name: (first, last)} if last > first else {}
 
@@ -62,7 +84,9 @@ def join_trials(files: list[FileReader], planned: list[JoinedArray], dt: float) 
             if repr(sorted(shared.trial.labels.items())) != repr(sorted(trial.labels.items())):
                 reason = f"it has {shared.trial.labels} and {trial.labels}"
                 raise misfit(f"the trial from {trial.start:.9g} s", [shared.files[0], file], reason)
-            shared.trial.steps |= trial.steps
+            for name, steps in trial.steps.items():
+                both = [*steps, *shared.trial.steps.get(name, ())]
+                shared.trial.steps[name] = [min(both), max(both)]
     _refuse_overlaps(list(found.values()), dt)
     trials = [shared.trial for shared in sorted(found.values(), key=lambda shared: shared.place)]
     for joined in planned:

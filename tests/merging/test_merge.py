@@ -123,8 +123,11 @@ def test_the_command_joins_lpus(tmp_path):
 @pytest.mark.parametrize(
     ("second", "reason"),
     [
-        ({"steps": range(24, 60)}, "second starts at"),
-        ({"steps": range(20)}, "second starts at"),
+        ({"steps": range(22, 60)}, "22 steps apart, which is no multiple of every"),
+        ({"steps": range(20)}, "second starts at 0 s, before the first ends at 0.002 s"),
+        ({"steps": range(16, 60)}, "they overlap"),
+        ({"steps": range(20, 60), "stamp": "start"}, "stamp is end and start"),
+        ({"steps": range(20), "columns": range(3, 6), "stamp": "start"}, "stamp is end and start"),
         ({"steps": range(20, 60), "units": "V"}, "units is mV and V"),
         ({"steps": range(20, 60), "store_as": "f4"}, "dtype"),
         ({"steps": range(20, 60), "every": 2}, "every"),
