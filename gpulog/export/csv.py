@@ -14,9 +14,10 @@ from gpulog.export.job import ExportJob, flat_ids, listed
 from gpulog.format.kinds import RaggedSpec
 from gpulog.format.spec import Spec
 from gpulog.reading.kinds import view_of
+from gpulog.reading.lpus import is_parameter_change
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.stored import decoded
-from gpulog.reading.views import ArrayView, RaggedView
+from gpulog.reading.views import ArrayView, RaggedView, View
 
 _CELLS_AT_ONCE = 1 << 16
 
@@ -35,7 +36,7 @@ def _cells(values: np.ndarray) -> list[Any]:
     return list((values if is_native else values.astype(str)).tolist())
 
 
-def _times(times: np.ndarray) -> list[str]:
+def _times(times: Iterable[float]) -> list[str]:
     return [f"{time:.15g}" for time in times]
 
 
@@ -86,8 +87,9 @@ def _ragged_rows(job: ExportJob, ragged: RaggedView) -> Iterator[Any]:
     job.used.add(ragged.name)
     element = job.reader.stored(f"{ragged.name}/values").spec.shape
     yield ["time (s)", *(f"value{_subscripts(index)}" for index in np.ndindex(element))]
-    for row, vector in enumerate(ragged):
-        (time,) = _times(ragged.timeline.times(range(row, row + 1)))
+    timeline = ragged.timeline
+    for number, vector in enumerate(ragged):
+        (time,) = _times([timeline.time_of_row(number)])
         yield from ([time, *row] for row in _cells(vector.reshape(-1, math.prod(element))))
 
 
@@ -101,8 +103,14 @@ def _trial_rows(job: ExportJob) -> Iterator[Any]:
     columns = job.trial_columns()
     yield ["start (s)", "stop (s)", *map(_guarded, columns)]
     for number, trial in enumerate(job.reader.trials()):
-        times = _times(np.array([trial.start, trial.stop]))
+        times = _times([trial.start, trial.stop])
         yield [*times, *(_label(values[number]) for values in columns.values())]
+
+
+def _gap_rows(views: list[View]) -> Iterator[Any]:
+    yield ["array", "start (s)", "stop (s)"]
+    for view in views:
+        yield from ([_guarded(view.name), *_times(gap)] for gap in view.gaps)
 
 
 def _is_printable(dtype: np.dtype) -> bool:
@@ -120,6 +128,14 @@ def _has_cells(spec: Spec) -> bool:
 def _write_rows(job: ExportJob, path: Path, rows: Iterable[Any]) -> None:
     with job.outputs.draft(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(rows)
+
+
+def _write_extra(job: ExportJob, name: str, rows: Iterable[Any]) -> Path:
+    """A file that is no array's."""
+    output = job.outputs.path
+    path = job.outputs.beside(name) if output.suffix.lower() == ".csv" else output / f"{name}.csv"
+    _write_rows(job, path, rows)
+    return path
 
 
 def write(job: ExportJob) -> None:
@@ -141,6 +157,12 @@ def write(job: ExportJob) -> None:
         ]
         _write_rows(job, path, rows(job, item))
     if reader.trials() and "trials" not in names:
-        is_file = output.suffix.lower() == ".csv"
-        path = job.outputs.beside("trials") if is_file else output / "trials.csv"
-        _write_rows(job, path, _trial_rows(job))
+        _write_extra(job, "trials", _trial_rows(job))
+    # Between two changes of a parameter, nothing is missing.
+    views = (View(reader, name) for name in names if not is_parameter_change(name))
+    if broken := [view for view in views if view.gaps]:
+        name = "gaps"
+        while name in names:
+            name += "_"
+        path = _write_extra(job, name, _gap_rows(broken))
+        job.notes.append(f"{path.name} lists the gaps, in which an array was not recorded")

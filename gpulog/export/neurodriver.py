@@ -6,19 +6,29 @@ import h5py
 import numpy as np
 
 from gpulog.export.job import ExportJob, flat_ids, new_group
-from gpulog.format.clock import Clock
+from gpulog.export.outputs import flat_name
+from gpulog.export.pieces import first_time, split
 from gpulog.reading.lpus import Lpu
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView
+
+Contents = dict[str, ArrayView | SpikeView]  # of a file, by the name of each variable
 
 
 def _uids(ids: np.ndarray) -> np.ndarray:
     return np.char.encode(ids.astype(str), "utf-8")
 
 
-def _write_metadata(file: h5py.File, clock: Clock) -> None:
+def _stamp(item: ArrayView | SpikeView) -> dict[str, str]:
+    """The times are true without it. It tells gpulog which steps they stand for."""
+    return {"gpulog_stamp": "start"} if item.clock.stamp == "start" else {}
+
+
+def _write_metadata(file: h5py.File, leader: ArrayView | SpikeView) -> None:
+    clock = leader.clock
     file.create_dataset("metadata", (), "i").attrs.update(
-        start_time=clock.time_of(clock.step_of(0)),
+        _stamp(leader),
+        start_time=first_time(leader),
         sample_interval=clock.every,
         dt=clock.dt,
         DateCreated=datetime.now().isoformat(),
@@ -38,7 +48,9 @@ def _write_spikes(job: ExportJob, group: h5py.Group, spikes: SpikeView) -> None:
     group["uids"] = _uids(spikes.ids)
     clock, (before, last) = spikes.clock, spikes.span
     # The metadata are the traces'. These tell gpulog in which steps spikes were looked for.
-    group.attrs.update(dt=clock.dt, t0=clock.t0, first_step=before + 1, steps=last)
+    group.attrs.update(
+        _stamp(spikes), dt=clock.dt, t0=clock.stamp_of(0), first_step=before + 1, steps=last
+    )
     start = group.file["metadata"].attrs["start_time"]  # which Neurodriver's reader adds
     times = group.create_dataset("data/time", len(spikes), np.float64)
     index = group.create_dataset("data/index", len(spikes), np.int32)
@@ -46,29 +58,36 @@ def _write_spikes(job: ExportJob, group: h5py.Group, spikes: SpikeView) -> None:
         times[rows], index[rows] = spikes.times_of(events) - start, events["column"]
 
 
-def _files(lpu: Lpu) -> list[dict[str, ArrayView | SpikeView]]:
-    """What goes into each file. Neurodriver's reader takes only one set of spikes from a file."""
-    by_sampling: dict[tuple[float, int, float], dict[str, ArrayView | SpikeView]] = {}
+def _files(job: ExportJob, lpu: Lpu) -> list[tuple[str, Contents]]:
+    """What names each file, and what goes into it. Neurodriver takes one set of spikes from it."""
+    by_sampling: dict[tuple[object, ...], tuple[str, Contents]] = {}
     for name, array in lpu.traces.items():
-        clock = array.clock
-        sampling = (clock.dt, clock.every, clock.time_of(clock.step_of(0)))
-        by_sampling.setdefault(sampling, {})[name] = array
-    files = list(by_sampling.values()) or [{}]
-    for number, spikes in enumerate(lpu.spikes.values()):
-        if number or "spike_state" in files[0]:
-            files.append({"spike_state": spikes})
-        else:
-            files[0]["spike_state"] = spikes
+        for number, rows in split(job, array).items():
+            clock = rows.clock
+            sampling = (clock.dt, clock.every, clock.stamp, first_time(rows))
+            by_sampling.setdefault(sampling, (flat_name(name, number), {}))[1][name] = rows
+    files = list(by_sampling.values())
+    # Spikes go with the first trace: all into its first file, or piece by piece if cut alike.
+    first = next(iter(lpu.traces.values()), None)
+    homes = [contents for _, contents in files if first is not None and first.leaf in contents]
+    for name, spikes in lpu.spikes.items():
+        parts = split(job, spikes)
+        is_alike = len(parts) == len(homes) and first is not None and first.gaps == spikes.gaps
+        for at, (number, events) in enumerate(parts.items()):
+            if homes and (is_alike or not number) and "spike_state" not in homes[at]:
+                homes[at]["spike_state"] = events
+            else:
+                files.append((flat_name(name, number), {"spike_state": events}))
     return files
 
 
 def write(job: ExportJob) -> None:
     for lpu in job.lpus:
-        for number, items in enumerate(_files(lpu)):
+        for at, (label, items) in enumerate(_files(job, lpu)):
             leader = next(iter(items.values()))
-            path = job.for_lpu(lpu, leader.leaf if number else "")
+            path = job.for_lpu(lpu, label if at or label != leader.leaf else "")
             with job.outputs.hdf5(path) as file:
-                _write_metadata(file, leader.clock)
+                _write_metadata(file, leader)
                 for name, item in items.items():
                     if isinstance(item, SpikeView):
                         _write_spikes(job, new_group(file, name, item), item)

@@ -14,12 +14,13 @@ import numpy as np
 from gpulog import native
 from gpulog.errors import import_extra
 from gpulog.export.job import ExportJob, require_free, require_real
+from gpulog.export.nwb_trials import add_trials
 from gpulog.export.outputs import flat_name
+from gpulog.export.pieces import first_time, pieces
 from gpulog.format import codecs
 from gpulog.format.bands import Band
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.spec import choose_chunk
-from gpulog.reading.plain_values import plain_column
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView
 from gpulog.threads import usable_cores
@@ -35,7 +36,7 @@ _SI = {
     "uA/cm2": ("amperes/meter^2", 1e-2),
     "uM": ("moles/liter", 1e-6),
 }
-_RESERVED_COLUMNS = {"", ".", "tags", "tags_index", "timeseries", "timeseries_index"}
+_TIMES_AT_ONCE = 1 << 20
 
 
 def _unwritten(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -73,11 +74,23 @@ def _write_trace(job: ExportJob, data: h5py.Dataset, array: ArrayView) -> None:
             job.advance(rows.nbytes)
 
 
+def _write_timestamps(job: ExportJob, target: h5py.Dataset, array: ArrayView) -> None:
+    for first in range(0, len(array), _TIMES_AT_ONCE):
+        rows = slice(first, first + _TIMES_AT_ONCE)
+        target[rows] = array.timeline.times(array.rows[rows])
+        job.advance(0)
+
+
+def _sampling(array: ArrayView) -> dict[str, Any]:
+    if len(pieces(array)) > 1:
+        return {"timestamps": _unwritten((len(array),), np.float64)}
+    return {"starting_time": first_time(array), "rate": 1 / (array.clock.dt * array.clock.every)}
+
+
 def _series(name: str, array: ArrayView) -> Any:
     require_real(array, "NWB")
     if array.ndim > 4:
         raise ValueError(f"{array.name} has more than the 4 axes of an NWB TimeSeries")
-    clock = array.clock
     unit, conversion = _SI.get(array.units, (array.units or "n.a.", 1.0))
     return pynwb.TimeSeries(
         name=name,
@@ -85,8 +98,7 @@ def _series(name: str, array: ArrayView) -> Any:
         data=_unwritten(array.shape, np.uint8 if array.dtype == bool else array.dtype),
         unit=unit,
         conversion=conversion,
-        starting_time=float(clock.time_of(clock.step_of(0))),
-        rate=1 / (clock.dt * clock.every),
+        **_sampling(array),
     )
 
 
@@ -102,11 +114,26 @@ def _spike_counts(spikes: SpikeView) -> np.ndarray:
     return counts
 
 
+def _observed(spikes: SpikeView) -> np.ndarray:
+    """The start and the stop of each stretch of time in which spikes were looked for."""
+    times = spikes.clock.time_of(spikes.stretches).astype(np.float64)
+    # In a foreign file, a spike's own time may lie a little after the step that it is nearest to.
+    for events in spikes.between(spikes.span[1] - 1, spikes.span[1]).blocks():
+        times[-1, 1] = max(times[-1, 1], spikes.times_of(events).max())
+    return times
+
+
+def _ragged(name: str, description: str, lengths: np.ndarray, *shape: int) -> list[Any]:
+    """A column of unwritten times, and its index."""
+    ends = np.cumsum(lengths)
+    data = _unwritten((int(ends[-1]), *shape), np.float64)
+    column = common.VectorData(name=name, description=description, data=data)
+    index = common.VectorIndex(name=f"{name}_index", target=column, data=ends.astype(np.uint64))
+    return [column, index]
+
+
 def _units(trains: list[tuple[str, SpikeView]], counts: list[np.ndarray]) -> Any:
-    ends = np.cumsum(np.concatenate(counts))
-    times = common.VectorData(
-        name="spike_times", description="In seconds.", data=_unwritten((int(ends[-1]),), np.float64)
-    )
+    stretches = np.concatenate([np.full(s.width, len(s.stretches)) for _, s in trains])
     labels = [spikes.ids for _, spikes in trains]
     is_text = any(ids.dtype.kind == "U" for ids in labels)
     ids = np.concatenate([own.astype(str) if is_text else own for own in labels])
@@ -118,8 +145,8 @@ def _units(trains: list[tuple[str, SpikeView]], counts: list[np.ndarray]) -> Any
         id=ids if are_keys else np.arange(len(ids)),
         resolution=min(spikes.clock.dt for _, spikes in trains),
         columns=[
-            times,
-            common.VectorIndex(name="spike_times_index", target=times, data=ends.astype(np.uint64)),
+            *_ragged("spike_times", "In seconds.", np.concatenate(counts)),
+            *_ragged("obs_intervals", "When its spikes were recorded.", stretches, 2),
             _id_column(ids),
             common.VectorData(name="lpu", description="The neuron's LPU.", data=lpus),
         ],
@@ -148,24 +175,17 @@ def _write_trains(
             job.advance(0)
 
 
-def _trials(job: ExportJob) -> Any:
-    trials = job.reader.trials()
-    times = {"start_time": [t.start for t in trials], "stop_time": [t.stop for t in trials]}
-    columns = {k: common.VectorData(name=k, description="In s.", data=v) for k, v in times.items()}
-    for label, values in job.trial_columns().items():
-        name = re.sub(r"[:/\\]", "_", label)
-        while (
-            name in columns or name in _RESERVED_COLUMNS or hasattr(pynwb.epoch.TimeIntervals, name)
-        ):
-            name += "_"
-        about = {"name": name, "description": f"The label {label}."}
-        columns[name] = common.VectorData(**about, data=plain_column(values))
-    return pynwb.epoch.TimeIntervals(
-        name="trials",
-        description="The trials of the simulation.",
-        id=np.arange(len(trials)),
-        columns=list(columns.values()),
-    )
+def _write_observed(job: ExportJob, target: h5py.Dataset, trains: list[SpikeView]) -> None:
+    """NWB wants them once for each neuron."""
+    at = 0
+    for spikes in trains:
+        times = _observed(spikes)
+        neurons = max(1, _TIMES_AT_ONCE // max(1, times.size))
+        for first in range(0, spikes.width if len(times) else 0, neurons):
+            block = np.tile(times, (min(neurons, spikes.width - first), 1))
+            target[at : at + len(block)] = block
+            at += len(block)
+            job.advance(0)
 
 
 def _subject(given: Any) -> Any:
@@ -225,11 +245,16 @@ def write(job: ExportJob) -> None:
     if trains:
         nwb.units = _units(trains, counts)
     if job.reader.trials():
-        nwb.trials = _trials(job)
+        add_trials(job, nwb, [*(spikes for _, spikes in trains), *traces.values()])
     with job.outputs.hdf5(job.outputs.path) as file, pynwb.NWBHDF5IO(file=file, mode="w") as io:
         io.write(nwb)
         for name, array in traces.items():
-            _write_trace(job, file[f"acquisition/{name}/data"], array)
+            series = file[f"acquisition/{name}"]
+            _write_trace(job, series["data"], array)
+            if "timestamps" in series:
+                _write_timestamps(job, series["timestamps"], array)
+        if trains:
+            _write_observed(job, file["units/obs_intervals"], [spikes for _, spikes in trains])
         at = 0
         for (_, spikes), own in zip(trains, counts, strict=True):
             _write_trains(job, file["units/spike_times"], at, spikes, own)

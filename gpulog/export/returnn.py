@@ -40,7 +40,8 @@ def _note_dropped_rows(job: ExportJob, aligned: SharedTimes) -> None:
     def loses(item: ArrayView | SpikeView) -> bool:
         if isinstance(item, ArrayView):
             return len(item) > aligned.rows
-        return item.span[1] - item.span[0] > aligned.rows * round(aligned.period / item.clock.dt)
+        steps = item.timeline.recorded_steps(*item.span)
+        return steps > aligned.rows * round(aligned.period / item.clock.dt)
 
     if cut := [n for n, item in aligned.items.items() if loses(item) and not n.startswith(STIMULI)]:
         job.notes.append(
@@ -68,7 +69,7 @@ def _write_lpu(job: ExportJob, lpu: Lpu) -> None:
         _write_labels(file, "inputLabels", lpu.stimulus)
         file.attrs.update(inputPattSize=inputs.shape[1], numSeqs=len(starts))
         file.attrs.update(numTimesteps=aligned.rows, period=aligned.period)
-        tags = [f"{lpu.name}@{aligned.start_time + s * aligned.period:.12g}s" for s in starts]
+        tags = [f"{lpu.name}@{time:.12g}s" for time in aligned.times(starts)]
         file.create_dataset("seqTags", data=tags, dtype=h5py.string_dtype())
         file["seqLengths"] = np.repeat(lengths[:, None].astype(np.int32), 1 + len(targets), axis=1)
         data, size, labels = (file.create_group(f"targets/{g}") for g in ("data", "size", "labels"))

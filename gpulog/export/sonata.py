@@ -7,6 +7,7 @@ import numpy as np
 
 from gpulog.export.job import ExportJob, new_group, require_real
 from gpulog.export.outputs import flat_name
+from gpulog.export.pieces import first_time, split
 from gpulog.format.kinds import reduction_of
 from gpulog.reading.lpus import Lpu
 from gpulog.reading.spikes import SpikeView
@@ -84,7 +85,7 @@ def _refuse_negative(item: ArrayView | SpikeView, first: float) -> None:
 
 def _time_axis_of(array: ArrayView) -> tuple[float, float, float]:
     clock = array.clock
-    start, period = 1e3 * clock.time_of(clock.step_of(0)), 1e3 * (clock.every * clock.dt)
+    start, period = 1e3 * first_time(array), 1e3 * (clock.every * clock.dt)
     _refuse_negative(array, start)
     axis = time_axis(start, period, len(array))
     if (drift := len(array) * abs(axis[2] - period)) > period / 10:
@@ -120,6 +121,8 @@ def _write_spikes(
 ) -> None:
     group.attrs.create("sorting", 2, dtype=_SORTING)
     nodes = group["recorded_node_ids"] = _node_ids(group, spikes, numbering)  # silent ones too
+    group["recorded_time"] = 1e3 * spikes.clock.time_of(np.array(spikes.span))
+    group["recorded_time"].attrs["units"] = "ms"
     node_ids = group.create_dataset("node_ids", len(spikes), np.uint64)
     timestamps = group.create_dataset("timestamps", len(spikes), np.float64)
     timestamps.attrs["units"] = "ms"
@@ -136,8 +139,11 @@ def write(job: ExportJob) -> None:
             numbering = _numbering(job, lpu)
             for name, array in lpu.traces.items():
                 population = flat_name(lpu.name, name if name != "V" else "") or name
-                _write_report(job, new_group(file, f"report/{population}", array), array, numbering)
+                for number, rows in split(job, array).items():
+                    group = new_group(file, f"report/{flat_name(population, number)}", rows)
+                    _write_report(job, group, rows, numbering)
             for name, spikes in lpu.spikes.items():
                 population = flat_name(lpu.name, name if len(lpu.spikes) > 1 else "") or name
-                group = new_group(file, f"spikes/{population}", spikes)
-                _write_spikes(job, group, spikes, numbering)
+                for number, events in split(job, spikes).items():
+                    group = new_group(file, f"spikes/{flat_name(population, number)}", events)
+                    _write_spikes(job, group, events, numbering)

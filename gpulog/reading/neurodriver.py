@@ -41,7 +41,7 @@ class _Events(BlockSource):
             raise DamageError(f"{where} has a spike without a time or without a uid")
         events = np.empty(len(times), _EVENT)
         events["time"], events["column"] = times, columns
-        events["step"] = np.rint((times - self._clock.t0) / self._clock.dt)
+        events["step"] = np.rint((times - self._clock.stamp_of(0)) / self._clock.dt)
         return events[np.lexsort((columns, times))]
 
 
@@ -96,7 +96,10 @@ def _spike_origin(group: h5py.Group, sampling: Clock, traces: list[StoredArray])
     if any(trace.spec.units for trace in traces):
         return 0.0
     first, last = np.ravel(times[0])[0] / sampling.dt, np.ravel(times[-1])[0] / sampling.dt
-    steps, before = max((trace.steps for trace in traces), default=0), sampling.t0 / sampling.dt
+    steps, before = (
+        max((trace.steps for trace in traces), default=0),
+        sampling.stamp_of(0) / sampling.dt,
+    )
     fits_start = first > -0.5 and last < steps - 0.5
     fits_zero = first > before + 0.5 and last < before + steps + sampling.every - 0.5
     if fits_start == fits_zero:
@@ -114,6 +117,11 @@ class _UnplacedEvents(_ListedEvents):
         )
 
 
+def _labels_starts(node: h5py.HLObject) -> bool:
+    """Whether gpulog exported it from an array with stamp="start"."""
+    return str(node.attrs.get("gpulog_stamp")) == "start"
+
+
 def _spike_array(
     group: h5py.Group, sampling: Clock, traces: list[StoredArray], cache: Cache
 ) -> StoredArray:
@@ -123,6 +131,8 @@ def _spike_array(
     steps = max((trace.steps for trace in traces), default=0)
     if is_export := {"dt", "t0", "first_step", "steps"} <= set(attrs):
         clock = Clock(float(attrs["dt"]), float(attrs["t0"]), start=int(attrs["first_step"]) - 1)
+        if _labels_starts(group):  # the attribute t0 is the label of step 0
+            clock = replace(clock, t0=clock.time_of(1), stamp="start")
         steps = int(attrs["steps"])
     events: _Events
     if isinstance(group["data"], h5py.Dataset):
@@ -161,6 +171,8 @@ def _sampling(file: h5py.File) -> Clock:
     start = finite_number(f"{where} start_time", _about(file, "start_time", 0))
     is_whole = isinstance(every, float) and every.is_integer()
     every = whole_number(f"{where} sample_interval", int(every) if is_whole else every, 1)
+    if _labels_starts(file["metadata"]):
+        return Clock(dt, start, every, stamp="start")
     return Clock(dt, start - every * dt, every)
 
 

@@ -428,10 +428,11 @@ def test_a_float32_dt_does_not_drift(feed, neurodriver):
     equal(feed(file, "ids: [a]"), rows)
 
 
+@pytest.mark.parametrize("stamp", ["end", "start"])
 @pytest.mark.parametrize(("format", "name"), [("csv", "out.csv"), ("neurodriver", "out.h5")])
-def test_an_export_plays_as_it_was_recorded(feed, tmp_path, format, name):
+def test_an_export_plays_as_it_was_recorded(feed, tmp_path, format, name, stamp):
     with logger(tmp_path / "own.h5") as log:
-        log.create_array("x/I", 2, ids=["b", "a"], units="uA").extend(ROWS)
+        log.create_array("x/I", 2, ids=["b", "a"], units="uA", stamp=stamp).extend(ROWS)
     equal(feed(tmp_path / "own.h5"), ROWS[:, ::-1])
     with gpulog.open(tmp_path / "own.h5") as recording:
         export(recording, format, tmp_path / name)
@@ -443,6 +444,32 @@ def test_a_recording_that_starts_late_or_has_another_unit_is_refused(feed, tmp_p
     with logger(tmp_path / "own.h5") as log:
         log.create_array("x/I", 2, **options).extend(np.tile(ROWS, (2, 1)))
     with pytest.raises(ValueError, match="is in nA" if "units" in options else "starts at 0 s"):
+        feed(tmp_path / "own.h5")
+
+
+def test_rows_that_are_stamped_with_their_start_hold_from_then(feed, tmp_path):
+    with logger(tmp_path / "own.h5") as log:
+        log.create_array("x/I", 2, stamp="start", every=3, ahead=True).extend(ROWS.repeat(3, 0))
+    equal(feed(tmp_path / "own.h5"), ROWS.repeat(3, 0))
+
+
+def test_a_recording_or_its_export_that_starts_a_step_late_is_refused(feed, tmp_path):
+    with logger(tmp_path / "own.h5") as log:
+        log.create_array("x/I", 2, stamp="start", t0=DT).extend(ROWS)
+    with gpulog.open(tmp_path / "own.h5") as recording:
+        export(recording, "neurodriver", tmp_path / "out.h5")
+    for name in ("own.h5", "out.h5"):
+        with pytest.raises(ValueError, match=r"is at 0\.0001 s, but a stimulus starts at 0 s"):
+            feed(tmp_path / name)
+
+
+@pytest.mark.parametrize("before", [0, 2, 3])
+def test_a_recording_with_a_gap_is_refused(feed, tmp_path, before):
+    with logger(tmp_path / "own.h5") as log:
+        (current := log.create_array("x/I", 2)).extend(ROWS[:before])
+        current.skip_to(5 * DT)
+        current.extend(ROWS[before:])
+    with pytest.raises(ValueError, match=rf"x/I has a gap from {before * DT:g} to 0\.0005 s"):
         feed(tmp_path / "own.h5")
 
 

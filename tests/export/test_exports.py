@@ -110,8 +110,10 @@ def test_returnn(path):
 def test_csv(path):
     ids = ["=1+1", 'say "a,b"', "@é"]
     with logger(write(path, ids=ids), mode="a") as log:
-        log.create_table("notes", [("text", "S9"), ("at", "f4", 2)]).append((b"-cmd", [0.1, -2]))
-        log.create_ragged("fired", int).extend([[4, 5], [], [6]])
+        log.create_table("notes", [("text", "S9"), ("at", "f4", 2)], t0=0).append(
+            (b"-cmd", [0.1, -2])
+        )
+        log.create_ragged("fired", int, t0=0).extend([[4, 5], [], [6]])
     cli("export", path, "--format", "csv", "-o", folder := path.parent / "tables")
     v, spikes, notes, fired = (
         pandas.read_csv(folder / f"{name}.csv", engine="python")
@@ -230,8 +232,8 @@ def test_nwb_is_compressed_and_says_whether_dandi_lacks_a_species(path, subject)
     with logger(path) as log:
         log.attrs["subject"] = subject
         log.create_array("wide", (1100, 2), int).extend(wide)
-        log.create_array("on", 3, bool).extend(V > 0)
-        log.create_spikes("spikes", 3).extend(COUNTS)
+        log.create_array("on", 3, bool, t0=0).extend(V > 0)
+        log.create_spikes("spikes", 3, t0=0).extend(COUNTS)
     (output,), said = exported_saying(path, "nwb", "out.nwb")
     assert output.stat().st_size < wide.nbytes / 10
     with pynwb.NWBHDF5IO(output) as io:
@@ -260,8 +262,8 @@ def test_what_an_export_leaves_out_is_named(path, name):
         cells = gpulog.OlfactoryReceptor(3, DT, device="cpu")
         cells.record(log, "lpu", ["I", "V"])
         cells.run(4, 1.0)
-        log.create_table("trials", [("n", int)]).append((1,))
-        log.create_ragged("fired", int).append([1])
+        log.create_table("trials", [("n", int)], t0=0).append((1,))
+        log.create_ragged("fired", int, t0=0).append([1])
         log.write("gain", 2)
     with h5py.File(path, "r+") as file:
         file["lpu/added"] = np.ones(2)

@@ -81,7 +81,10 @@ def test_a_files_spikes_count_from_its_start(path, start, dense):
         ({"start": 20 * DT, "select": [5, 7]}, {}, [7, 3, 5]),
         ({"stop": 9 * DT}, {"start": 20 * DT, "stop": 45 * DT}, [7, 3, 5]),
         ({"t0": 86400.0, "every": 3}, {"t0": 86400.0}, [7, 3, 5]),
-        ({"t0": -1.0}, {"dt": DT / 4}, [7, 3, 5]),
+        ({"t0": -1.0}, {"dt": DT / 4, "t0": 0}, [7, 3, 5]),
+        ({"stamp": "start", "every": 7}, {"stamp": "start"}, [7, 3, 5]),
+        ({"stamp": "start", "t0": 2.0}, {"t0": 2.0}, [7, 3, 5]),
+        ({}, {"stamp": "start", "start": 20 * DT, "stop": 45 * DT}, [7, 3, 5]),
     ],
 )
 def test_an_export_reads_back_in_neurodriver_and_here(path, trace, spike, ids):

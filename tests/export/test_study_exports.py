@@ -54,8 +54,9 @@ def test_a_member_is_exported_as_if_it_had_been_recorded_alone(tmp_path, path, n
     assert values_in(output.parent) == values_in(tmp_path / "expected") != {}
 
 
-def check_trials(table, start, stop, odour):
-    np.testing.assert_allclose(table[[start, stop]], [[a * DT, b * DT] for a, b, _ in TRIALS])
+def check_trials(table, start, stop, odour, moved=0):
+    steps = np.add([[a, b] for a, b, _ in TRIALS], moved)
+    np.testing.assert_allclose(table[[start, stop]], steps * DT)
     assert table["odour"].tolist() == ["cineole", odour, "cineole"]
     equal(table["dose"], [5, 0.5, np.nan])
     equal(table["blank"].to_numpy(), [False, True, False], strict=True)
@@ -65,7 +66,7 @@ def test_nwb_has_a_trials_table(tmp_path, path):
     exported(study.write(path), "nwb", output := tmp_path / "out.nwb", "--batch", 0)
     with pynwb.NWBHDF5IO(output) as io:
         table = io.read().trials.to_dataframe()
-    check_trials(table, "start_time", "stop_time", "=1+1")
+    check_trials(table, "start_time", "stop_time", "=1+1", moved=[0.02, 0.01])
     assert table["id_"].tolist() == ["", '[1, "a"]', ""]
     assert not pynwb.validate(path=output)
     messages = nwbinspector.inspect_nwbfile(output, importance_threshold="BEST_PRACTICE_VIOLATION")

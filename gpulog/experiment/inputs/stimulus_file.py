@@ -25,6 +25,7 @@ from gpulog.experiment.inputs.timing import check_times, require_start_at_zero
 from gpulog.experiment.inputs.wiring import Neurons
 from gpulog.format.kinds import TraceSpec, reduction_of
 from gpulog.format.spec import STIMULI
+from gpulog.format.timeline import Timeline
 from gpulog.reading.recording import Recording, reader_of
 from gpulog.reading.stored import decoded
 
@@ -82,6 +83,21 @@ def _as_typed(time: float) -> float:
     return float(str(single)) if float(single) == time else time
 
 
+def _refuse_gaps(name: str, timeline: Timeline) -> None:
+    for start, stop in timeline.clock.time_of(timeline.gaps[:1]):
+        raise ValueError(
+            f"{name} has a gap from {start:.9g} to {stop:.9g} s, in which it was not recorded, "
+            "but a stimulus needs a value for every step: record it without gaps"
+        )
+
+
+def _onset(timeline: Timeline, is_ours: bool) -> float:
+    """When the first row begins to count. Neurodriver's own files stamp it with that time."""
+    clock, label = timeline.clock, timeline.time_of_row(0)
+    is_export = clock.every == 1 and math.isclose(label, clock.dt)
+    return clock.time_of(timeline.step_of(0) - 1) if is_ours or is_export else label
+
+
 def _from_hdf5(path: Path, neurons: Neurons, dt: float) -> Table:
     recording = Recording(path)
     name = _recorded_input(recording)
@@ -104,13 +120,12 @@ def _from_hdf5(path: Path, neurons: Neurons, dt: float) -> Table:
     table.has_ids = not is_ours or labels != list(map(str, range(table.width)))
     others = {} if is_ours else read_beside(path, name)
     take_labels(table, others, neurons)
-    if clock := entry.spec.clock:
-        table.period = _as_typed(clock.dt) * clock.every / dt
-        start = clock.time_of(clock.step_of(0))
-        # gpulog and its exports stamp a row with the end of its step, Neurodriver with the start.
-        if is_ours or (clock.every == 1 and math.isclose(start, clock.dt)):
-            start -= clock.dt
-        require_start_at_zero(f"the first row of {name}", start / dt, dt)
+    if entry.undated:
+        raise ValueError(f"{name} has no times: {entry.undated}")
+    if timeline := reader_of(recording).timeline(name):
+        table.period = _as_typed(timeline.clock.dt) * timeline.clock.every / dt
+        _refuse_gaps(name, timeline)
+        require_start_at_zero(f"the first row of {name}", _onset(timeline, is_ours) / dt, dt)
     else:
         require_one_row_a_step(table, others, dt)
     return table
