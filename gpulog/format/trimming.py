@@ -91,7 +91,7 @@ def steps_due(clock: Clock, time: float) -> int:
 def rewind(catalog: Catalog, file: BinaryIO, time: float) -> None:
     """Drops all that lies after `time`."""
     clocks = {name: node.spec.clock for name, node in catalog.nodes.items() if node.spec.clock}
-    kept = {name: clock.steps_until(time) for name, clock in clocks.items()}
+    kept = {name: clock.steps_before(time) for name, clock in clocks.items()}
     # In formats 1 and 2, the rows of a trial could have earlier times than the trial.
     for trial in trials_of(catalog, file):
         if trial.start > time - catalog.dt / 2:

@@ -25,7 +25,7 @@ from gpulog.format.kinds import (
     TableSpec,
     TraceSpec,
 )
-from gpulog.format.spec import Spec, choose_chunk
+from gpulog.format.spec import PRIVATE, Spec, choose_chunk
 from gpulog.format.states import unpack_state
 from gpulog.logger import checkpoints, lifetime, settings
 from gpulog.logger.appenders import Appender, TableAppender
@@ -46,6 +46,7 @@ from gpulog.logger.trials import Trials
 from gpulog.writer.messages import Commit, Open
 
 AppenderT = TypeVar("AppenderT", bound=Appender)
+_REMEMBERED = f"{PRIVATE}/remembered"  # in a checkpoint's state
 
 
 def _uncaught_error() -> int | None:
@@ -81,6 +82,8 @@ class Recorder:
         assert opened.catalog is not None
         self.warnings, self.catalog = opened.warnings, opened.catalog
         self.restored = None if opened.state is None else unpack_state(opened.state)
+        self._earlier: dict[str, Any] = self.restored.pop(_REMEMBERED, {}) if self.restored else {}
+        self._remembered: dict[str, Any] = {}
         self.registry = Registry(connection, self.buffer, self.catalog, self.is_resumed)
         self.timekeeper = Timekeeper(connection, self.buffer, self.appenders, self.catalog)
         self.trials = Trials(connection, self.buffer, self.appenders, self.timekeeper, opened.trial)
@@ -101,6 +104,11 @@ class Recorder:
     @property
     def time(self) -> float:
         return self.timekeeper.axis.time
+
+    def remember(self, key: str, value: Any) -> Any:
+        """Gives `value` back or, once after a resume, the one that it got before the checkpoint."""
+        self._remembered[key] = self._earlier.pop(key, value)
+        return self._remembered[key]
 
     def _with_times(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
         """Fills in `dt`, and the `t0` of a stored array, which a resumed script cannot know."""
@@ -204,6 +212,8 @@ class Recorder:
         """`time` is for a simulation that knows its own, though it may record nothing."""
         self.connection.check("checkpoint")
         self.timekeeper.refuse_replay("checkpoint")
+        if isinstance(state, Mapping) and (own := self._earlier | self._remembered):
+            state = {**state, _REMEMBERED: own}
         pieces = checkpoints.packed(state)
         if self._checks_values:
             self.flush()  # which may raise, and so keeps a broken state from being stored

@@ -73,6 +73,12 @@ class Timekeeper:
         array.clock = clock
         self._follow(array)
 
+    def set_origin(self, array: AnyAppender, origin: float) -> None:
+        """For a new array whose maker knows when the recording's first step began."""
+        if origin != array.clock.origin:
+            self._set_clock(array, replace(array.clock, origin=origin))
+            self._hold(array)
+
     def set_trial(self, trial: TrialStart | None) -> None:
         self._trial = trial
         for array in list(self._arrays.values()):
@@ -159,7 +165,6 @@ class Timekeeper:
         if (last := clock.steps_until(time + rounding)) >= FOREVER // 2:
             raise ValueError(f"{what}, {time:.12g} s, is too far to count steps")
         self._skip(array, last)
-        self._without_t0.discard(array.name)
         self._hold(array)
 
     def refuse_replay(self, what: str) -> None:

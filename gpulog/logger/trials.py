@@ -57,6 +57,19 @@ class Trials:
         before = self._open.steps_before.get(name, 0) if self._open else None
         return before is not None and self._arrays[name].steps > before
 
+    @property
+    def start(self) -> Reach | None:
+        """Of the open trial, unless it began before the first step."""
+        return self._open.start.reach if self._open else None
+
+    def take_in_last_step(self, names: list[str]) -> None:
+        """Lets the open trial begin with the last step of these arrays, which a rewind has kept."""
+        names = [name for name in names if not self.has_steps_of(name)]
+        if names and (trial := self._open) and (start := self.start):
+            dt = min(self._arrays[name].clock.dt for name in names)
+            trial.start.reach = Reach(start.time - dt, start.elapsed - dt)
+            trial.steps_before |= {name: self._arrays[name].steps - 1 for name in names}
+
     def for_checkpoint(self) -> dict[str, Any] | None:
         trial = self._open or self._interrupted
         return asdict(trial) if trial else None
