@@ -55,13 +55,18 @@ def _outside(owner: str, recorded: Span | None, start: float | None, stop: float
     after = [] if start is None else [f"after {start:.12g} s"]
     until = [] if stop is None else [f"up to {stop:.12g} s"]
     span = "recorded from {:.12g} s to {:.12g} s".format(*recorded) if recorded else "empty"
+    if recorded and start is not None and stop is not None:
+        span += ", but has no row then" * bool(recorded[0] < stop and start < recorded[1])
     return f"{owner} has nothing to plot {' and '.join(after + until)}: it is {span}"
 
 
 def choose(
     owner: str, series: list[Series], ids: Any, start: float | None, stop: float | None
 ) -> list[Series]:
-    """Narrowed to these ids, and to start < t <= stop."""
+    """Narrowed to these ids, and to the times that `sel` would keep.
+
+    Without `stop`, what was logged ahead ends with the others.
+    """
     start, stop = in_seconds("start", start), in_seconds("stop", stop)
     if any(time is not None and math.isnan(time) for time in (start, stop)):
         raise ValueError("start and stop must be times, not NaN")
@@ -85,4 +90,6 @@ def choose(
     if left_out:
         names = ", ".join(left_out)
         warnings.warn(f"the plot leaves out what has none of these ids: {names}", stacklevel=1)
+    if stop is None and (run := joint_span([one for one in chosen if not one.is_ahead])):
+        return [one.narrowed([], None, run[1]) if one.is_ahead else one for one in chosen]
     return chosen

@@ -11,6 +11,7 @@ from gpulog.format.trials import Trial
 from gpulog.plotting.choosing import Series, choose, joint_span, stored_series
 from gpulog.plotting.frame import literal, stacked, with_margin
 from gpulog.plotting.series import Raster, TrialRaster, across_trials
+from gpulog.plotting.shading import CAPTION, shade_unrecorded
 from gpulog.plotting.spikes import draw_spikes, draw_trials
 from gpulog.plotting.stimulus import rebuilt_stimulus
 from gpulog.plotting.traces import draw_trace
@@ -44,22 +45,26 @@ def _new_axes(in_time: int, rasters_of_trials: int) -> Any:
 def _draw_panels(
     axes: list[Any], series: list[Series], by_trial: list[TrialRaster], show: bool
 ) -> None:
-    view, free = joint_span(series), iter(axes)
+    view, free, is_shaded = joint_span(series), iter(axes), False
     with Progress("Plotting", len(series) + len(by_trial), show) as progress:
         for one in series:
-            panel = next(free)
-            if not isinstance(one, Raster):
+            panels = [panel := next(free)]
+            if isinstance(one, Raster):
+                panels.append(next(free))
+                draw_spikes(panel, panels[1], one, progress)
+                if "/" in one.name or sum(isinstance(other, Raster) for other in series) > 1:
+                    panel.set_ylabel(f"{stacked(one.name)}\n{panel.get_ylabel()}")
+            else:
                 draw_trace(panel, one, view, progress)
-                continue
-            draw_spikes(panel, next(free), one, progress)
-            if "/" in one.name or sum(isinstance(other, Raster) for other in series) > 1:
-                panel.set_ylabel(f"{stacked(one.name)}\n{panel.get_ylabel()}")
+            if view and one.span:
+                for panel in panels:
+                    is_shaded |= shade_unrecorded(panel, one.recorded, view)
         for raster in by_trial:
             draw_trials(panel := next(free), next(free), raster, progress)
             if "/" in raster.name or len(by_trial) > 1:
                 panel.set_ylabel(f"{stacked(raster.name)}\n{panel.get_ylabel()}")
     axes = axes[: _panel_count(series)]
-    axes[-1].set_xlabel("time (s)")
+    axes[-1].set_xlabel("time (s)" + CAPTION * is_shaded)
     if view is not None:
         limits = with_margin(axes[0], *view, min(panel.bbox.width for panel in axes))
         for panel in axes:
@@ -139,10 +144,10 @@ def plot(
     """Draws one LPU of `recording`, or several on one time axis, and returns the matplotlib figure.
 
     `group` is an LPU's name or a list of names, and may be left out if there is only one. `ids`
-    chooses neurons, and the plot shows `start` < t <= `stop`. `trial` shows one trial, and without
-    it a raster across the trials is added. `batch` is the member of a batch, by default the first.
-    `axes` needs one for the stimulus if there is one, one for each trace, two for spikes, and two
-    more for spikes across trials.
+    chooses neurons, and `start` and `stop` choose times as in `sel`. `trial` shows one trial, and
+    without it a raster across the trials is added. `batch` is the member of a batch, by default the
+    first. `axes` needs one for the stimulus if there is one, one for each trace, two for spikes,
+    and two more for spikes across trials.
 
         gpulog.plot(recording, ["antenna", "lobe"], stop=2.0).savefig("run.png")
     """

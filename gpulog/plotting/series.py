@@ -1,19 +1,25 @@
 """What a plot can show: a trace or spikes, narrowed to some neurons and some time."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpulog.format.clock import Clock
 from gpulog.format.kinds import SpikeSpec, TraceSpec, reduction_of
+from gpulog.format.timeline import Timeline
 from gpulog.format.trials import Trial
 from gpulog.ids import Ids
 from gpulog.reading.spikes import SpikeView
+from gpulog.reading.stretches import periods, row_stretches
 from gpulog.reading.views import ArrayView, View
 
 Span = tuple[float, float]
+
+
+def _span_of(limits: np.ndarray) -> Span | None:
+    return (limits[0, 0], limits[-1, 1]) if len(limits) else None
 
 
 @dataclass
@@ -22,8 +28,8 @@ class Trace:
     units: str
     ids: Ids
     row_shape: tuple[int, ...]
-    clock: Clock
-    rows: range
+    timeline: Timeline
+    steps: tuple[int, int]  # first < n <= last
     read: Callable[[range, np.ndarray | None], Iterator[np.ndarray]]  # blocks of rows and columns
     is_common: bool = False  # it stands for all neurons
     columns: np.ndarray | None = None
@@ -33,24 +39,48 @@ class Trace:
         return math.prod(self.row_shape)
 
     @property
+    def is_ahead(self) -> bool:
+        return self.timeline.clock.ahead
+
+    @property
+    def rows(self) -> range:
+        return range(*map(self.timeline.rows_after, self.steps))
+
+    @functools.cached_property
+    def pieces(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `row_stretches`."""
+        return row_stretches(self.timeline, *self.steps)
+
+    @property
     def span(self) -> Span | None:
-        """A row covers the time since the row before."""
-        if not self.rows or not self.width:
-            return None
-        first, last = self.times(np.array([-1, len(self.rows) - 1]))
-        return first, last
+        return _span_of(self.timeline.clock.time_of(self.pieces[1])) if self.width else None
+
+    @property
+    def recorded(self) -> np.ndarray:
+        """The start and stop of each stretch."""
+        return self.timeline.clock.time_of(self.timeline.stretches(*self.steps))
 
     def times(self, places: np.ndarray) -> np.ndarray:
-        clock = self.clock
-        return clock.t0 + (clock.step_of(self.rows.start) + places * clock.every) * clock.dt
+        return self.timeline.times(self.rows.start + places)
+
+    def pieces_of(self, places: np.ndarray) -> np.ndarray:
+        return self.pieces[0].searchsorted(places, "right") - 1
+
+    def covered(self, edges: np.ndarray) -> np.ndarray:
+        """The start and stop of the time that each bin of rows stands for."""
+        firsts, lasts, limits = edges[:-1], edges[1:] - 1, self.pieces[1]
+        starts = periods(self.timeline, self.rows.start + firsts)[0]
+        stops = periods(self.timeline, self.rows.start + lasts)[1]
+        starts = np.maximum(starts, limits[self.pieces_of(firsts), 0])
+        stops = np.minimum(stops, limits[self.pieces_of(lasts), 1])
+        return self.timeline.clock.time_of(np.stack([starts, stops], axis=1))
 
     def narrowed(self, columns: list[int], start: float | None, stop: float | None) -> "Trace":
         """With no columns, all."""
-        first, end = (
-            own if time is None else self.clock.rows_after(self.clock.steps_until(time))
-            for own, time in ((self.rows.start, start), (self.rows.stop, stop))
-        )
-        trace = replace(self, rows=range(max(first, self.rows.start), min(end, self.rows.stop)))
+        (first, last), clock = self.steps, self.timeline.clock
+        first = first if start is None else max(first, clock.steps_before(start))
+        last = last if stop is None else min(last, clock.steps_before(stop))
+        trace = replace(self, steps=(first, max(first, last)))
         if not columns:
             return trace
         shape = (len(columns), *self.row_shape[1:])
@@ -65,10 +95,16 @@ class Raster:
     is_common: bool
 
     @property
+    def is_ahead(self) -> bool:
+        return self.spikes.clock.ahead
+
+    @property
+    def recorded(self) -> np.ndarray:
+        return self.spikes.clock.time_of(self.spikes.stretches)
+
+    @property
     def span(self) -> Span | None:
-        (first, last), clock = self.spikes.span, self.spikes.clock
-        is_empty = last <= first or not len(self.ids)
-        return None if is_empty else (clock.time_of(first), clock.time_of(last))
+        return _span_of(self.recorded) if len(self.ids) else None
 
     def narrowed(self, columns: list[int], start: float | None, stop: float | None) -> "Raster":
         spikes = self.spikes.sel(self.ids[columns] if columns else None, start, stop)
@@ -82,8 +118,9 @@ class TrialRaster:
     name: str
     spikes: SpikeView
     numbers: np.ndarray
-    starts: np.ndarray  # in steps, as the lengths are
-    lengths: np.ndarray
+    starts: np.ndarray  # in steps, as the next two are
+    lengths: np.ndarray  # up to the array's last step in each
+    durations: np.ndarray
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each event's step in its trial, and that trial's place among these."""
@@ -96,10 +133,18 @@ class TrialRaster:
 
 def across_trials(raster: Raster, trials: list[Trial]) -> TrialRaster | None:
     """Those that the raster shows whole, if there are several."""
-    (first, last), name = raster.spikes.span, raster.spikes.name
-    spans = ((number, *t.steps[name]) for number, t in enumerate(trials) if name in t.steps)
-    shown = [(n, start, stop - start) for n, start, stop in spans if first <= start < stop <= last]
-    return TrialRaster(raster.name, raster.spikes, *np.transpose(shown)) if shown[1:] else None
+    if raster.span is None:
+        return None
+    spikes, shown = raster.spikes, []
+    (first, last), clock = spikes.span, spikes.clock
+    for number, trial in enumerate(trials):
+        start, stop = spikes.steps_in(trial)
+        if first <= start < stop <= last:
+            if not start and (clock.ahead or clock.elapsed(0)):  # it may have begun in the trial
+                start = min(0, round((trial.start - clock.time_of(0)) / clock.dt))
+            duration = int((trial.stop - trial.start) / clock.dt + 1e-6)
+            shown.append((number, start, stop - start, max(stop - start, duration)))
+    return TrialRaster(raster.name, spikes, *np.transpose(shown)) if shown[1:] else None
 
 
 def _is_common(item: View) -> bool:
@@ -111,8 +156,7 @@ def _is_common(item: View) -> bool:
 
 def raster_of(name: str, spikes: SpikeView, trial: Trial | None) -> Raster:
     if trial is not None:
-        first, last = trial.steps.get(spikes.name, (0, 0))
-        spikes = spikes.between(first, last)
+        spikes = spikes.between(*spikes.steps_in(trial))
     return Raster(name, spikes, spikes.lazy_ids, _is_common(spikes))
 
 
@@ -123,8 +167,6 @@ def trace_of(name: str, array: ArrayView, trial: Trial | None) -> Trace:
     if reduction_of(array.spec) and array.ids[0] not in name:
         name = f"{array.ids[0]} of {name}"
     name = f"|{name}|" if array.dtype.kind == "c" else name
-    rows, shape = range(len(array)), array.shape[1:]
-    if trial is not None:
-        rows = rows[slice(*map(array.clock.rows_after, trial.steps.get(array.name, (0, 0))))]
+    steps = (array if trial is None else array.between(*array.steps_in(trial))).span
     ids, is_common = array.lazy_ids, _is_common(array)
-    return Trace(name, array.units, ids, shape, array.clock, rows, read, is_common)
+    return Trace(name, array.units, ids, array.shape[1:], array.timeline, steps, read, is_common)

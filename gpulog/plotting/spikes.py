@@ -2,17 +2,21 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
+from matplotlib.patches import StepPatch
 
 from gpulog.plotting.artists import HeatMap, Ticks
 from gpulog.plotting.frame import add_heat_map, bin_counts, ink, label_rows, note, with_margin
 from gpulog.plotting.series import Raster, TrialRaster
+from gpulog.plotting.shading import CAPTION, shade
 from gpulog.progress import Progress
-from gpulog.reading.thinning import bin_edges, spike_histogram
+from gpulog.reading.stretches import recorded_until
+from gpulog.reading.thinning import bin_edges, edges_along, spike_histogram
 
 _MOST_TICKS, _RATE_BINS = 30_000, 200
 # Silence is left blank, and no colour is pale, so that a lone spike stands out.
@@ -29,11 +33,29 @@ def _rates(
     return np.divide(counts, seconds, np.full(counts.shape, np.nan), where=counts > 0), {}
 
 
-def _draw_rate(axes: Any, bins: dict[str, np.ndarray], times: np.ndarray) -> None:
+def _rate_edges(seconds: np.ndarray, count: int) -> np.ndarray:
+    """Joins bins into about `count` wider ones, but none that a gap has between them."""
+    runs = np.flatnonzero(np.diff(np.pad(seconds > 0, 1))).reshape(-1, 2)
+    shares = np.maximum(1, np.rint(np.diff(runs).ravel() / np.diff(runs).sum() * count))
+    pairs = zip(runs.tolist(), shares.astype(int).tolist(), strict=True)
+    return np.concatenate([first + bin_edges(end - first, own) for (first, end), own in pairs])
+
+
+def _draw_rate(
+    axes: Any, bins: dict[str, np.ndarray], times: np.ndarray, recorded: np.ndarray
+) -> None:
+    """The line is drawn only in the `recorded` stretches."""
     # Wider bins where spikes are few, so that the rate is more than noise.
-    edges = bin_edges(len(times) - 1, int(np.clip(bins["counts"].sum() // 40, 10, _RATE_BINS)))
+    count = int(np.clip(bins["counts"].sum() // 40, 10, _RATE_BINS))
+    edges = _rate_edges(bins["seconds"].sum(axis=0), count)
     hertz = np.nan_to_num(_rates(bins, np.array([0]), edges[:-1])[0][0])
-    axes.stairs(hertz, times[edges], baseline=None, color=ink(axes))
+    corners = np.union1d(times[edges], recorded)
+    shown = hertz[times[edges].searchsorted(corners[:-1], "right") - 1]
+    shown[recorded.ravel().searchsorted(corners[:-1], "right") % 2 == 0] = np.nan
+    style: dict[str, Any] = {"baseline": None, "fill": False, "edgecolor": ink(axes)}
+    if len(recorded) > 1:  # or a stretch that is narrower than a pixel would vanish
+        style |= {"capstyle": "round", "snap": False}
+    axes.add_artist(StepPatch(shown, corners, **style))  # `stairs` is far slower
     axes.set_ylim(with_margin(axes, 0, 1.05 * hertz.max() or 1, axes.bbox.height))
 
 
@@ -62,10 +84,26 @@ def draw_spikes(axes: Any, rate_axes: Any, raster: Raster, progress: Progress) -
         note(axes, "not recorded in this time")
         return
     (time_bins, neuron_bins), spikes = bin_counts(axes), raster.spikes
-    counts, times, columns = spike_histogram(spikes, time_bins * 2 // 5, neuron_bins, progress)
-    bins = {"counts": counts.T, "seconds": np.outer(np.diff(columns), np.diff(times))}
+    stretches = spikes.stretches
+    steps, columns = (
+        edges_along(stretches, time_bins * 2 // 5),
+        bin_edges(spikes.width, neuron_bins),
+    )
+    seconds = np.diff(recorded_until(stretches, steps)) * spikes.clock.dt
+    counts, times = spike_histogram(spikes, steps, columns, progress), spikes.clock.time_of(steps)
+    bins = {"counts": counts.T, "seconds": np.outer(np.diff(columns), seconds)}
     _draw_raster(axes, bins, times, columns, lambda: (spikes.times, spikes.columns))
-    _draw_rate(rate_axes, bins, times)
+    _draw_rate(rate_axes, bins, times, raster.recorded)
+
+
+def _watched(raster: TrialRaster, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """How many steps the trials have in each bin, and how many of those were recorded."""
+    stretches, found = raster.spikes.stretches, []
+    for own in itertools.starmap(slice, itertools.pairwise(rows)):
+        edges = raster.starts[own, None] + np.minimum(steps, raster.lengths[own, None])
+        lasted = np.minimum(steps, raster.durations[own, None])
+        found.append(np.diff([lasted, recorded_until(stretches, edges)]).sum(axis=1))
+    return np.stack(found, axis=1)
 
 
 def draw_trials(axes: Any, rate_axes: Any, raster: TrialRaster, progress: Progress) -> None:
@@ -79,19 +117,26 @@ def draw_trials(axes: Any, rate_axes: Any, raster: TrialRaster, progress: Progre
     for own_steps, own_rows in raster.blocks():
         place = np.searchsorted(rows, own_rows, "right") - 1, np.searchsorted(steps, own_steps) - 1
         np.add.at(counts, place, 1)
-    watched = [
-        np.diff(np.minimum(steps, raster.lengths[first:end, None])).sum(axis=0)
-        for first, end in itertools.pairwise(rows)
-    ]
-    bins = {"counts": counts, "seconds": np.array(watched) * dt * raster.spikes.width}
+    (lasted, watched), times = _watched(raster, rows, steps), steps * dt
+    bins = {"counts": counts, "seconds": watched * dt * raster.spikes.width}
 
     def events() -> tuple[np.ndarray, np.ndarray]:
         own_steps, own_rows = map(np.concatenate, zip(*raster.blocks(), strict=True))
-        return own_steps * dt, own_rows
+        return replace(raster.spikes.clock, t0=0.0).stamp_of(own_steps), own_rows
 
-    _draw_raster(axes, bins, steps * dt, rows, events)
-    _draw_rate(rate_axes, bins, steps * dt)
+    _draw_raster(axes, bins, times, rows, events)
+    if len(runs := np.flatnonzero(np.diff(np.pad(watched.any(axis=0), 1)))):
+        _draw_rate(rate_axes, bins, times, times[runs].reshape(-1, 2))
+    if has_gaps := bool((watched < lasted).any()):
+        shade(axes, times, rows - 0.5, (lasted - watched) / np.maximum(lasted, 1))
+        shade(
+            rate_axes,
+            times,
+            [0, 1],
+            ~watched.any(axis=0),
+            transform=rate_axes.get_xaxis_transform(),
+        )
     for panel in (axes, rate_axes):
         panel.set_xlim(with_margin(panel, 0, steps[-1] * dt, axes.bbox.width))
-    rate_axes.set_xlabel("time in the trial (s)")
+    rate_axes.set_xlabel("time in the trial (s)" + CAPTION * has_gaps)
     progress.advance(1)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpulog.errors import describe
 from gpulog.format.clock import Clock
+from gpulog.format.timeline import Timeline
 from gpulog.plotting.series import Trace
 from gpulog.reading.lpus import Lpu
 from gpulog.reading.reader import FileReader
@@ -53,10 +54,10 @@ def _rebuild(experiment: dict[str, Any], name: str, steps: int) -> Trace:
         for first in rows[::height]:
             yield chosen.rows(first, min(first + height, rows.stop), neurons)
 
-    rows = range(min(steps, trial_steps * sweep.count))
+    span = 0, min(steps, trial_steps * sweep.count)
     model = BUILT_IN.get(str(settings["model"]))
     units, is_common = model.input.unit if model else "", signal.column_of is None
-    return Trace("stimulus", units, ids, ids.shape, Clock(dt), rows, read, is_common)
+    return Trace("stimulus", units, ids, ids.shape, Timeline(Clock(dt)), span, read, is_common)
 
 
 def rebuilt_stimulus(reader: FileReader, lpu: Lpu) -> Trace | None:

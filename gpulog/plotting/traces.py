@@ -13,7 +13,7 @@ from gpulog.plotting.frame import add_heat_map, bin_counts, label_rows, literal,
 from gpulog.plotting.peaks import peaks, points_down, usual_values
 from gpulog.plotting.series import Span, Trace
 from gpulog.progress import Progress
-from gpulog.reading.thinning import Envelope, bin_edges, envelope
+from gpulog.reading.thinning import Envelope, bin_edges, edges_along, envelope
 
 _MOST_LINES = 10
 _HUGE = 1e300  # near the largest float, matplotlib's own arithmetic overflows
@@ -30,7 +30,7 @@ _LEGEND = {"fontsize": "x-small", "frameon": False}
 
 def _mark_times(axes: Any, trace: Trace, thin: Envelope, view: Span, on_frame: bool) -> list[Any]:
     """Markers where values are not finite, labelled with their count."""
-    middles, lines = trace.times((thin.rows[:-1] + thin.rows[1:] - 1) / 2), []
+    middles, lines = trace.times((thin.rows[:-1] + thin.rows[1:] - 1) // 2), []
     for kind, counts in thin.not_finite.items():
         if not counts.any():
             continue
@@ -66,15 +66,26 @@ def _pool(
     return peaks(pooled(np.fmin, "low"), pooled(np.fmax, "high"), usual, is_down), marks
 
 
+def _rows_across(trace: Trace) -> float:
+    """How many it would have without gaps."""
+    steps = trace.pieces[1]
+    return max(len(trace.rows), (steps[-1, 1] - steps[0, 0]) / trace.timeline.clock.every)
+
+
 def _draw_heat_map(axes: Any, trace: Trace, thin: Envelope, view: Span, label: str) -> None:
     bins = {"low": thin.low.T, "high": thin.high.T, "sample": thin.sample.T}
     pool = functools.partial(_pool, points_down(**bins))
-    bins |= {kind: counts.T > 0 for kind, counts in thin.not_finite.items() if counts.any()}
+    marked = {kind: counts.T > 0 for kind, counts in thin.not_finite.items() if counts.any()}
+    starts, stops = trace.covered(thin.rows).T
+    gaps = np.flatnonzero(starts[1:] > stops[:-1]) + 1  # each gets an empty bin
+    bins = {key: np.insert(own, gaps, np.nan, axis=1) for key, own in bins.items()}
+    bins |= {kind: np.insert(own, gaps, False, axis=1) for kind, own in marked.items()}
+    times = np.r_[np.insert(starts, gaps, stops[gaps - 1]), stops[-1]]
     neurons = thin.columns / trace.width * len(trace.ids) - 0.5
-    image = HeatMap(axes, trace.times(thin.rows - 1), neurons, bins, pool, cmap=_COLOURS)
+    image = HeatMap(axes, times, neurons, bins, pool, cmap=_COLOURS)
     if np.isnan(thin.low).all():
         image.set_clim(0, 1)
-    is_pooled = 2 * len(trace.rows) > axes.bbox.width or 2 * trace.width > axes.bbox.height
+    is_pooled = 2 * _rows_across(trace) > axes.bbox.width or 2 * trace.width > axes.bbox.height
     *lpu, variable = label.rsplit("\n", 1)
     add_heat_map(axes, image, "\n".join([*lpu, f"peak {variable}" if is_pooled else variable]))
     label_rows(axes, trace.ids)
@@ -83,24 +94,40 @@ def _draw_heat_map(axes: Any, trace: Trace, thin: Envelope, view: Span, label: s
         axes.legend(handles=marks, ncols=len(marks), **place, **_LEGEND)
 
 
-def _dot_loose_ends(line: Any, is_brief: bool) -> None:
-    """A line needs two points that lie apart, so a value beside a gap could go unseen."""
-    gap = np.pad(np.isnan(line.get_ydata()), 1, constant_values=is_brief)
-    if (ends := ~gap[1:-1] & (gap[:-2] | gap[2:])).any():
+def _dot_loose_ends(line: Any, breaks: np.ndarray, brief: float) -> None:
+    """A value beside a NaN, or in a brief piece of the line, could go unseen."""
+    times, is_nan = line.get_xdata(), np.isnan(line.get_ydata())
+    is_bad = np.pad(is_nan, 1)
+    is_bad[breaks + 1] = False
+    ends = is_bad[:-2] | is_bad[2:]
+    pieces = np.stack([np.r_[0, breaks + 1], np.r_[breaks, len(times)] - 1])
+    ends[pieces[:, times[pieces[1]] - times[pieces[0]] < brief]] = True
+    if (ends := ends & ~is_nan).any():
         line.set(marker="o", markersize=2.5, markevery=ends)
 
 
+def _points(trace: Trace, thin: Envelope) -> tuple[np.ndarray, np.ndarray]:
+    """The lines' rows and values. A bin that holds a gap becomes an upright stroke."""
+    firsts, lasts = thin.rows[:-1], thin.rows[1:] - 1
+    if len(firsts) == len(trace.rows):
+        return firsts, thin.low
+    lasts = np.where(trace.pieces_of(firsts) == trace.pieces_of(lasts), lasts, firsts)
+    pairs = np.stack([thin.low, thin.high], axis=1)
+    is_falling = np.gradient(thin.low + thin.high, axis=0)[:, None] < 0
+    values = np.where(is_falling, pairs[:, ::-1], pairs).reshape(-1, trace.width)
+    return np.stack([firsts, lasts], axis=1).reshape(-1), values
+
+
 def _draw_lines(axes: Any, trace: Trace, thin: Envelope, view: Span) -> None:
-    first, last = trace.times(thin.rows[:-1]), trace.times(thin.rows[1:] - 1)
-    if len(first) == len(trace.rows):
-        lines = axes.plot(first, thin.low, linewidth=0.9)
-    else:
-        pairs = np.stack([thin.low, thin.high], axis=1)
-        is_falling = np.gradient(thin.low + thin.high, axis=0)[:, None] < 0
-        values = np.where(is_falling, pairs[:, ::-1], pairs).reshape(-1, trace.width)
-        lines = axes.plot(np.stack([first, last], axis=1).reshape(-1), values, linewidth=0.8)
+    rows, values = _points(trace, thin)
+    times, gaps = trace.times(rows), np.flatnonzero(np.diff(trace.pieces_of(rows))) + 1
+    lines = axes.plot(
+        np.insert(times, gaps, times[gaps - 1]),
+        np.insert(values, gaps, np.nan, axis=0),
+        linewidth=0.9 if len(thin.low) == len(trace.rows) else 0.8,
+    )
     for line in lines:
-        _dot_loose_ends(line, is_brief=last[-1] - first[0] < 0.01 * (view[1] - view[0]))
+        _dot_loose_ends(line, gaps + np.arange(len(gaps)), 0.01 * (view[1] - view[0]))
     is_named = len(trace.row_shape) == 1 and not trace.is_common
     keys = list(zip(lines, map(literal, trace.ids[:]), strict=True)) if is_named else []
     if marks := _mark_times(axes, trace, thin, view, on_frame=False):
@@ -114,6 +141,15 @@ def _draw_lines(axes: Any, trace: Trace, thin: Envelope, view: Span) -> None:
         axes.legend(*zip(*keys, strict=True), ncols=1 + (len(keys) > 6), **place, **_LEGEND)
 
 
+def _row_edges(trace: Trace, most: int) -> np.ndarray:
+    """Of bins that are short in time, however few rows a stretch has."""
+    rows, stretches = trace.rows, trace.pieces[1]
+    if len(stretches) == 1 or len(rows) <= most:
+        return bin_edges(len(rows), most)
+    edges = np.array([*map(trace.timeline.rows_after, edges_along(stretches, most).tolist())])
+    return np.unique(np.r_[0, (edges - rows.start).clip(0, len(rows)), len(rows)])
+
+
 def draw_trace(axes: Any, trace: Trace, view: Span | None, progress: Progress) -> None:
     label = stacked(trace.name) + literal(f" ({trace.units})" if trace.units else "")
     axes.set_ylabel(label)
@@ -124,7 +160,7 @@ def draw_trace(axes: Any, trace: Trace, view: Span | None, progress: Progress) -
     is_few = trace.width <= _MOST_LINES
     if is_few and rows <= 2 * time_bins:  # two points a bin would be no fewer
         time_bins = rows
-    edges = bin_edges(rows, time_bins), bin_edges(trace.width, neuron_bins)
+    edges = _row_edges(trace, time_bins), bin_edges(trace.width, neuron_bins)
     thin = envelope(trace.read(trace.rows, trace.columns), *edges, progress)
     if (thin.high > _HUGE).any() or (thin.low < -_HUGE).any():
         thin.low, thin.high, thin.sample = thin.low / _HUGE, thin.high / _HUGE, thin.sample / _HUGE

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import h5py
@@ -23,6 +24,7 @@ from gpulog.format.kinds import (
 from gpulog.format.sources import BlockSource, Cache
 from gpulog.format.spec import Spec, choose_chunk
 from gpulog.interrupts import noting_ctrl_c
+from gpulog.reading.shown_times import dated
 from gpulog.reading.stored import StoredArray, decoded
 
 _VECTORS_AT_ONCE = 256
@@ -125,10 +127,9 @@ def dataset_array(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cac
     return StoredArray(spec, source, source.shape[0], plain_attrs(dataset), stored_bytes=size)
 
 
-def _arrays(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cache) -> list[StoredArray]:
+def _arrays(array: StoredArray, dataset: h5py.Dataset, cache: Cache) -> list[StoredArray]:
     """One for an array, and three for a ragged one, as in gpulog's own files."""
-    array = dataset_array(name, dataset, dt, cache)
-    element = h5py.check_vlen_dtype(array.spec.dtype)
+    name, element = array.spec.name, h5py.check_vlen_dtype(array.spec.dtype)
     if not isinstance(element, np.dtype) or dataset.ndim != 1:
         return [array]
     values = _VectorValues(dataset, element, cache)
@@ -136,7 +137,7 @@ def _arrays(name: str, dataset: h5py.Dataset, dt: float | None, cache: Cache) ->
     group = RaggedSpec(name, values.dtype, clock=array.spec.clock, units=array.spec.units)
     values_spec = RaggedValuesSpec(f"{name}/values", values.dtype, element.shape)
     return [
-        StoredArray(group, array.source, array.steps, array.attrs),
+        replace(array, spec=group, stored_bytes=0),
         StoredArray(values_spec, values, 0, stored_bytes=array.stored_bytes),
         StoredArray(RaggedOffsetsSpec(f"{name}/offsets", offsets.dtype), offsets, 0),
     ]
@@ -170,5 +171,6 @@ def dataset_arrays(
         if reason := obstacle(dataset):
             skipped[name] = reason
         else:
-            arrays |= {array.spec.name: array for array in _arrays(name, dataset, dt, cache)}
+            array = dated(dataset_array(name, dataset, dt, cache), dataset, skipped)
+            arrays |= {part.spec.name: part for part in _arrays(array, dataset, cache)}
     return arrays

@@ -33,6 +33,11 @@ class Lpu:
         return Lpu(self.name, traces, spikes, next(own, self.stimulus))
 
 
+def is_parameter_change(name: str) -> bool:
+    """Such an array belongs to a population's parameters, and its group is no LPU."""
+    return name.split("/")[-2:-1] == ["parameter_changes"]
+
+
 def _lpu_of(reader: FileReader, group: str, names: Iterable[str]) -> Lpu | None:
     lpu = Lpu(group)
     for name in names:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpulog.errors import import_extra
-from gpulog.reading.analysis import all_trains, limits_of
+from gpulog.reading.analysis import all_trains, limits_of, recorded_limits
 from gpulog.reading.lpus import named_series
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
+from gpulog.reading.stretches import row_stretches
 from gpulog.reading.views import ArrayView
 from gpulog.units import quantities_unit
 
@@ -27,35 +28,44 @@ def _unit_of(array: ArrayView) -> Any:
     return quantities.dimensionless if unit is None else unit
 
 
+def _about(item: ArrayView | SpikeView, member: int, stretch: int, count: int) -> dict[str, Any]:
+    about = item.attrs | ({"member": member} if item.batch else {})
+    return about | ({"stretch": stretch} if count > 1 else {})
+
+
 def _signals(name: str, array: ArrayView, unit: Any) -> Iterator[Any]:
-    """One for each member of a batch."""
-    if not len(array):
-        return
-    start, values = array.timeline.times(array.rows[:1])[0] * quantities.s, array[...]
-    for member, own in enumerate(np.moveaxis(values, 1, 0) if array.batch else [values]):
-        own = own.reshape(len(own), -1)
-        signal = neo.AnalogSignal(
-            own, unit, t_start=start, sampling_period=array.dt * quantities.s, name=name
-        )
-        signal.annotations |= array.attrs | {"recorded_units": array.units}
-        signal.annotations |= {"member": member} if array.batch else {}
-        if array.member_shape:
-            signal.array_annotate(id=np.repeat(array.ids, own.shape[1] // len(array.ids)))
-        yield signal
+    """One for each recorded stretch and member of a batch."""
+    edges, values = row_stretches(array.timeline, *array.span)[0], array[...]
+    starts = array.timeline.times(array.rows.start + edges[:-1])
+    ids, period = array.ids if array.member_shape else None, array.dt * quantities.s
+    for stretch, (start, rows) in enumerate(zip(starts, np.split(values, edges[1:]), strict=False)):
+        for member, own in enumerate(np.moveaxis(rows, 1, 0) if array.batch else [rows]):
+            own = own.reshape(len(own), -1)
+            signal = neo.AnalogSignal(
+                own, unit, t_start=start * quantities.s, sampling_period=period, name=name
+            )
+            signal.annotations |= _about(array, member, stretch, len(starts))
+            signal.annotations["recorded_units"] = array.units
+            if ids is not None:
+                signal.array_annotate(id=np.repeat(ids, own.shape[1] // len(ids)))
+            yield signal
 
 
-def _trains(name: str, spikes: SpikeView) -> Iterator[Any]:
-    ids, attrs, trains = spikes.ids.tolist(), spikes.attrs, all_trains(spikes)
-    start, stop = (limit * quantities.s for limit in limits_of(spikes, trains))
-    for number, times in enumerate(trains):
-        member, column = divmod(number, len(ids))
-        train = neo.SpikeTrain(
-            times, stop, quantities.s, sampling_rate=quantities.Hz / spikes.clock.dt, t_start=start
-        )
-        train.name = name
-        train.annotations |= attrs | {"id": ids[column]}
-        train.annotations |= {"member": member} if spikes.batch else {}
-        yield train
+def _trains(name: str, spikes: SpikeView, is_trial: bool) -> Iterator[Any]:
+    """One for each recorded stretch and neuron, since Neo takes all of a train for recorded."""
+    ids, trains, rate = spikes.ids.tolist(), all_trains(spikes), quantities.Hz / spikes.clock.dt
+    limits = recorded_limits(spikes, trains)
+    if not (len(limits) or is_trial):
+        limits = np.full((1, 2), limits_of(spikes, trains)[0])
+    pieces = [np.split(times, times.searchsorted(limits[1:, 0])) for times in trains]
+    for stretch, (start, stop) in enumerate(limits * quantities.s):
+        for number, own in enumerate(pieces):
+            member, column = divmod(number, len(ids))
+            train = neo.SpikeTrain(
+                own[stretch], stop, quantities.s, sampling_rate=rate, t_start=start, name=name
+            )
+            train.annotations |= _about(spikes, member, stretch, len(limits)) | {"id": ids[column]}
+            yield train
 
 
 def to_neo(reader: FileReader, group: str | None) -> Any:
@@ -73,7 +83,7 @@ def to_neo(reader: FileReader, group: str | None) -> Any:
             [
                 train
                 for name, own in spikes.items()
-                for train in _trains(name, own.sel(trial=number))
+                for train in _trains(name, own.sel(trial=number), number is not None)
             ]
         )
         block.segments.append(segment)

@@ -26,6 +26,8 @@ def heading(report: dict[str, Any]) -> list[str]:
         labels = [key for trial in trials for key in trial if key not in ("start", "stop")]
         named = f", labelled with {', '.join(dict.fromkeys(labels))}" if labels else ""
         lines.append(f"trials: {len(trials)}{named}")
+    if times := report["checkpoints"]:
+        lines.append(f"checkpoints: {len(times)}, the last at t = {times[-1]:.12g} s")
     return lines
 
 
@@ -33,6 +35,9 @@ def _notes(about: dict[str, Any]) -> str:
     notes = [about["compression"], about["tolerance"] and f"within {about['tolerance']:g}"]
     notes.append(about.get("every", 1) > 1 and f"every {about['every']} steps")
     notes.append(about["batch"] and f"a batch of {about['batch']}")
+    notes += [about.get("stamp") == "start" and "stamp start", about.get("ahead") and "ahead"]
+    if gaps := about.get("gaps"):
+        notes.append(f"{len(gaps)} gap{'s' * (len(gaps) > 1)}, {about['recorded']:.9g} s recorded")
     if "events" in about:
         rate = "" if about["rate"] is None else f", {about['rate']:.1f} Hz a neuron"
         notes.append(f"{about['events']} spikes{rate}")

@@ -13,10 +13,11 @@ from gpulog.format.locks import has_writer
 from gpulog.format.spec import PRIVATE
 from gpulog.progress import Progress
 from gpulog.reading.kinds import view_of
+from gpulog.reading.lpus import is_parameter_change
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.thinning import NOT_FINITE, magnitudes
-from gpulog.reading.views import ArrayView
+from gpulog.reading.views import ArrayView, RaggedView, View
 
 _BINS = 16
 
@@ -27,9 +28,26 @@ def _state(reader: FileReader) -> str:
     return "live" if has_writer(reader.path) else "crashed"
 
 
-def _describe(reader: FileReader, name: str) -> dict[str, Any]:
+def _seconds(time: float) -> float:
+    return float(f"{time:.15g}")
+
+
+def _describe_time(item: View, damage: list[str]) -> dict[str, Any]:
+    clock, steps = item.clock, item.steps
+    about: dict[str, Any] = {"steps": steps, "dt": clock.dt, "t0": clock.t0, "every": clock.every}
+    about |= {"stamp": clock.stamp, "ahead": clock.ahead, "duration": _seconds(steps * clock.dt)}
+    try:
+        gaps = [[_seconds(start), _seconds(stop)] for start, stop in item.gaps]
+    except DamageError as error:
+        damage.append(str(error))
+        return about | {"gaps": None, "recorded": None}
+    recorded = item.timeline.recorded_steps(*item.span)
+    return about | {"gaps": gaps, "recorded": _seconds(recorded * clock.dt)}
+
+
+def _describe(reader: FileReader, name: str, damage: list[str]) -> dict[str, Any]:
     stored, item = reader.stored(name), view_of(reader, name)
-    spec, clock = stored.spec, stored.spec.clock
+    spec = stored.spec
     about: dict[str, Any] = {
         "kind": spec.kind,
         "shape": list(item.shape) if isinstance(item, ArrayView) else [stored.steps],
@@ -41,18 +59,14 @@ def _describe(reader: FileReader, name: str) -> dict[str, Any]:
         "tolerance": spec.tolerance,
         "attrs": stored.attrs,
     }
-    if clock:
-        about |= {"steps": stored.steps, "dt": clock.dt, "t0": clock.t0, "every": clock.every}
-        about["duration"] = float(f"{stored.steps * clock.dt:.15g}")
+    if spec.clock:
+        about |= _describe_time(item, damage)
+    if isinstance(item, RaggedView) and about.get("gaps"):
+        about["shape"] = [len(item)]
     if isinstance(item, SpikeView):
-        first, last = item.span
-        watched = (last - first) * item.clock.dt * item.width * (spec.batch or 1)
-        events = stored.source.shape[0]
-        about |= {
-            "shape": [stored.steps, *filter(None, [spec.batch]), item.width],
-            "events": events,
-        }
-        about["rate"] = events / watched if watched else None
+        events, watched = stored.source.shape[0], (about["recorded"] or 0) * item.neuron_count
+        about["shape"] = [stored.steps, *filter(None, [spec.batch]), item.width]
+        about |= {"events": events, "rate": events / watched if watched else None}
     return about
 
 
@@ -77,9 +91,11 @@ def _intact_bands(
 def _check(reader: FileReader, name: str, report: dict[str, Any], progress: Progress) -> None:
     stored, found = reader.stored(name), None
     for first, band in _intact_bands(reader, name, report["damage"], progress):
-        with contextlib.suppress(DamageError):  # to its ids, which are checked in their turn
+        with contextlib.suppress(
+            DamageError
+        ):  # to its ids or gaps, which are checked in their turn
             found = found or findings.first_not_finite(
-                stored.spec, band, [first], stored.ids, stored.timeline
+                stored.spec, band, [first], stored.ids, reader.timeline(name)
             )
     if found and not name.startswith(f"{PRIVATE}/"):
         report["not_finite"].append(found)
@@ -153,6 +169,14 @@ def _trials(reader: FileReader, check: bool) -> list[dict[str, Any]]:
         raise
 
 
+def _checkpoint_times(reader: FileReader, damage: list[str]) -> list[float]:
+    try:
+        return [_seconds(checkpoint.time) for checkpoint in reader.checkpoints()]
+    except DamageError as error:
+        damage.append(str(error))
+        return []
+
+
 def summarise(
     reader: FileReader, check: bool = False, stats: bool = False, show: bool = False
 ) -> dict[str, Any]:
@@ -161,9 +185,9 @@ def summarise(
 
 
 def _report(reader: FileReader, check: bool, stats: bool, show: bool) -> dict[str, Any]:
-    snapshot = reader.snapshot
-    arrays = {name: _describe(reader, name) for name in reader.listed()}
-    timed = (name for name, about in arrays.items() if about["kind"] != "fixed")
+    snapshot, unread = reader.snapshot, list[str]()
+    arrays = {name: _describe(reader, name, unread) for name in reader.listed()}
+    timed = (n for n in arrays if arrays[n]["kind"] != "fixed" and not is_parameter_change(n))
     report: dict[str, Any] = {
         "path": str(reader.path),
         "format_version": snapshot.version,
@@ -174,6 +198,7 @@ def _report(reader: FileReader, check: bool, stats: bool, show: bool) -> dict[st
         "attrs": reader.snapshot.attrs,
         "arrays": arrays,
         "trials": _trials(reader, check),
+        "checkpoints": _checkpoint_times(reader, unread),
     }
     sizes = {n: e.source.shape[0] * e.spec.row_bytes for n, e in snapshot.arrays().items()}
     every = snapshot.arrays().items() if check else ()
@@ -201,7 +226,7 @@ def _report(reader: FileReader, check: bool, stats: bool, show: bool) -> dict[st
             arrays[name] |= _statistics(reader, name, damage, progress)
         for name, stored in counted.items():
             arrays[name] |= _counts_only(reader, stored, damage, progress)
-    if not check and (flaws := snapshot.flaws()):
+    if not check and (flaws := [*snapshot.flaws(), *unread]):
         report["damage"] = list(dict.fromkeys([*report.get("damage", []), *flaws]))
     report.get("not_finite", []).sort(key=findings.time_of)
     return report

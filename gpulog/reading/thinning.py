@@ -25,7 +25,23 @@ def magnitudes(values: np.ndarray) -> np.ndarray:
 def bin_edges(count: int, most: int) -> np.ndarray:
     """Cuts `count` items into `most` bins or fewer, whose sizes differ by one at most."""
     bins = min(count, most)
-    return np.arange(bins + 1) * count // bins
+    places, (whole, rest) = np.arange(bins + 1), divmod(count, bins or 1)
+    return places * whole + places * rest // (bins or 1)  # a long gap would overflow the product
+
+
+def edges_along(stretches: np.ndarray, most: int) -> np.ndarray:
+    """Cuts the steps from the first stretch to the last into even bins, and again at the gaps.
+
+    Of more than `most` gaps, only those that are as long as a bin get one of their own.
+    """
+    first, last = int(stretches[0, 0]), int(stretches[-1, 1])
+    gaps = stretches.ravel()[1:-1].reshape(-1, 2)
+    if len(gaps) > most:
+        gaps = gaps[gaps[:, 1] - gaps[:, 0] >= (last - first) / most]
+    even, cuts = first + bin_edges(last - first, most), np.r_[first, gaps.ravel(), last]
+    after = cuts.searchsorted(even).clip(1)
+    room = np.minimum(even - cuts[after - 1], cuts[after] - even)
+    return np.union1d(even[room >= (last - first) / most / 2], cuts)  # a sliver's rate is noise
 
 
 @dataclass
@@ -78,18 +94,15 @@ def envelope(
 
 
 def spike_histogram(
-    spikes: SpikeView, time_bins: int, column_bins: int, progress: Progress
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Counts by time and column, with the bins' edges in time and in columns."""
-    first, last = spikes.span
-    steps, columns = bin_edges(last - first, time_bins), bin_edges(spikes.width, column_bins)
-    counts = np.zeros((len(steps) - 1, len(columns) - 1), np.int64)
-    reached = first
+    spikes: SpikeView, steps: np.ndarray, columns: np.ndarray, progress: Progress
+) -> np.ndarray:
+    """Counts by time and column, between these edges."""
+    counts, reached = np.zeros((len(steps) - 1, len(columns) - 1), np.int64), steps[0]
     for events in spikes.blocks():
-        row = np.searchsorted(steps, events["step"] - first - 1, "right") - 1
+        row = np.searchsorted(steps, events["step"]) - 1
         column = np.searchsorted(columns, events["column"], "right") - 1
         found = np.bincount(row * counts.shape[1] + column, minlength=counts.size)
         counts += found.reshape(counts.shape)
-        progress.advance((events["step"][-1] - reached) / (last - first))
+        progress.advance((events["step"][-1] - reached) / (steps[-1] - steps[0]))
         reached = events["step"][-1]
-    return counts, spikes.clock.t0 + (first + steps) * spikes.clock.dt, columns
+    return counts

@@ -102,28 +102,23 @@ class LazyValues(_Lazy):
 
 
 class LazyCounts(_Lazy):
-    """The number of each neuron's spikes in each step."""
+    """The number of each neuron's spikes in each recorded step."""
 
     def __init__(self, opened: Opened, spikes: SpikeView) -> None:
         super().__init__(opened, spikes)
-        self._before, last = spikes.span
-        self.shape = (last - self._before, *filter(None, [spikes.batch]), spikes.width)
+        rows = spikes.timeline.recorded_steps(*spikes.span)
+        self.shape = (rows, *filter(None, [spikes.batch]), spikes.width)
         self.dtype = np.dtype(np.int32)
         self._chunk = choose_chunk(tuple(max(1, n) for n in self.shape[1:]), self.dtype.itemsize)
 
     def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
-        reader = _shared_reader(self._opened)
+        spikes = SpikeView(_shared_reader(self._opened), self._name)
         rows, *members, columns = (np.asarray(axis, int) for axis in places)
         counts = np.zeros((len(rows), *self.shape[1:-1], len(columns)), np.int32)
         if counts.size:
-            steps, chosen = (
-                rows + self._before + 1,
-                columns if len(columns) < self.shape[-1] else None,
-            )
-            spikes = (
-                SpikeView(reader, self._name).between(steps[0] - 1, steps[-1]).of_columns(chosen)
-            )
-            for events in spikes.blocks():
+            steps = spikes.timeline.step_of(rows)
+            chosen = columns if len(columns) < self.shape[-1] else None
+            for events in spikes.between(steps[0] - 1, steps[-1]).of_columns(chosen).blocks():
                 row = np.searchsorted(steps, events["step"])
                 place = (row, *(events[axis] for axis in spikes.axes))
                 np.add.at(counts, place, steps[row] == events["step"])

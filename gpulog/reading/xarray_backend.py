@@ -12,7 +12,7 @@ from gpulog.format.kinds import RaggedSpec, SpikeSpec, TableSpec, TraceSpec
 from gpulog.reading.lpus import choose_lpu
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
-from gpulog.reading.views import ArrayView
+from gpulog.reading.views import ArrayView, RaggedView
 from gpulog.reading.xarray_arrays import open_shared
 from gpulog.reading.xarray_datasets import DatasetBuilder
 
@@ -92,7 +92,10 @@ class GpulogBackend(BackendEntrypoint):
                 continue
             builder = DatasetBuilder(opened, taken, builders.get(node.rpartition("/")[0]))
             _add(builder, reader, [n for n in names if n.rpartition("/")[2] not in dropped])
-            stored = reader.find(node) if node != root else None
+            stored = reader.find(node) if node else None
+            if stored and isinstance(stored.spec, RaggedSpec) and stored.spec.clock:
+                vectors = RaggedView(reader, node)
+                builder.add_time(vectors.leaf, vectors, len(vectors))
             attrs = reader.snapshot.attrs if node == root else stored.attrs if stored else {}
             builders[node], path = builder, node.removeprefix(root).lstrip("/")
             datasets[f"/{path}"] = builder.dataset(attrs)

@@ -10,7 +10,7 @@ from xarray.core.indexing import LazilyIndexedArray
 from gpulog.format.trials import by_label
 from gpulog.reading.plain_values import netcdf_attrs, plain_column
 from gpulog.reading.spikes import SpikeView
-from gpulog.reading.views import ArrayView
+from gpulog.reading.views import ArrayView, View
 from gpulog.reading.xarray_arrays import LazyCounts, LazyValues, Opened
 
 _COUNTS_IN_A_TASK = 1 << 23
@@ -50,13 +50,14 @@ class DatasetBuilder:
             self._coords[name] = (name, labels, {"units": "s"} if base == "time" else {})
         return name
 
-    def _time(self, leaf: str, item: ArrayView | SpikeView, rows: int) -> str:
-        clock = item.clock
-        time = self._dimension("time", leaf, item.timeline.times(range(rows)))
+    def add_time(self, leaf: str, item: View, rows: int) -> str:
+        """Returns the dimension's name."""
+        timeline = item.timeline
+        time = self._dimension("time", leaf, timeline.times(range(rows)))
         if trials := item.reader.trials():
             numbers = np.full(rows, -1)
             for number, trial in enumerate(trials):
-                numbers[slice(*map(clock.rows_after, trial.steps.get(item.name, (0, 0))))] = number
+                numbers[slice(*map(timeline.rows_after, item.steps_in(trial)))] = number
             name = time.replace("time", "trial", 1)
             if not np.array_equal(self._coords.get(name, (time, numbers))[1], numbers):
                 name = f"trial_{leaf}"
@@ -78,7 +79,7 @@ class DatasetBuilder:
     def add_series(self, leaf: str, array: ArrayView, field: str | None = None) -> None:
         """A trace, or one field of a table."""
         if array.spec.clock:
-            dims = [self._time(leaf, array, len(array))]
+            dims = [self.add_time(leaf, array, len(array))]
         else:
             dims = [self._dimension("row", leaf, np.arange(len(array)))]
         dims += self._neurons(leaf, array, bool(array.member_shape))
@@ -89,7 +90,7 @@ class DatasetBuilder:
 
     def add_spikes(self, leaf: str, spikes: SpikeView) -> None:
         lazy = LazyCounts(self._opened, spikes)
-        dims = [self._time(leaf, spikes, lazy.shape[0]), *self._neurons(leaf, spikes, True)]
+        dims = [self.add_time(leaf, spikes, lazy.shape[0]), *self._neurons(leaf, spikes, True)]
         self._add(
             leaf,
             dims,

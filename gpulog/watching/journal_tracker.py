@@ -4,6 +4,7 @@ It notes where the chunks' entries and the tails lie, and reads those that are a
 """
 
 import bisect
+import functools
 import itertools
 import json
 import os
@@ -19,6 +20,7 @@ from gpulog.format.kinds import spec_from_json
 from gpulog.format.marker import is_at
 from gpulog.format.sources import BlockSource, Cache, Places
 from gpulog.format.spec import Spec, check_version
+from gpulog.format.timeline import GAPS, NO_GAPS
 from gpulog.reading.stored import StoredArray, decoded
 
 _ENTRY_BYTES = 24
@@ -76,9 +78,12 @@ class _Node(BlockSource):
         return codecs.decode(self.spec, chunk)
 
     def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
-        """Takes ranges without a step, whose rows lie all in chunks or all in the tail."""
+        """Takes ranges without a step."""
         spec, (rows, *others) = self.spec, (slice(axis[0], axis[-1] + 1) for axis in places)
         chunked = self.entries.count // len(spec.tiles) * spec.height
+        if rows.start < chunked < rows.stop:
+            halves = range(rows.start, chunked), range(chunked, rows.stop)
+            return np.concatenate([self.take([half, *places[1:]]) for half in halves])
         if rows.start < chunked:
             return super().take(places, False)
         own = range(rows.start - chunked, rows.stop - chunked)
@@ -102,7 +107,7 @@ class JournalTracker:
         self.opening: dict[str, Any] = {}  # the first record
         self.attrs: dict[str, Any] = {}  # of the root
         self.size = 0  # of the file's chunks and the tails
-        self._chunks_end = 0
+        self._chunks_end, self._gaps = 0, dict[str, np.ndarray]()
 
     def close(self) -> None:
         self._journal.close()
@@ -141,10 +146,19 @@ class JournalTracker:
             change[0]: self._nodes[change[0]] for change in header.get("nodes", []) if change[3]
         }
 
+    def _gaps_of(self, name: str) -> np.ndarray:
+        """Reads only the new ones."""
+        node, known = self._nodes[GAPS + name], self._gaps.get(name, NO_GAPS)
+        if len(known) < node.shape[0]:
+            known = self._gaps[name] = np.concatenate([known, node.rows(len(known), node.shape[0])])
+        return known
+
     def arrays(self) -> dict[str, StoredArray]:
         def stored(node: _Node) -> StoredArray:
             ids = self._nodes.get(node.spec.ids or "")
             labels = None if ids is None else lambda: decoded(ids.rows(0, ids.shape[0]))
-            return StoredArray(node.spec, node, node.steps, labels=labels)
+            name = node.spec.name
+            gaps = functools.partial(self._gaps_of, name) if GAPS + name in self._nodes else None
+            return StoredArray(node.spec, node, node.steps, labels=labels, read_gaps=gaps)
 
         return {name: stored(node) for name, node in self._nodes.items()}

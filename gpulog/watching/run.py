@@ -12,6 +12,7 @@ from gpulog.experiment.sweep import parse_sweep
 from gpulog.format import findings
 from gpulog.format.kinds import RaggedValuesSpec, SpikeSpec
 from gpulog.format.spec import PRIVATE
+from gpulog.reading.lpus import is_parameter_change
 from gpulog.reading.stored import StoredArray
 from gpulog.watching.files import LIVE, WatchedFile
 from gpulog.watching.vitals import Reading, Vitals
@@ -122,7 +123,8 @@ class WatchedRun:
             spec = array.spec
             name = name.rpartition("/")[0] if isinstance(spec, RaggedValuesSpec) else name
             has_rows = spec.is_listed or isinstance(spec, RaggedValuesSpec)
-            if has_rows and spec.has_steps and not (spec.is_group or name.startswith(PRIVATE)):
+            is_hidden = spec.is_group or name.startswith(PRIVATE) or is_parameter_change(name)
+            if has_rows and spec.has_steps and not is_hidden:
                 self.lpus.add(lpu := name.rpartition("/")[0])
                 shown |= {name: array} if self._lpu in (None, lpu) else {}
         return shown
@@ -150,5 +152,7 @@ class WatchedRun:
 
 def _time_reached(file: WatchedFile) -> float | None:
     arrays = (array for array in file.arrays.values() if array.spec.has_steps and array.steps)
-    times = (a.spec.clock.time_of(a.steps) for a in arrays if a.spec.clock)
+    times = (
+        a.spec.clock.time_of(a.steps) for a in arrays if a.spec.clock and not a.spec.clock.ahead
+    )
     return max(times, default=None)

@@ -43,10 +43,10 @@ class Vitals:
     def read(self, array: StoredArray, budget: int) -> tuple[Reading, int]:
         """Reads the newest blocks, about `budget` bytes of them, and also returns their cost."""
         spec, rows, reading, cost = array.spec, array.source.shape[0], Reading(), 0
-        if isinstance(spec, SpikeSpec) and (clock := spec.clock):
-            steps = clock.rows_after(array.steps) - clock.rows_after(self._steps)
-            reading.neuron_seconds = steps * clock.dt * spec.columns * (spec.batch or 1)
-            reading.spikes = rows - self._rows
+        if isinstance(spec, SpikeSpec) and (timeline := array.timeline):
+            steps = max(0, timeline.rows_after(array.steps) - timeline.rows_after(self._steps))
+            reading.neuron_seconds = steps * timeline.clock.dt * spec.columns * (spec.batch or 1)
+            reading.spikes = max(0, rows - self._rows)  # a resume may have dropped some
         elif spec.dtype.kind in "biufc" or findings.holds_floats(spec.dtype):
             reading.new_values = max(0, rows - self._rows) * math.prod(spec.shape)
             for places in self._newest_blocks(array) if reading.new_values else ():

@@ -32,12 +32,12 @@ def test_stats_count_what_is_not_finite_in_every_kind_of_array(path, capsys):
             log.create_array(kind, 2, kind, chunkshape=(1, 1)).extend(
                 BAD.reshape(4, 2).astype(kind)
             )
-        log.create_array("lost", 1).extend(np.full((2, 1), np.nan))
-        log.create_array("whole", 1, int).extend(np.ones((2, 1), int))
+        log.create_array("lost", 1, t0=0).extend(np.full((2, 1), np.nan))
+        log.create_array("whole", 1, int, t0=0).extend(np.ones((2, 1), int))
         log.write("fixed", BAD)
-        log.create_ragged("ragged", float).append(BAD)
+        log.create_ragged("ragged", float, t0=0).append(BAD)
         record = np.dtype([("n", int), ("x", float, 8)])
-        log.create_table("table", record).extend(np.array([(1, BAD)], record))
+        log.create_table("table", record, t0=0).extend(np.array([(1, BAD)], record))
     with gpulog.open(path) as recording:
         report = summarise(reader_of(recording), stats=True)
     arrays = json.loads(as_json(report), parse_constant=pytest.fail)["arrays"]

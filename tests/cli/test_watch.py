@@ -119,7 +119,7 @@ def test_a_driver_that_is_killed(tmp_path):
 def test_crashed_closed_and_missing_files(path, tmp_path, monkeypatch):
     with logger(path) as log:
         log.create_array("a/\x1b[2J[red]V", 2, units="mV").extend([[1.0, 2], [3, 4]])
-        log.create_array("b/V", 1).append([7.0])
+        log.create_array("b/V", 1, t0=0).append([7.0])
         log.flush()
         crashed = copy_as_crashed(path, tmp_path / "crashed.h5")
     first, last = cli_here("watch", crashed, "--lpu", "a", status=1).stdout.splitlines()
@@ -168,8 +168,8 @@ def test_values_that_are_not_finite_stay_named(path, watched):
         for part in np.split(rows, [1, 2]):
             V.extend(part)
             log.flush()
-        log.create_ragged("r", float).append([np.inf])
-        log.create_table("t", "f8, i4").append((np.nan, 1))
+        log.create_ragged("r", float, t0=0).append([np.inf])
+        log.create_table("t", "f8, i4", t0=0).append((np.nan, 1))
         for _ in range(2):
             log.flush()
             watched.refresh()
@@ -209,3 +209,24 @@ def test_a_look_reads_what_is_new_and_no_more_than_its_budget(path, watched):
 def test_the_trace_spans_each_range():
     drawn = watch._trace([(0, 1), (0, 0), (1, 1), (np.nan, np.nan)])
     assert drawn == "\u2800" * 22 + "\N{BRAILLE PATTERN DOTS-12378}\N{BRAILLE PATTERN DOTS-1}"
+
+
+def test_gaps_and_arrays_that_are_logged_ahead(path, watched):
+    with logger(path) as log:
+        spikes, v = log.create_spikes("a/spikes", 2), log.create_array("a/V", 1, stamp="start")
+        changes = log.create_ragged("a/parameter_changes/g", float, stamp="start", ahead=True)
+        log.create_array("a/I", 1, ahead=True).extend(np.ones((50_000, 1)))
+        changes.append([1.0])
+        for stretches in (range(1, 10), range(10, 5000)):  # the gaps then fill more than a chunk
+            for number in stretches:
+                spikes.skip_to(5 * number * DT)
+                spikes.append([True, False])
+            log.flush()
+            watched.refresh()
+            assert watched.arrays["a/spikes"].history[-1].rate == pytest.approx(0.5 / DT)
+            assert watched.time == pytest.approx((5 * number + 1) * DT)
+        v.append([0.0]), v.skip_to(2.0), v.append([np.nan])
+        log.flush()
+        watched.refresh()
+        assert watched.arrays["a/V"].not_finite["time"] == 2.0
+        assert (watched.lpus, set(watched.arrays)) == ({"a"}, {"a/spikes", "a/V", "a/I"})

@@ -2,12 +2,14 @@
 
 import neo
 import numpy as np
+import pauses
 import pyfive
 import pytest
 import quantities as pq
 import study
 import torch
 from elephant import conversion, statistics
+from pauses import STAMPS, of_trial, rows, times
 from study import COUNTS, IDS, LISTED, ODOUR, TRIALS, V
 from support import DT, logger, ramp, read_stock
 
@@ -31,10 +33,10 @@ def edges(path, request):
     with logger(path) as log:
         spikes = log.create_spikes("x/spikes", 3, ids=request.param, t0=1234.5)
         array = log.create_array("x/V", 3, ids=request.param, t0=1234.5, every=4, units="mV")
-        for number, rows in enumerate(np.split(counts, 2)):
+        for number, own in enumerate(np.split(counts, 2)):
             with log.trial(end=number):
-                spikes.extend(rows)
-                array.extend(rows * 1.0)
+                spikes.extend(own)
+                array.extend(own * 1.0)
     with gpulog.open(path) as opened:
         yield opened, counts, request.param
 
@@ -45,8 +47,8 @@ def test_elephant_agrees_on_the_edges_of_bins(edges):
         ours, trains = recording["x/spikes"].sel(trial=number), list(segment.spiketrains)
         equal(ours.bin(10 * pq.ms), np.split(counts, 2)[number].reshape(3, 100, 3).sum(axis=1))
         assert [train.annotations["id"] for train in trains] == ids
-        for train, times in zip(trains, ours.trains().values(), strict=True):
-            equal(train.magnitude, times)
+        for train, own in zip(trains, ours.trains().values(), strict=True):
+            equal(train.magnitude, own)
         rates = [statistics.mean_firing_rate(t).rescale("Hz").item() for t in trains[:2]]
         close(rates, ours.bin(0.03)[0, :2] / 0.03)
         for width in (DT, 0.01):
@@ -73,6 +75,62 @@ def test_pynapple_agrees_on_the_edges_of_bins(edges):
         equal(data["V"].restrict(trials[number]).values, recording["x/V"].sel(trial=number))
     close(data["V"].times(), recording["x/V"].times, rtol=1e-12)
     assert (list(data["V"].columns), set(data["V"].get_info("units"))) == (ids, {"mV"})
+
+
+@pytest.mark.parametrize("stamps", STAMPS)
+def test_neo_splits_signals_and_trains_at_gaps(path, stamps):
+    steps = pauses.write(path, stamps, every=3, t0=2.0)
+    kept = {step.number for step in steps["kept"]}
+    with gpulog.open(path) as recording:
+        segments = recording.to_neo("a").segments
+    for trial, segment in enumerate(segments):
+        runs = pauses.runs(of_trial(steps["V"], trial))
+        runs = [of_trial(steps["I"], trial), *([s for s in r if s.number in kept] for r in runs)]
+        for signal, run in zip(segment.analogsignals, runs, strict=True):
+            close(signal.times.rescale("s").magnitude, times(run), rtol=1e-14)
+            equal(signal.magnitude, rows(run))
+        runs = pauses.runs(of_trial(steps["spikes"], trial))
+        trains = [train for train in segment.spiketrains if train.annotations["id"] == 1]
+        assert [t.annotations.get("stretch", 0) for t in trains] == list(range(len(runs)))
+        for train, run in zip(trains, runs, strict=True):
+            counts = rows(run)[:, 1]
+            close(train.magnitude, times(run).repeat(counts), rtol=1e-14)
+            close(statistics.mean_firing_rate(train).rescale("Hz").item(), counts.mean() / DT)
+            equal(conversion.BinnedSpikeTrain(train, bin_size=DT * pq.s).to_array(), [counts])
+
+
+@pytest.mark.parametrize("every", [1, 3])
+@pytest.mark.parametrize("stamps", STAMPS)
+def test_pynapple_finds_each_trials_rows_and_only_recorded_time(path, stamps, every):
+    steps = pauses.write(path, stamps, every, t0=1234.5)
+    with gpulog.open(path) as recording:
+        data = recording.to_pynapple("a")
+    spikes, trials = data["spikes"], data["trials"]
+    close(data["V"].times(), times(steps["kept"]), rtol=0, atol=5e-8)
+    assert len(data["V"].time_support) == len(pauses.runs(steps["V"]))
+    close(spikes.rates, rows(steps["spikes"]).mean(axis=0) / DT)
+    equal(spikes.count(DT).values, rows(steps["spikes"]))
+    expected = [rows(of_trial(steps["spikes"], trial)) for trial in range(6)]
+    equal(spikes.count(ep=trials).values, [own.sum(axis=0) for own in expected])
+    equal(spikes.count(DT, trials[4]).values, expected[4])
+    for trial in range(6):
+        for name, own in [("I", steps["I"]), ("V", steps["kept"])]:
+            equal(data[name].restrict(trials[trial]).values, rows(of_trial(own, trial)))
+
+
+@pytest.mark.parametrize("stamp", ["end", "start"])
+def test_a_row_for_each_trial_and_spikes_in_one_of_them(path, stamp):
+    with logger(path) as log:
+        v, loss = log.create_array("V", 1), log.create_array("loss", 1, int, stamp=stamp)
+        spikes = log.create_spikes("spikes", 1)
+        for number in range(4):
+            with log.trial():
+                v.extend(np.ones((50, 1))), loss.append([number])
+                spikes.extend(np.ones((50 * (number == 2), 1), bool))
+    with gpulog.open(path) as recording:
+        data, segments = recording.to_pynapple(), recording.to_neo().segments
+    equal([data["loss"].restrict(data["trials"][k]).values.item() for k in range(4)], range(4))
+    assert [len(segment.spiketrains) for segment in segments] == [0, 0, 1, 0]
 
 
 def test_a_batch_in_neo(recording):
@@ -106,7 +164,7 @@ def test_several_lpus_odd_units_and_empty_things(path):
     with logger(path) as log:
         for number, units in enumerate(["uA/cm2", "1/(uM s)", "a.u."]):
             log.create_array(f"a/{number}", (2, 3), units=units).extend(ramp(4, 2, 3))
-        log.create_array("b/scalar", (), bool).extend([True])
+        log.create_array("b/scalar", (), bool, t0=0).extend([True])
         log.create_array("b/empty", 2)
         log.create_spikes("b/spikes", 2)
     with gpulog.open(path) as recording:
@@ -144,7 +202,7 @@ def test_float32_times_in_ms_stay_on_their_steps(path):
 def test_pyfive_reads_a_recording(path):
     with logger(path) as log:
         log.create_array("a/V", 2, units="mV", ids=[7, 5]).extend(ramp(3, 2))
-        log.create_spikes("a/spikes", 2).append([0, 1])
+        log.create_spikes("a/spikes", 2, t0=0).append([0, 1])
     with pyfive.File(str(path)) as file:
         equal(file["a/V"][:], ramp(3, 2))
         equal(file[file["a/V"].attrs["ids"].decode()][:], [7, 5])

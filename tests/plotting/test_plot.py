@@ -37,7 +37,7 @@ def live(path):
         log.create_array("a/I_drive", 30, units="pA", ids=range(100, 130)).extend(-rows)
         log.create_array("a/I", 1, units="uM").extend(rows[:, :1])
         log.create_spikes("a/spikes", 30, ids=range(100, 130)).extend(rows > 0)
-        log.create_array("$b$/V", 2, ids=["$x", "_y$"]).extend(rows[:5, :2])
+        log.create_array("$b$/V", 2, ids=["$x", "_y$"], t0=0).extend(rows[:5, :2])
         log.flush()
         yield path
 

@@ -109,8 +109,8 @@ def test_a_missing_extra_is_named(path, extra):
 def test_check_finds_what_the_command_does(path, recording):
     assert recording.check() == []
     with logger(path, mode="a") as log:
-        log.create_array("bad", 2, ids=["x", "y"]).extend([[0, 0], [0, np.inf]])
-        log.create_array("hurt", 1).extend(ramp(9, 1))
+        log.create_array("bad", 2, ids=["x", "y"], t0=0).extend([[0, 0], [0, np.inf]])
+        log.create_array("hurt", 1, t0=0).extend(ramp(9, 1))
     with h5py.File(path) as file:
         offset = file["hurt"].id.get_chunk_info(0).byte_offset
     with open(path, "r+b") as file:
@@ -135,11 +135,11 @@ def test_xarray_sees_spikes_as_counts(recording):
 def test_a_whole_recording_is_a_tree(path):
     with logger(study.write(path), mode="a") as log:
         log.attrs["note"] = "text"
-        log.create_array("top", 2, every=3).extend(ramp(9, 2))
-        log.create_array("a/deep/time", 5, units="mV").extend(ramp(4, 5))
+        log.create_array("top", 2, every=3, t0=0).extend(ramp(9, 2))
+        log.create_array("a/deep/time", 5, units="mV", t0=0).extend(ramp(4, 5))
         log.write("a/deep/w", {"w": ramp(2, 3), "name": "soma", "more": {"w": [1, 2, 3]}})
-        log.create_table("trials", [("x", int), ("pair", float, 2)]).extend([(1, (2, 3))] * 4)
-        log.create_ragged("a/r", int).extend([[1, 2], [], [3]])
+        log.create_table("trials", [("x", int), ("pair", float, 2)], t0=0).extend([(1, (2, 3))] * 4)
+        log.create_ragged("a/r", int, t0=0).extend([[1, 2], [], [3]])
     tree = xarray.open_datatree(path, engine="gpulog")
     assert tree.attrs == {"note": "text"} and tree["a/deep/time"].units == "mV"
     for name, values in {

@@ -231,7 +231,7 @@ def test_times_and_columns_take_only_the_results_memory(path):
     steps, size = 4000, 1000
     with logger(path, buffer_bytes=64 << 20) as log:
         log.create_spikes("spikes", size).extend(np.ones((steps, size), bool))
-        log.create_array("flag", (), "uint8").extend(np.ones(steps * size, "uint8"))
+        log.create_array("flag", (), "uint8", t0=0).extend(np.ones(steps * size, "uint8"))
     with gpulog.open(path) as recording:
         spikes, flag = recording["spikes"], recording["flag"]
         for item, name, expected in [

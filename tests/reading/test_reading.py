@@ -145,7 +145,7 @@ def test_batches_are_aligned_windows(recording):
 def test_info_lists_and_measures(live):
     report = json.loads(cli("info", live, "--json", "--stats", "--check").stdout)
     v, spikes = report["arrays"]["lpu/V"], report["arrays"]["lpu/spikes"]
-    assert (report["state"], report["lpus"], report["format_version"]) == ("live", ["lpu"], 2)
+    assert (report["state"], report["lpus"], report["format_version"]) == ("live", ["lpu"], 3)
     assert (v["shape"], v["units"], v["duration"]) == ([42, 7], "mV", 0.0046)
     assert spikes["rate"] == pytest.approx(COUNTS.mean() / DT)
     values = ramp(46, 7)[4:]
@@ -212,7 +212,7 @@ def test_what_is_no_recording_gets_one_line(path):
 def test_a_later_format_is_refused(path):
     logger(path).close()
     with h5py.File(path, "r+") as file:
-        text = file["_gpulog/catalog"][:].tobytes().replace(b'"version": 2', b'"version": 9')
+        text = file["_gpulog/catalog"][:].tobytes().replace(b'"version": 3', b'"version": 9')
         file["_gpulog/catalog"][:] = np.frombuffer(text, np.uint8)
     with pytest.raises(OSError, match="format version 9"):
         gpulog.open(path)

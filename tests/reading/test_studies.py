@@ -56,10 +56,11 @@ def test_what_cannot_be_selected(recording):
 def test_info(path):
     study.write(path)
     with logger(path, mode="a") as log:
-        log.create_array("bad", 2, ids=["x", "y"], batch=3).append([[0, 0], [0, 0], [0, np.nan]])
+        bad = log.create_array("bad", 2, ids=["x", "y"], batch=3, t0=0)
+        bad.append([[0, 0], [0, 0], [0, np.nan]])
     report = json.loads(cli_here("info", path, "--json", "--check", status=1).stdout)
     spikes = report["arrays"]["a/spikes"]
-    assert (report["format_version"], report["trials"]) == (2, LISTED)
+    assert (report["format_version"], report["trials"]) == (3, LISTED)
     assert (spikes["shape"], spikes["batch"]) == ([60, 3, 4], 3)
     assert spikes["rate"] == pytest.approx(COUNTS.mean() / DT)
     said = cli_here("info", path, "--check", status=1).stdout
@@ -131,6 +132,7 @@ def test_arrays_that_take_turns_keep_their_own_trials(path, tmp_path):
     with logger(path) as log:
         a, b = log.create_array("x/a", 1), log.create_array("x/b", 1)
         for number, (array, steps) in enumerate([(a, 3), (a, 1), (b, 4)]):
+            array.skip_to(log.time)
             with log.trial(number=number):
                 array.extend(np.ones((steps, 1)))
     with logger(tmp_path / "other.h5") as log:
