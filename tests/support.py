@@ -121,6 +121,7 @@ def stalled_writer():
     pid = writer_pid()
     os.kill(pid, signal.SIGSTOP)
     try:
+        wait_until(lambda: _has_stopped(pid))
         yield
     finally:
         with contextlib.suppress(ProcessLookupError):
@@ -142,6 +143,12 @@ def _process_status(pid):
     except OSError:
         return "X", 0
     return state, int(parent)
+
+
+def _has_stopped(pid):
+    """A signal stops one thread after another, and on a busy machine that takes a while."""
+    threads = Path(f"/proc/{pid}/task").glob("*")
+    return all(_process_status(thread.name)[0] in "TXZ" for thread in threads)
 
 
 def is_running(pid):

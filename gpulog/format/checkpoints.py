@@ -19,9 +19,10 @@ class Checkpoint:
     time: float = 0.0
     state: Sequence[int] = (0, 0)  # where its bytes begin and end
     trial: dict[str, Any] | None = None  # the one that was open
-    # Unless it is complete, these two have only what has changed since the checkpoint before.
+    # Unless it is complete, these three have only what has changed since the checkpoint before.
     is_complete: bool = True
     steps: dict[str, int] = field(default_factory=dict)  # by node
+    clocks: dict[str, Any] = field(default_factory=dict)  # a trial may move one that has no step
     attrs: list[list[Any]] = field(default_factory=list)  # as in the journal
 
     def line(self) -> bytes:
@@ -40,19 +41,24 @@ def whole_checkpoints(text: np.ndarray, steps_of: Callable[[str], int | None]) -
     return list(itertools.takewhile(is_whole, stored))
 
 
-def contents_at(
-    checkpoints: Sequence[Checkpoint],
-) -> tuple[dict[str, int], dict[tuple[str, str], Any]]:
-    """Each node's steps at the last of these, and the attributes by node and key."""
-    steps: dict[str, int] = {}
-    attrs: dict[tuple[str, str], Any] = {}
+@dataclass
+class Contents:
+    """What a file held at a checkpoint."""
+
+    steps: dict[str, int] = field(default_factory=dict)
+    clocks: dict[str, Any] = field(default_factory=dict)
+    attrs: dict[tuple[str, str], Any] = field(default_factory=dict)  # by node and key
+
+
+def contents_at_last(checkpoints: Sequence[Checkpoint]) -> Contents:
+    contents = Contents()
     for checkpoint in checkpoints:
-        if checkpoint.is_complete:
-            steps, attrs = {}, {}
-        steps |= checkpoint.steps
+        contents = Contents() if checkpoint.is_complete else contents
+        contents.steps |= checkpoint.steps
+        contents.clocks |= checkpoint.clocks
         for name, key, *value in checkpoint.attrs:
             if value:
-                attrs[name, key] = value[0]
+                contents.attrs[name, key] = value[0]
             else:
-                attrs.pop((name, key), None)
-    return steps, attrs
+                contents.attrs.pop((name, key), None)
+    return contents

@@ -47,6 +47,9 @@ class CheckpointWriter:
         checkpoint = Checkpoint(request.time, (end - request.state_bytes, end), request.trial)
         checkpoint.is_complete = self._steps is None
         checkpoint.steps = self._take_changed_steps(request.steps)
+        for name, steps in checkpoint.steps.items():
+            if not steps and (clock := self._catalog.nodes[name].spec.clock):
+                checkpoint.clocks[name] = vars(clock)
         checkpoint.attrs = self._take_changed_attrs()
         self._store.extend_own(_LIST, np.frombuffer(checkpoint.line(), np.uint8))
         return True

@@ -1,13 +1,14 @@
 """Where a file goes on: at its end, after a rewind, or at a checkpoint."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpulog.format import trimming
 from gpulog.format.catalog import Catalog
-from gpulog.format.checkpoints import CHECKPOINTS, STATES, Checkpoint, contents_at
+from gpulog.format.checkpoints import CHECKPOINTS, STATES, Checkpoint, Contents, contents_at_last
+from gpulog.format.clock import Clock
 from gpulog.format.kinds import FixedSpec, GroupSpec
 from gpulog.format.sources import NodeSource
 from gpulog.format.spec import PRIVATE, VECTORS
@@ -70,14 +71,24 @@ def _until(checkpoints: list[Checkpoint], time: float) -> list[Checkpoint]:
     return checkpoints
 
 
+def _first_with_later_data(catalog: Catalog, then: Contents) -> str | None:
+    for name, node in catalog.nodes.items():
+        is_written = isinstance(node.spec, FixedSpec | GroupSpec)
+        if is_written and name not in then.steps and not name.startswith(VECTORS):
+            return name
+        if (node.spec.clock or name == TRIALS) and node.steps > then.steps.get(name, 0):
+            return "its list of trials" if name == TRIALS else name
+    return None
+
+
 @dataclass
 class Resumption:
     """A return to a checkpoint. Planning it changes nothing."""
 
     kept: list[Checkpoint]  # none stands for the file's start
     state: bytes | None
-    steps: dict[str, int]
-    attrs: dict[tuple[str, str], Any] | None = None  # None if they stay as they are
+    then: Contents
+    keeps_attrs: bool  # since they are a finished run's
 
     @classmethod
     def plan(cls, catalog: Catalog, file: BinaryIO, time: float | None, path: Path) -> "Resumption":
@@ -88,37 +99,28 @@ class Resumption:
                 f'{path} cannot be resumed: it has no checkpoint{when}; mode "a" continues it, '
                 'and "w" replaces it'
             )
-        steps, attrs = contents_at(kept)
+        then, reason = contents_at_last(kept), _protection(catalog) if time is None else None
+        if reason and (name := _first_with_later_data(catalog, then)):
+            last = kept[-1].time if kept else 0.0
+            raise ValueError(
+                f"{path} is not resumed, because {reason}, and {name} has data after the last "
+                f'checkpoint; rewind={last:.15g} drops that, and mode "a" continues the file'
+            )
         state = NodeSource(file, catalog.nodes[STATES]).rows(*kept[-1].state) if kept else None
-        planned = cls(kept, None if state is None else state.tobytes(), steps, attrs)
-        if time is None and (reason := _protection(catalog)):
-            if name := planned._first_with_later_data(catalog):
-                last = kept[-1].time if kept else 0.0
-                raise ValueError(
-                    f"{path} is not resumed, because {reason}, and {name} has data after the "
-                    f'last checkpoint; rewind={last:.15g} drops that, and mode "a" continues it'
-                )
-            planned.attrs = None
-        return planned
-
-    def _first_with_later_data(self, catalog: Catalog) -> str | None:
-        for name, node in catalog.nodes.items():
-            is_written = isinstance(node.spec, FixedSpec | GroupSpec)
-            if is_written and name not in self.steps and not name.startswith(VECTORS):
-                return name
-            if (node.spec.clock or name == TRIALS) and node.steps > self.steps.get(name, 0):
-                return "its list of trials" if name == TRIALS else name
-        return None
+        return cls(kept, None if state is None else state.tobytes(), then, bool(reason))
 
     def carry_out(self, catalog: Catalog, file: BinaryIO) -> None:
+        steps = self.then.steps
         for name, node in list(catalog.nodes.items()):
-            if name.removeprefix(GAPS) not in self.steps and name not in (CHECKPOINTS, STATES):
+            if name.removeprefix(GAPS) not in steps and name not in (CHECKPOINTS, STATES):
                 del catalog.nodes[name]
                 catalog.attrs.pop(name, None)
             elif name == TRIALS:
-                node.rows = node.steps = self.steps[name]
+                node.rows = node.steps = steps[name]
             elif node.spec.clock and node.spec.has_steps:
-                trimming.cut_array(catalog, file, name, self.steps[name])
+                trimming.cut_array(catalog, file, name, steps[name])
+                if not steps[name]:
+                    node.spec = replace(node.spec, clock=Clock(**self.then.clocks[name]))
         trimming.settle(catalog, file)
         trimming.cut_trials(catalog, file)
         trimming.keep_checkpoints(catalog, file, self.kept)
@@ -126,7 +128,7 @@ class Resumption:
 
     def attr_changes(self, catalog: Catalog) -> list[tuple[Any, ...]]:
         """Those that bring the attributes back, as `set_attr` takes them."""
-        if self.attrs is None:
+        if self.keeps_attrs:
             return []
         now = {
             (name, key): value
@@ -134,6 +136,6 @@ class Resumption:
             for key, value in own.items()
             if not name.startswith(f"{PRIVATE}/")
         }
-        then = self.attrs
+        then = self.then.attrs
         changed = [(*at, v) for at, v in then.items() if at not in now or repr(now[at]) != repr(v)]
         return [*changed, *(now.keys() - then.keys() - catalog.foreign_attrs)]

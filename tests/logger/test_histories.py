@@ -203,7 +203,7 @@ class History:
         )
         self.log[name].skip_to(time * DT)
         listed.skip_to(time)
-        listed.is_waiting = False
+        listed.is_waiting &= listed.end == listed.t0
 
     def begin_or_end_trial(self):
         lists = self.lists
@@ -270,7 +270,7 @@ class History:
                 array = recording[name]
                 end = listed.t0 + array.steps * listed.length
                 assert end == listed.end if is_whole else end <= listed.end
-                assert ticks(array.gaps) == listed.gaps(end)
+                assert ticks(array.gaps) == listed.gaps(end), (listed, end, array.gaps)
                 self.compare(array, listed, kept := listed.kept(end))
                 if listed.kind != "ragged":
                     self.check_selections(array, listed, kept, trials)
@@ -315,6 +315,6 @@ class History:
                 assert ticks(attrs["t0"] + steps * attrs["dt"]) == labels
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(20, 28))
 def test_any_history_has_the_times_of_its_lists(backend, tmp_path, seed):
     History(seed, backend, tmp_path).play(70)
