@@ -79,13 +79,15 @@ def is_after(time: float, limit: float) -> bool:
     return time > limit and not math.isclose(time, limit, rel_tol=1e-12, abs_tol=1e-12)
 
 
-def steps_due(clock: Clock, time: float) -> int:
-    """Of an array whose simulation has reached `time`.
+def steps_due(clock: Clock, steps: int, time: float) -> int:
+    """Of an array with `steps`, whose simulation has reached `time`.
 
-    In formats 1 and 2, a t0 of -dt stood for steps that are labelled by their start.
+    In formats 1 and 2, a t0 of one step earlier stood for steps that are labelled by their start.
+    That is -dt, unless the array began later: then it shows by ending one step short.
     """
-    is_shifted = clock.origin is None and math.isclose(clock.t0, -clock.dt)
-    return max(0, clock.steps_until(time) - is_shifted)
+    due = clock.steps_until(time)
+    is_shifted = math.isclose(clock.t0, -clock.dt) or (clock.t0 != 0 and due == steps + 1)
+    return max(0, due - (clock.origin is None and is_shifted))
 
 
 def rewind(catalog: Catalog, file: BinaryIO, time: float) -> None:
@@ -109,7 +111,7 @@ def skip_all_to(catalog: Catalog, file: BinaryIO, time: float) -> None:
     for name, node in list(catalog.nodes.items()):
         if not (node.spec.has_steps and (clock := node.spec.clock)):
             continue
-        first, last = node.steps, max(node.steps, steps_due(clock, time))
+        first, last = node.steps, max(node.steps, steps_due(clock, node.steps, time))
         node.steps = last
         if isinstance(node.spec, RaggedSpec) and (ends := catalog.nodes[node.spec.holders[1]]).rows:
             ends.steps = last + 1

@@ -73,7 +73,7 @@ class Timekeeper:
         array.clock = clock
         self._follow(array)
 
-    def set_origin(self, array: AnyAppender, origin: float) -> None:
+    def set_origin(self, array: AnyAppender, origin: float | None) -> None:
         """For a new array whose maker knows when the recording's first step began."""
         if origin != array.clock.origin:
             self._set_clock(array, replace(array.clock, origin=origin))

@@ -43,7 +43,7 @@ def _protection(catalog: Catalog) -> str | None:
 def require_reached(catalog: Catalog, file: BinaryIO | None, time: float, path: Path) -> None:
     """Later rows would else get earlier times, or the whole file a gap."""
     clocks = [(n.spec.clock, n.steps) for n in catalog.nodes.values() if n.spec.clock]
-    if any(trimming.steps_due(clock, time) <= steps for clock, steps in clocks):
+    if any(trimming.steps_due(clock, steps, time) <= steps for clock, steps in clocks):
         return
     ends = (
         [checkpoint.time for checkpoint in trimming.checkpoints_of(catalog, file)] if file else []
