@@ -77,7 +77,7 @@ def scan(
     for first in range(0, length, chunk):
         own = jax.tree.map(lambda leaf, first=first: leaf[first : first + chunk], xs)
         carry, rows = jax.lax.scan(step, carry, own, length=min(chunk, length - first))
-        extend_together({arrays[name]: computed[name] for name in computed})
+        extend_together({arrays[name]: computed[name] for name in computed}, length)
         computed = rows
-    extend_together({arrays[name]: computed[name] for name in computed})
+    extend_together({arrays[name]: computed[name] for name in computed}, length)
     return carry

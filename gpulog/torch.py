@@ -10,6 +10,7 @@ from gpulog.cuda.exporters import refuse_transformed
 from gpulog.errors import import_extra
 from gpulog.logger.logger import NUMBERED, ArrayLog, Logger, number_for, number_of, recorder_of
 from gpulog.logger.names import clean_name, named
+from gpulog.logger.time_axis import Reach
 from gpulog.logger.variables import check_options, check_variables, spike_options
 
 torch = import_extra("torch", "torch")
@@ -63,6 +64,10 @@ class _Hook:
         self._forms: list[tuple[Any, Any]] = []  # the shape and dtype of each, at the first call
         self._appends: list[Any] = []
         self._number = number_for(self)
+        # A resumed script comes here again, but at the time of its checkpoint.
+        recorder, key = recorder_of(log), f"watch {name} {self._outputs}"
+        reach = recorder.remember(key, recorder.timekeeper.axis.reach())
+        self._start = Reach(*reach) if reach else None
 
     def __reduce__(self) -> Any:
         """A module that is copied or saved is no longer watched."""
@@ -138,13 +143,28 @@ class _Hook:
         name = f"{self._name}/{output}"
         if not shape:
             raise ValueError(f"{name} is a scalar, but watch takes axis 0 for the batch")
+        stored = recorder_of(self._log).registry.resumable(name)
+        options = self._options | {"batch": shape[0]}
+        if options.get("t0") is None:
+            now = self._start.time if self._start else 0.0
+            options["t0"] = stored.spec.clock.t0 if stored and stored.spec.clock else now
         if output != "spikes":
-            return self._log.create_array(
-                name, shape[1:], dtype, batch=shape[0], **self._options
-            ).append
-        size, options = math.prod(shape[1:]), spike_options(self._options)
-        take = self._log.create_spikes(name, size, batch=shape[0], **options).append
-        return take if len(shape) == 2 else lambda tensor: take(tensor.reshape(-1, size))
+            take = self._log.create_array(name, shape[1:], dtype, **options).append
+        else:
+            size = math.prod(shape[1:])
+            take = self._log.create_spikes(name, size, **spike_options(options)).append
+        self._place(name, is_new=not stored)
+        is_flattened = output == "spikes" and len(shape) > 2
+        return (lambda tensor: take(tensor.reshape(-1, size))) if is_flattened else take
+
+    def _place(self, name: str, is_new: bool) -> None:
+        """As if the array had been made when `watch` was called."""
+        recorder, start = recorder_of(self._log), self._start
+        clock = (array := recorder.appenders[name]).clock
+        if is_new:
+            recorder.timekeeper.set_origin(array, start.origin if start else clock.t0)
+        elif start and (due := start.steps_of(clock, array.steps)) > array.steps:
+            recorder.timekeeper.skip_to(array, clock.time_of(due))
 
 
 def watch(
@@ -154,7 +174,8 @@ def watch(
 
     `outputs` names the module's results in order, with None for one to skip. Each is stored as
     `name`/output, with axis 0 as the batch, and "spikes" is stored as spikes. `array_options` are
-    those of `Logger.create_array`. The arrays are made at the first call.
+    those of `Logger.create_array`. The arrays are made at the module's first call, and start at
+    the time that `log` has now, unless `t0` is given.
 
         handle = gpulog.torch.watch(model.lif, log, "hidden", ("spikes", "V"))
     """

@@ -44,10 +44,25 @@ def check_variables(what: str, names: list[str]) -> None:
             raise ValueError(f"{what} has {name!r} twice")
 
 
-def extend_together(rows: Mapping[Appender, Any]) -> None:
-    """Rows that one array refuses stop the call before another has taken any."""
+def _begin_together(steps: Mapping[Appender, int]) -> None:
+    holds = {array: array.held_until for array in steps}
+    try:
+        for array, count in steps.items():
+            array.begin_steps(count)
+    except ValueError:
+        for array, hold in holds.items():
+            array.held_until = hold
+        raise
+
+
+def extend_together(rows: Mapping[Appender, Any], total: int | None = None) -> None:
+    """Rows that one array refuses stop the call before another has taken any.
+
+    They may be a piece of `total` steps, which count as one call for an array that was made late.
+    """
     checked = {array: array.checked_rows(own) for array, own in rows.items()}
     for array, own in checked.items():
         array.require_good_values(own)
+    _begin_together({array: total or len(own) for array, own in checked.items() if len(own)})
     for array, own in checked.items():
         array.extend(own)

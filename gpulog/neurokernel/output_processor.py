@@ -45,7 +45,8 @@ class OutputProcessor:
         check_variables("var_list", [variable for variable, _ in var_list])
         self._path, self._every = filename, whole_number("sample_interval", sample_interval, 1)
         self._log: Logger | None = None
-        self._arrays: list[tuple[ArrayLog, Any, list[Any]]] = []
+        self._arrays: list[tuple[ArrayLog, int, Any, list[Any]]] = []
+        self._steps = 0
         self.LPU_obj: Any = None
 
     def __repr__(self) -> str:
@@ -72,26 +73,31 @@ class OutputProcessor:
         lpu, every = self.LPU_obj, self._every
         columns = {variable: self._columns(variable) for variable in self._wanted}
         log = self._log = Logger(self._path, lpu.dt, mode="w")
+        self._steps = 0
+        clock = {"t0": lpu.time, "stamp": "start"}
         for variable, chosen in columns.items():
             buffer = lpu.memory_manager.get_buffer(variable)
+            size, options = buffer.size, clock | chosen
             array: ArrayLog
-            # Neurodriver gives the first row that it keeps the time at which the run began.
             if variable == _SPIKES:
-                array = log.create_spikes(variable, buffer.size, t0=lpu.time - lpu.dt, **chosen)
+                array, first_step = log.create_spikes(variable, size, **options), 1
             else:
-                clock = {"t0": lpu.time - every * lpu.dt, "every": every}
-                array = log.create_array(variable, buffer.size, buffer.dtype, **clock, **chosen)
-            self._arrays.append((array, buffer, _rows_of(buffer)))
+                # Neurodriver gives the row of this step the time at which the run began.
+                first_step = every
+                array = log.create_array(variable, size, buffer.dtype, every=every, **options)
+            self._arrays.append((array, first_step, buffer, _rows_of(buffer)))
 
     def run_step(self) -> None:
         """Logs each variable's present values.
 
-        The LPU calls it before every step.
+        The LPU calls it in every step.
 
             output.run_step()
         """
-        for array, buffer, rows in self._arrays:
-            array.append(rows[buffer.current])
+        self._steps += 1
+        for array, first_step, buffer, rows in self._arrays:
+            if self._steps >= first_step:
+                array.append(rows[buffer.current])
 
     def post_run(self) -> None:
         """Closes the file.

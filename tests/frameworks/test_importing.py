@@ -13,7 +13,7 @@ def test_the_public_names():
         "append": "array, tensor",
         "watch": "module, log, name, outputs, **array_options",
         "scan": "log, step, carry, xs=None, *, length=None, chunk=None",
-        "Monitor": "group, log, name, variables, **array_options",
+        "Monitor": "group, log, name, variables, when='start', order=0, dt=None, **array_options",
     }
     functions = gpulog.torch.append, gpulog.torch.watch, gpulog.jax.scan
     assert [lack for function in functions for lack in undocumented(function)] == []

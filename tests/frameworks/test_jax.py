@@ -50,9 +50,9 @@ def test_scan_equals_lax_scan(path, chunk, kind):
 def test_only_two_pieces_are_alive_however_long_the_scan(path, monkeypatch):
     held, extend = [], gpulog.jax.extend_together
 
-    def counting(rows):
+    def counting(*given):
         held.append(sum(array.nbytes for array in jax.live_arrays()))
-        extend(rows)
+        extend(*given)
 
     monkeypatch.setattr(gpulog.jax, "extend_together", counting)
     before = sum(array.nbytes for array in jax.live_arrays())
@@ -89,6 +89,40 @@ def test_mistakes_log_nothing(path):
             jax.jit(lambda carry: scan(log, step, carry, xs))(start())
         equal(scan(log, step, start(), length=0)["V"], 0)
         assert log["h/low"].steps == log["h/V"].steps == 0
+
+
+def counting(*names):
+    return lambda x, _: (x + 1, dict.fromkeys(names, x))
+
+
+def test_pieces_go_on_after_a_skip_and_at_a_trials_start(path):
+    with logger(path) as log:
+        for name in ("always", "sometimes"):
+            log.create_array(name, 1, "float32")
+        x = scan(log, counting("always"), jnp.ones(1), length=10, chunk=4)
+        with log.trial():
+            x = scan(log, counting("always", "sometimes"), x, length=10, chunk=4)
+        x = scan(log, counting("always"), x, length=5, chunk=4)
+        log["sometimes"].skip_to(log.time)
+        scan(log, counting("always", "sometimes"), x, length=5, chunk=4)
+    with gpulog.open(path) as recording:
+        steps, stored = np.r_[11:21, 26:31], recording["sometimes"]
+        equal(stored[:, 0], steps)
+        np.testing.assert_allclose(stored.times, steps * 1e-4)
+        equal(stored.sel(trial=0)[:, 0], steps[:10])
+
+
+def test_a_whole_scan_is_the_one_call_that_may_fill_a_late_array(path):
+    with logger(path) as log:
+        log.create_array("early", 1, "float32")
+        scan(log, counting("early"), jnp.ones(1), length=10)
+        log.create_array("late", 1, "float32")
+        for length, chunk in [(7, 3), (20, 10)]:
+            with pytest.raises(ValueError, match=r"late was created.*t0=log.time"):
+                scan(log, counting("early", "late"), jnp.ones(1), length=length, chunk=chunk)
+            assert (log["early"].steps, log["late"].steps) == (10, 0)
+        scan(log, counting("late"), jnp.ones(1), length=10, chunk=3)
+    equal(read(path, "late"), read(path, "early"))
 
 
 def test_the_example(tmp_path):

@@ -1,5 +1,6 @@
 """On a GPU where Torch has one, and else on the CPU."""
 
+import contextlib
 import copy
 import gc
 import weakref
@@ -183,7 +184,7 @@ def test_torchs_dtypes(path, name):
             append(array, row)
             append(spikes, row.float().floor().to(dtype))
         log.write("all", values)
-        log.create_spikes("i", 6).append_indices(torch.nonzero(values[0, 0]))
+        log.create_spikes("i", 6, t0=0).append_indices(torch.nonzero(values[0, 0]))
     with gpulog.open(path) as recording:
         assert recording["x"].dtype == name.replace("bfloat16", "float32")
         equal([recording["x"], recording["all"]], [values.double().cpu()] * 2)
@@ -268,6 +269,103 @@ def test_a_copy_of_a_watched_model_is_not_recorded(path, tmp_path):
         simulate(copy.deepcopy(model))
         results = simulate(model)
     check(path, *results)
+
+
+def check_steps(path, name, steps, dt=1e-4):
+    """Each row holds the number of its step."""
+    with gpulog.open(path) as recording:
+        equal(recording[name][:].ravel(), steps)
+        np.testing.assert_allclose(recording[name].times, np.array(steps) * dt, atol=1e-12)
+
+
+def call(modules, steps):
+    for step in steps:
+        for module in modules:
+            module(torch.full((1, 1), float(step), device=DEVICE))
+
+
+@pytest.mark.parametrize("in_trials", [False, True])
+def test_a_watch_starts_at_the_time_of_its_own_call(path, in_trials):
+    fast, a, b, later, given = (torch.nn.Identity() for _ in range(5))
+    with logger(path) as log:
+        trial = log.trial if in_trials else contextlib.nullcontext
+
+        def run(modules, steps):
+            with trial():
+                for step in steps:
+                    call([fast], range(4 * step - 3, 4 * step + 1))
+                    call(modules, [step])
+
+        watch(fast, log, "fast", "V", dt=0.25e-4)
+        watch(a, log, "a", "V")
+        watch(b, log, "b", "V")
+        run([a, b], range(1, 6))
+        watch(later, log, "later", "V")
+        watch(given, log, "given", "V", t0=1.0)
+        run([a, b, later], range(6, 9))
+        call([given], [10_001])
+    check_steps(path, "fast/V", range(1, 33), 0.25e-4)
+    for name, steps in [("a", range(1, 9)), ("b", range(1, 9)), ("later", range(6, 9))]:
+        check_steps(path, f"{name}/V", steps)
+    check_steps(path, "given/V", [10_001])
+
+
+def test_a_module_that_is_first_called_in_a_later_trial_starts_there(path):
+    a, b = torch.nn.Identity(), torch.nn.Identity()
+    with logger(path) as log:
+        watch(a, log, "a", "V")
+        watch(b, log, "b", "V")
+        for modules, steps in [([a], [1, 2, 3]), ([a, b], [4, 5])]:
+            with log.trial():
+                call(modules, steps)
+    check_steps(path, "b/V", [4, 5])
+
+
+def test_modules_with_their_own_t0_keep_their_times_in_trials(path):
+    a, b = torch.nn.Identity(), torch.nn.Identity()
+    with logger(path) as log:
+        watch(a, log, "a", "V", t0=0.01)
+        watch(b, log, "b", "V", stamp="start")
+        for first in (0, 3):
+            with log.trial():
+                call([a], range(first + 101, first + 104))
+                call([b], range(first, first + 3))
+    check_steps(path, "a/V", range(101, 107))
+    check_steps(path, "b/V", range(6))
+
+
+def test_a_stored_array_that_is_behind_goes_on_after_a_gap(path):
+    a, b = torch.nn.Identity(), torch.nn.Identity()
+    for both, alone in [([1, 2], [3, 4]), ([5, 6], [])]:
+        with logger(path, mode="a") as log, watch(a, log, "a", "V"), watch(b, log, "b", "V"):
+            call([a, b], both)
+            call([a], alone)
+    check_steps(path, "a/V", range(1, 7))
+    check_steps(path, "b/V", [1, 2, 5, 6])
+
+
+@pytest.mark.parametrize("stop_at", [2, 4, 7, 9])
+def test_a_resumed_script_watches_as_an_unbroken_one(path, stop_at):
+    """`slow` is called for three steps at a time, also after a checkpoint that it has missed."""
+    for last in (stop_at, 9):
+        a, slow, later = (torch.nn.Identity() for _ in range(3))
+        with contextlib.suppress(InterruptedError), logger(path, mode="resume") as log:
+            done = log.restored["step"] if log.restored else 0
+            watch(a, log, "a", "V")
+            watch(slow, log, "slow", "V")
+            for step in range(1, last + 1):
+                if step == 6:
+                    watch(later, log, "later", "V")
+                if step <= done:
+                    continue
+                call([a, later], [step])
+                call([slow], range(step - 2, step + 1) if step % 3 == 0 else [])
+                if step == last == stop_at:
+                    raise InterruptedError
+                log.checkpoint({"step": step})
+    assert log.restored == {"step": stop_at - 1}
+    for name, first in [("a", 1), ("slow", 1), ("later", 6)]:
+        check_steps(path, f"{name}/V", range(first, 10))
 
 
 def test_the_example(tmp_path):

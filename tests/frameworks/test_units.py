@@ -21,12 +21,12 @@ def test_a_row_must_have_the_arrays_units(path, units):
     volts = np.array([1.0, 2.0]) * units.volt
     with logger(path) as log:
         for number, text in enumerate(["V", "volt", ""]):
-            array = log.create_array(f"V{number}", 2, units=text)
+            array = log.create_array(f"V{number}", 2, units=text, t0=0)
             array.append(volts)
             array.extend([volts, volts])
             log.probe({f"V{number}": volts}).sample()
         for number, text in enumerate(["mV", "A", "V/s", "a.u.", "furlongs of joy"]):
-            array = log.create_array(f"other{number}", 2, units=text)
+            array = log.create_array(f"other{number}", 2, units=text, t0=0)
             array.append(np.zeros(2))
             for give in (
                 array.append,
@@ -81,7 +81,7 @@ def test_times_are_converted(path, units):
     with gpulog.Logger(path, 0.1 * ms, flush_interval=500 * ms) as log:
         V = log.create_array("V", 1, dt=1 * ms, t0=2 * ms, start=3 * ms, stop=9 * ms)
         V.extend(np.ones((20, 1)))
-        spikes = log.create_spikes("s", 2)
+        spikes = log.create_spikes("s", 2, t0=0 * ms)
         spikes.extend_events(np.array([0.3, 1.25]) * ms, [0, 1], until=2 * ms)
         spikes.extend_events([2.5 * ms], [0], until=3 * ms)
         gpulog.HodgkinHuxley(1, 0.1 * ms, device="cpu").record(log, "soma", "V")

@@ -175,8 +175,9 @@ def test_a_change_of_the_binding_rates_is_stored_with_its_time(backend):
     lpu.eval()
     lpu.post_run()
     with gpulog.open("a_I.h5") as recording:
-        stored = [list(vector) for vector in recording["parameter_changes/binding_rate"]]
-    assert stored == [[0, 1, 1], [], [2 * DT, 0.5, 0.25]]
+        changes = recording["parameter_changes/binding_rate"]
+        assert [list(vector) for vector in changes] == [[1, 1], [0.5, 0.25]]
+        assert changes.times.tolist() == [0, 2 * DT]
     start(backend).post_run()  # it is still a debug file
 
 
