@@ -4,14 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+from gpulog.experiment.share import LpuShare
+from gpulog.format.checkpoints import Checkpoint, contents_at_last
 from gpulog.format.spec import PRIVATE
+from gpulog.reading.reader import FileReader
 from gpulog.reading.recording import Recording, reader_of
 
-_CHECKPOINTS = f"{PRIVATE}/checkpoints"
-
-
-def checkpoint_name(step: int, lpu: str) -> str:
-    return f"{_CHECKPOINTS}/{step}/{lpu}"
+_SAVES = f"{PRIVATE}/checkpoints"  # formats 1 and 2 have a population's `save` at STEP/LPU in here
 
 
 def _what_must_stay(experiment: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +62,7 @@ def require_own_debug_files(outputs: list[Path], debug_files: list[Path]) -> Non
 
 
 def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] | None:
-    """The steps at which all of these LPUs have a checkpoint. None if any step will do."""
+    """The steps at which the file of these LPUs has a checkpoint. None if any step will do."""
     if not _is_written(path):
         return set()
     with Recording(path) as recording:
@@ -83,8 +82,42 @@ def saved_steps(path: Path, attrs: dict[str, Any], lpus: list[str]) -> set[int] 
             raise ValueError(f"{path} cannot be resumed: it was run with {found}")
         if not lpus:
             return None
-        steps = map(int, recording[_CHECKPOINTS]) if _CHECKPOINTS in recording else []
         reader = reader_of(recording)
-        return {
-            step for step in steps if all(reader.find(checkpoint_name(step, lpu)) for lpu in lpus)
-        }
+        saves = (name.rpartition("/")[2] for name in reader.snapshot.members(_SAVES))
+        whole = (step for step in saves if all(reader.find(f"{_SAVES}/{step}/{u}") for u in lpus))
+        return {*map(int, whole), *_steps_of(reader, reader.checkpoints())}
+
+
+def _steps_of(reader: FileReader, checkpoints: list[Checkpoint]) -> list[int]:
+    assert reader.snapshot.dt is not None
+    return [round(checkpoint.time / reader.snapshot.dt) for checkpoint in checkpoints]
+
+
+def _checkpoints_until(reader: FileReader, step: int) -> list[Checkpoint]:
+    """Empty unless there is one at this very step."""
+    steps = _steps_of(reader, checkpoints := reader.checkpoints())
+    return checkpoints[: steps.index(step) + 1] if step in steps else []
+
+
+def restore(path: Path, step: int, shares: list[LpuShare]) -> None:
+    with Recording(path) as recording:
+        reader = reader_of(recording)
+        source: Any
+        if checkpoints := _checkpoints_until(reader, step):
+            source, prefix = reader.state_of(checkpoints[-1]), ""
+        else:
+            source, prefix = recording, f"{_SAVES}/{step}/"
+        for share in shares:
+            share.cells.restore(source, prefix + share.lpu.name)
+
+
+def mode_to_resume(path: Path, step: int) -> str:
+    """A rewind in mode "a" serves formats 1 and 2, and spares what was added to a run's file."""
+    with FileReader(path) as reader:
+        if not (checkpoints := _checkpoints_until(reader, step)):
+            return "a"
+        then, arrays = contents_at_last(checkpoints), reader.snapshot.arrays()
+        owners = {"": reader.snapshot.attrs} | {name: own.attrs for name, own in arrays.items()}
+        attrs = {(name, key): value for name, own in owners.items() for key, value in own.items()}
+    has_more = any(not name.startswith(PRIVATE) for name in arrays.keys() - then.steps.keys())
+    return "a" if has_more or attrs != then.attrs else "resume"

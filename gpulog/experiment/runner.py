@@ -12,7 +12,7 @@ from gpulog.errors import positive_number
 from gpulog.experiment.inputs.values import seconds
 from gpulog.experiment.outputs import Outputs
 from gpulog.experiment.ranks import Ranks
-from gpulog.experiment.resuming import checkpoint_name, require_own_debug_files, saved_steps
+from gpulog.experiment.resuming import mode_to_resume, require_own_debug_files, restore, saved_steps
 from gpulog.experiment.schema import Experiment, Overrides, load_experiment
 from gpulog.experiment.share import LpuShare, neurons_by_lpu
 from gpulog.format.clock import FOREVER
@@ -20,9 +20,8 @@ from gpulog.interrupts import noting
 from gpulog.logger.health import reaction_to
 from gpulog.logger.lifetime import shared_writer
 from gpulog.logger.logger import Logger, recorder_of
-from gpulog.neurons.debug_files import open_pair
+from gpulog.neurons.debug_files import open_debug_file
 from gpulog.progress import Progress
-from gpulog.reading.recording import Recording
 
 _CHECKPOINT_EVERY = 600  # seconds of real time, unless an interval is given
 _TRIAL_BYTES, _ENTRY_BYTES = 60, 30  # of a stored trial, and of each of its labels and arrays
@@ -155,9 +154,7 @@ class Run:
 
     def _restore(self) -> None:
         if self._done and self._shares:
-            with Recording(self._path) as recording:
-                for share in self._shares:
-                    share.cells.restore(recording, checkpoint_name(self._done, share.lpu.name))
+            restore(self._path, self._done, self._shares)
 
     def _require_room(self) -> None:
         left = self._experiment.steps - self._done
@@ -174,18 +171,24 @@ class Run:
         totals = sum(need[0] for need in needs), sum(need[1] for need in needs)
         self._ranks.first_rank(lambda: self._outputs.require_room(*totals, replaced))
 
+    @property
+    def _reached(self) -> float:
+        return self._done * self._experiment.dt
+
+    def _opening(self, path: Path) -> dict[str, Any]:
+        if not self._done:
+            return {"mode": "w" if self._request.overwrite or self._request.resume else "x"}
+        if not self._shares:  # it has no time, and so nothing to go back to
+            return {"mode": "a"}
+        return {"mode": mode_to_resume(path, self._done), "rewind": self._reached}
+
     def _open(self) -> None:
         experiment = self._experiment
-        mode = (
-            "a" if self._done else "w" if self._request.overwrite or self._request.resume else "x"
-        )
-        rewind = self._done * experiment.dt if self._done else None
         widest = sum(share.sizes(0)[0] + 8 * len(share.neurons) for share in self._shares)
         log = Logger(
             self._path,
             experiment.dt,
-            mode=mode,
-            rewind=rewind,
+            **self._opening(self._path),
             compression=experiment.compression,
             buffer_bytes=max(256 << 20, 4 * widest),
             on_nonfinite=self._request.on_nonfinite,
@@ -196,11 +199,13 @@ class Run:
         for share in self._shares:
             share.record(recorder_of(log))
         for share, paths in self._debug_paths():
-            pair = open_pair(paths, len(share.neurons), experiment.dt, mode, rewind)
-            self._logs += map(self._closing.enter_context, pair)
-            for debug_log in pair:
+            for path in paths:
+                debug_log = open_debug_file(
+                    path, len(share.neurons), experiment.dt, **self._opening(path)
+                )
+                self._logs.append(self._closing.enter_context(debug_log))
                 debug_log.attrs["run"] = recorder_of(log).catalog.identity
-            share.record_debug(*map(recorder_of, pair))
+            share.record_debug(*map(recorder_of, self._logs[-2:]))
 
     def _slice_steps(self) -> int:
         """A fraction of a second's work."""
@@ -268,9 +273,9 @@ class Run:
         return self._finding if reaction == "raise" else ""
 
     def _save(self) -> None:
+        """The output comes last, so that the debug files have every checkpoint that it has."""
+        state = {share.lpu.name: share.cells.tables() for share in self._shares}
         for log in self._logs[1:]:
-            log.flush()
-        for share in self._shares:
-            share.cells.save(
-                recorder_of(self._logs[0]), checkpoint_name(self._done, share.lpu.name)
-            )
+            recorder_of(log).checkpoint({}, self._reached)
+        if state:
+            recorder_of(self._logs[0]).checkpoint(state, self._reached)

@@ -103,11 +103,9 @@ class LpuShare:
         return [name for name in self.lpu.model.recorded if name.startswith("I_")]
 
     def record_debug(self, currents: Recorder, voltages: Recorder) -> None:
-        options = {"store_as": "float64"}
-        self.cells.tap(currents, "array", "I", options)
-        self.cells.tap(voltages, "array", self.lpu.model.voltage, options)
-        for name in self.debug_currents:
-            self.cells.tap(currents, name, name, options)
+        taps = [(currents, "array", "I"), (voltages, "array", self.lpu.model.voltage)]
+        for tap in (*taps, *((currents, name, name) for name in self.debug_currents)):
+            self.cells.tap(*tap, {"store_as": "float64"}, may_skip=False)
         self.cells.write_random_parameters(currents)
 
     def broken_state(self) -> str:

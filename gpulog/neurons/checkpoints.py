@@ -1,15 +1,25 @@
-"""Saves a population's time, parameters and states in a recording, and reads them back."""
+"""A population's time, parameters and states, as a checkpoint or `save` holds them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpulog.errors import listed
 from gpulog.format.catalog import Node
 from gpulog.format.clock import Clock
 from gpulog.logger.fixed import fixed_items, vector_item
 from gpulog.logger.recorder import Recorder
 from gpulog.neurons.state import State
+
+_SKIPPED = "skipped steps"  # no parameter has such a name
+
+
+class Saved(NamedTuple):
+    values: dict[str, np.ndarray]
+    steps: int
+    skipped: int
+    noise_key: int
 
 
 def _as_records(values: dict[str, np.ndarray], length: int) -> np.ndarray:
@@ -23,7 +33,7 @@ def _digest(ids: np.ndarray) -> bytes:
     return vector_item(ids)[0].spec.name.rpartition("/")[2].encode()
 
 
-def write_checkpoint(log: Recorder, name: str, state: State, ids: np.ndarray | None) -> None:
+def tables_of(state: State, ids: np.ndarray | None) -> dict[str, np.ndarray]:
     values = {field: state.read(field) for field in (*state.model.settable, "I", "spikes")}
     state.faults.raise_any()  # the reading has waited for all steps
     shared = {field: value for field, value in values.items() if value.ndim == 0}
@@ -37,24 +47,57 @@ def write_checkpoint(log: Recorder, name: str, state: State, ids: np.ndarray | N
         shared["sha256"] = np.array(state.model.header_hash)
     if ids is not None:
         shared["ids"] = np.array(_digest(ids))
-    checkpoint = {
+    if state.skipped:
+        shared[_SKIPPED] = np.array(state.skipped)
+    return {
         "neurons": _as_records({k: v for k, v in values.items() if v.ndim}, state.size),
         "shared": _as_records(shared | {"steps": np.array(state.steps)}, 1),
     }
-    (group, _), *tables = fixed_items(name, checkpoint, log.compression)
+
+
+def write_tables(log: Recorder, name: str, tables: dict[str, np.ndarray], state: State) -> None:
+    (group, _), *items = fixed_items(name, tables, log.compression)
     # Its clock lets a rewind to an earlier time drop it.
-    stamped = Node(replace(group.spec, clock=Clock(state.dt)), steps=state.steps)
-    log.flush()  # a checkpoint must never be ahead of the rows
-    log.write(name, [(stamped, None), *tables])
+    stamped = Node(replace(group.spec, clock=Clock(state.dt)), steps=state.now)
+    log.flush()  # it must never be ahead of the rows
+    log.write(name, [(stamped, None), *items])
 
 
-def read_checkpoint(
-    recording: Any, name: str, state: State, ids: np.ndarray | None
-) -> tuple[dict[str, np.ndarray], int, int]:
-    """The values, the steps and the key of the noise."""
-    if f"{name}/neurons" not in recording or f"{name}/shared" not in recording:
+def _member(state: Any, name: str) -> Any:
+    """Of nested dicts and lists, whose keys may hold a slash themselves. None if there is none."""
+    if isinstance(state, list | tuple):
+        state = {str(place): item for place, item in enumerate(state)}
+    for key, item in state.items() if isinstance(state, dict) else ():
+        if key == name:
+            return item
+        rest = name.removeprefix(f"{key}/")
+        if rest != name and (found := _member(item, rest)) is not None:
+            return found
+    return None
+
+
+def _find_tables(source: Any, name: str) -> list[Any]:
+    if source is None:
+        raise TypeError(
+            "restore takes a recording or log.restored, not None; log.restored is None unless "
+            'mode "resume" has found a checkpoint, so put the call under `if log.restored:`'
+        )
+    paths = f"{name}/neurons", f"{name}/shared"
+    if isinstance(source, dict):
+        tables = [_member(source, path.removeprefix("/")) for path in paths]
+        if not all(isinstance(table, np.ndarray) and table.dtype.names for table in tables):
+            raise KeyError(
+                f"{name!r} is no population in this state, which has {listed([*source])}"
+            )
+        return tables
+    if not all(path in source for path in paths):
         raise KeyError(f"{name!r} is no checkpoint in this recording")
-    neurons, shared = recording[f"{name}/neurons"][:], recording[f"{name}/shared"][0]
+    return [source[path][:] for path in paths]
+
+
+def read_saved(source: Any, name: str, state: State, ids: np.ndarray | None) -> Saved:
+    """`source` is a recording, or the state of a checkpoint."""
+    neurons, (shared,) = _find_tables(source, name)
     saved_as = {
         "model": (shared["model"].decode(), state.model.name),
         "size": (len(neurons), state.size),
@@ -75,4 +118,5 @@ def read_checkpoint(
     key = int(shared["noise_key"]) if "noise_key" in shared.dtype.names else state.noise_key
     values |= {field: neurons[field] for field in neurons.dtype.names}
     values |= {f: np.asarray(shared[f]) for f in shared.dtype.names if f in state.model.settable}
-    return values, int(shared["steps"]), key
+    skipped = int(shared[_SKIPPED]) if _SKIPPED in shared.dtype.names else 0
+    return Saved(values, int(shared["steps"]), skipped, key)

@@ -31,6 +31,7 @@ class Faults:
     def __init__(self, marks: ctypes.Array, model: Model, size: int, dt: float | None) -> None:
         self._marks, self._model, self._size, self._dt = marks, model, size, dt
         self._is_reported = False
+        self.skips = [(0, 0)]  # after how many steps the time had skipped how many in all
 
     def raise_any(self) -> None:
         """Also every later time, since the neurons have gone on from the fault."""
@@ -58,5 +59,6 @@ class Faults:
 
     def _place(self, mark: int) -> str:
         step, neuron = divmod(mark - 1, self._size)
+        step += next(skipped for done, skipped in reversed(self.skips) if done <= step)
         when = f" in the step that ends at {(step + 1) * self._dt:.9g} s" if self._dt else ""
         return f"for neuron {neuron}{when}"

@@ -11,6 +11,7 @@ from gpulog.format.kinds import FixedSpec, GroupSpec
 from gpulog.logger.fixed import Item, fixed_items, vector_item
 from gpulog.logger.recorder import Recorder
 from gpulog.neurons.changes import Changes, are_same, changes_path
+from gpulog.neurons.continuing import how_to_meet
 from gpulog.neurons.model import Field
 from gpulog.neurons.state import State
 from gpulog.reading.recording import Recording
@@ -79,6 +80,11 @@ def follow_parameters(
     """Refuses another population's LPU. One that `goes_on` from it may have changed since."""
     own = {field.name: state.read(field.name) for field in fields}
     end = _end_of_traces(log, lpu, state)
+    if log.is_resumed and state.time < end - state.dt / 2:
+        raise ValueError(
+            f"{lpu!r} is resumed at {end:.9g} s, but the population is at {state.time:.9g} s; "
+            f"{how_to_meet(log)}"
+        )
     stored = own | _stored_values(log, lpu, fields, state)
     may_differ = goes_on and state.time > end - state.dt / 2
     for name, values in own.items():

@@ -39,7 +39,7 @@ class Population:
 
     @property
     def time(self) -> float:
-        """The simulated time in seconds."""
+        """The time in seconds: the steps that it has run, and the gaps in its recording."""
         return self._simulation.time
 
     @property
@@ -59,8 +59,9 @@ class Population:
     ) -> None:
         """From now on, logs each of `variables` to `log`, at `name`/variable.
 
-        `array_options` are those of `Logger.create_array`. The parameters are stored too, and so is
-        each later change of one. No other population may have this `name`, or the same noise.
+        `array_options` are those of `Logger.create_array` that choose and store values. The arrays
+        start at the population's time. The parameters are stored too, and so is each later change
+        of one. No other population may have this `name`, or the same noise.
 
             cells.record(log, "antenna", ["V", "spikes"], every=10)
         """
@@ -96,10 +97,14 @@ class Population:
         self._simulation.save(recorder_of(log), clean_name(name))
 
     def restore(self, recording: Any, name: str) -> None:
-        """Takes the time, parameters and states that `save` stored at `name`.
+        """Takes the time, parameters and states that are stored at `name`. Call it before `record`.
 
-        `recording` is what `gpulog.open` returns.
+        `recording` is `log.restored`, after `log.checkpoint({name: cells})`, or what `gpulog.open`
+        returns, after `save`. A `name` such as "a/b" reaches into nested dicts.
 
-            cells.restore(recording, "checkpoint")
+            cells.restore(log.restored, "cells")
         """
         self._simulation.restore(recording, name)
+
+    def __gpulog_state__(self) -> dict[str, np.ndarray]:
+        return self._simulation.tables()

@@ -32,6 +32,10 @@ class RecordedLpus:
                 del self._changes[log, lpu]
         return bool(self._changes)
 
+    def goes_on(self, log: Recorder, lpu: str) -> bool:
+        """Whether the population may be taken for the one that wrote this LPU."""
+        return self.is_restored or (log.catalog.identity, lpu) in self._own_lpus
+
     @contextlib.contextmanager
     def adding(self, log: Recorder, lpu: str) -> Iterator[None]:
         """Goes around the making of its arrays, so that a refusal leaves nothing behind."""
@@ -45,8 +49,7 @@ class RecordedLpus:
         with state.engine.on():
             if is_noisy := any(state.read(name).any() for name in self._noises):
                 claims.require_noise(self._owner, lpu, state.noise_key)
-            goes_on = self.is_restored or (log.catalog.identity, lpu) in self._own_lpus
-            changes = follow_parameters(log, lpu, self._fields, state, goes_on)
+            changes = follow_parameters(log, lpu, self._fields, state, self.goes_on(log, lpu))
         yield
         with state.engine.on():
             write_parameters(log, lpu, self._fields, state, self._ids)
@@ -76,5 +79,5 @@ class RecordedLpus:
     def store_changes(self) -> None:
         self.drop_closed()
         for changes in self._changes.values():
-            changes.store(self._state.steps)
+            changes.store(self._state.now)
         self.may_have_changes = False

@@ -1,7 +1,6 @@
 """What stands behind a population. Experiments run neurons through this."""
 
 import inspect
-import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -15,7 +14,8 @@ from gpulog.logger.appenders import Appender
 from gpulog.logger.logger import Logger
 from gpulog.logger.recorder import Recorder
 from gpulog.logger.selection import MOST_VALUES
-from gpulog.neurons.checkpoints import read_checkpoint, write_checkpoint
+from gpulog.neurons.checkpoints import read_saved, tables_of, write_tables
+from gpulog.neurons.continuing import first_time, time_after_gap
 from gpulog.neurons.engines import choose_engine
 from gpulog.neurons.job import variant_of
 from gpulog.neurons.model import Field, Model
@@ -28,7 +28,7 @@ from gpulog.neurons.taps import Taps
 from gpulog.progress import Progress
 from gpulog.units import in_seconds
 
-_OWN_OPTIONS = ("self", "name", "shape", "dtype", "ids", "dt", "t0", "batch")
+_OWN_OPTIONS = ("self", "name", "shape", "dtype", "ids", "dt", "t0", "stamp", "ahead", "batch")
 ARRAY_OPTIONS = [
     o for o in inspect.signature(Logger.create_array).parameters if o not in _OWN_OPTIONS
 ]
@@ -99,11 +99,13 @@ class Simulation:
             self.state.assign(start)
         self._taps = Taps(self.state)
         self._lpus = RecordedLpus(self.state, self._constants, self._ids)
+        self._is_inside_step = False
         steps_by_time = self.engine.neuron_steps / size / max(1, dt / 1e-4)
         self._most_steps = min(max(16, int(steps_by_time)), _MOST_STEPS)
 
     @property
     def time(self) -> float:
+        self._taps.follow_skips()
         return self.state.time
 
     def summary(self) -> str:
@@ -124,15 +126,15 @@ class Simulation:
             raise KeyError(unknown("variable", variable, self.state.fields))
         field = settable_field(self._model, variable)
         checked = field.checked(values, self.state.size, self.state.dtype)
-        self._set({variable: checked}, self.state.steps, self.state.noise_key)
+        self._set({variable: checked}, self.state.noise_key)
 
     def reset(self, values: Mapping[str, np.ndarray]) -> None:
         """The starting states again, and these checked values."""
-        self._set({**self._starting_states, **values}, self.state.steps, self.state.noise_key)
+        self._set({**self._starting_states, **values}, self.state.noise_key)
 
-    def _set(self, values: Mapping[str, np.ndarray], steps: int, noise_key: int) -> None:
+    def _set(self, values: Mapping[str, np.ndarray], noise_key: int) -> None:
         with self._lpus.setting(values, noise_key), self.engine.on():
-            self.state.steps, self.state.noise_key = steps, noise_key
+            self.state.noise_key = noise_key
             self.state.assign(values)
 
     def record(
@@ -147,33 +149,27 @@ class Simulation:
                 raise ValueError(unknown("variable", variable, self._model.outputs))
             if variables.count(variable) > 1:
                 raise ValueError(f"{variable} is listed twice")
-        with self._lpus.adding(log, lpu):
-            for variable in variables:
-                self._origin(log, f"{lpu}/{variable}")
-            # Traces have more options to get wrong, and then no array should be left behind.
-            for variable in sorted(variables, key=lambda variable: variable == "spikes"):
-                self.tap(log, f"{lpu}/{variable}", variable, array_options)
+        self._taps.follow_skips()
+        state, before, goes_on = self.state, self.state.now, self._lpus.goes_on(log, lpu)
+        state.move_to(time_after_gap(log, lpu, state))
+        try:
+            with self._lpus.adding(log, lpu):
+                for variable in variables:
+                    first_time(log, f"{lpu}/{variable}", state, may_skip=goes_on)
+                # Traces have more options to get wrong, and then no array should be left behind.
+                for variable in sorted(variables, key=lambda variable: variable == "spikes"):
+                    self.tap(log, f"{lpu}/{variable}", variable, array_options, goes_on)
+        except BaseException:
+            state.move_to(before)
+            raise
 
-    def _origin(self, log: Recorder, path: str) -> float:
-        """The t0 of the array at `path`, which must be new or end at the population's time."""
-        stored = log.registry.resumable(path)
-        if stored is None or stored.spec.clock is None:
-            log.registry.require_free(path)
-            return self.time
-        end = stored.spec.clock.time_of(stored.steps)
-        if not math.isclose(end, self.time, rel_tol=1e-12, abs_tol=1e-3 * self.state.dt):
-            advice = "restore a checkpoint and open the log with rewind=population.time"
-            if not stored.steps and end > self.time:
-                advice = "it was first recorded then, so run until then before you record it"
-            raise ValueError(
-                f"{path} ends at {end:.9g} s, but the population is at {self.time:.9g} s; {advice}"
-            )
-        return stored.spec.clock.t0
-
-    def tap(self, log: Recorder, path: str, variable: str, options: dict[str, Any]) -> None:
-        """From now on, logs one variable at `path`."""
+    def tap(
+        self, log: Recorder, path: str, variable: str, options: dict[str, Any], may_skip: bool
+    ) -> None:
+        """From now on, logs one variable at `path`. See `first_time` for `may_skip`."""
         state = self.state
-        own: dict[str, Any] = {"ids": self._ids, "dt": state.dt, "t0": self._origin(log, path)}
+        t0 = first_time(log, path, state, may_skip)
+        own: dict[str, Any] = {"ids": self._ids, "dt": state.dt, "t0": t0}
         array: Appender
         if variable == "spikes":
             chosen = {key: options[key] for key in SPIKE_OPTIONS if key in options}
@@ -181,7 +177,7 @@ class Simulation:
         else:
             options = {"units": self._model.outputs[variable], **options}
             array = log.create_array(path, state.size, state.dtype, **own, **options)
-        self._taps.add(variable, array)
+        self._taps.add(variable, array, log.timekeeper)
 
     def write_random_parameters(self, log: Recorder) -> None:
         with self.engine.on():
@@ -206,23 +202,39 @@ class Simulation:
                 if self._lpus.may_have_changes:
                     self._lpus.store_changes()
                 try:
+                    self._is_inside_step = True
                     with self.engine.reading(block, count / height):
                         self.state.advance(count, block, plan.outputs, source.on_device is not None)
                         self._taps.log(plan, count, stream)
-                finally:  # it says more than a logger that refuses the same spikes
-                    self.state.faults.raise_any()
+                finally:
+                    self._is_inside_step = False
+                    self.state.faults.raise_any()  # it says more than a logger that refuses spikes
                 bar.advance(count)
                 if interrupted:
                     raise KeyboardInterrupt
                 self._taps.report_news()
 
-    def save(self, log: Recorder, name: str) -> None:
+    def tables(self) -> dict[str, np.ndarray]:
+        """All that `restore` needs."""
+        if self._is_inside_step:
+            raise RuntimeError(
+                "a population cannot be stored in the middle of its `run`: let a signal handler "
+                "or another thread only set a flag, and store it between two runs"
+            )
+        self._taps.follow_skips()
         with self.engine.on():
-            write_checkpoint(log, name, self.state, self._ids)
+            return tables_of(self.state, self._ids)
 
-    def restore(self, recording: Any, name: str) -> None:
-        values, steps, key = read_checkpoint(recording, name, self.state, self._ids)
-        if steps != self.state.steps and (self._taps.drop_closed() or self._lpus.drop_closed()):
+    def save(self, log: Recorder, name: str) -> None:
+        write_tables(log, name, self.tables(), self.state)
+
+    def restore(self, source: Any, name: str) -> None:
+        state, saved = self.state, read_saved(source, name, self.state, self._ids)
+        now = saved.steps + saved.skipped
+        self._taps.follow_skips()
+        if now != state.now and (self._taps.drop_closed() or self._lpus.drop_closed()):
             raise ValueError("restore would move the clock of an open log: call it before record")
-        self._set(values, steps, key)
+        self._set(saved.values, saved.noise_key)
+        state.steps = saved.steps
+        state.move_to(now)
         self._lpus.is_restored = True

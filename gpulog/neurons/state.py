@@ -14,13 +14,16 @@ SPIKE_COUNT = np.dtype(np.int32)
 
 
 class State:
-    """Every method must be called inside `engine.on`."""
+    """A method that touches the neurons must be called inside `engine.on`.
+
+    The noise counts only the `steps` that have run, and the time also those that were `skipped`.
+    """
 
     def __init__(
         self, model: Model, size: int, dt: float, dtype: np.dtype, engine: Engine, seeding: Seeding
     ) -> None:
         self.model, self.size, self.dt, self.dtype, self.engine = model, size, dt, dtype, engine
-        self.steps, self.noise_key = 0, seeding.noise_key()
+        self.steps, self.skipped, self.noise_key = 0, 0, seeding.noise_key()
         self._first_neuron = seeding.first_neuron
         self.input_limits = model.input.limits(dtype)
         self.faults = Faults(engine.fault_marks, model, size, dt)
@@ -29,8 +32,18 @@ class State:
         self._stimuli: dict[int, Buffer] = {}  # by their width
 
     @property
+    def now(self) -> int:
+        """The time in steps."""
+        return self.steps + self.skipped
+
+    @property
     def time(self) -> float:
-        return self.steps * self.dt
+        return self.now * self.dt
+
+    def move_to(self, now: int) -> None:
+        if now != self.now:
+            self.skipped = now - self.steps
+            self.faults.skips.append((self.steps, self.skipped))
 
     def assign(self, values: Mapping[str, np.ndarray]) -> None:
         """Then settles any state that is NaN, and brings the derived variables up to date."""

@@ -7,6 +7,7 @@ import numpy as np
 from gpulog import native
 from gpulog.cuda.arrays import address_of
 from gpulog.logger.appenders import Appender
+from gpulog.logger.timekeeper import Timekeeper
 from gpulog.neurons.job import Buffer, pack_outputs
 from gpulog.neurons.state import State
 
@@ -20,42 +21,67 @@ class _Plan(NamedTuple):
     rows: list[tuple[native.RowForm, int, int, int, Any]]  # for each array, as `take` needs them
 
 
+class _Tap(NamedTuple):
+    variable: str
+    array: Appender
+    timekeeper: Timekeeper
+    first: int  # the population's time, in steps, at the array's t0
+
+
 class Taps:
+    """A gap in one array is one in the population's time, and so in all its other arrays."""
+
     def __init__(self, state: State) -> None:
         self._state = state
-        self._variables: list[str] = []
+        self._taps: list[_Tap] = []
         self._arrays: list[Appender] = []
         self._scratch: dict[str, Buffer] = {}
         self._plans: dict[tuple[tuple[int, int, int], ...], _Plan] = {}
         self._ended: dict[Appender, str] = {}  # those that have refused a value, and why
         self.bytes_per_step = 0.0
 
-    def add(self, variable: str, array: Appender) -> None:
-        self._keep([*zip(self._variables, self._arrays, strict=True), (variable, array)])
+    def add(self, variable: str, array: Appender, timekeeper: Timekeeper) -> None:
+        elder = next((tap.array.clock for tap in self._taps if tap.timekeeper is timekeeper), None)
+        # With one origin, no trial finds one of them behind and the other not.
+        if elder and not array.steps and array.clock.origin is not None:
+            timekeeper.set_origin(array, elder.t0 if elder.origin is None else elder.origin)
+        first = round(array.clock.t0 / self._state.dt)
+        self._keep([*self._taps, _Tap(variable, array, timekeeper, first)])
+
+    def follow_skips(self) -> None:
+        """Moves the population to where its arrays have been skipped to."""
+        state = self._state
+        for _, array, _, first in self._taps:
+            if first + array.steps > state.steps + state.skipped:
+                state.move_to(first + array.steps)
 
     def drop_closed(self) -> bool:
         """True if any array is left."""
         for array in self._arrays:
             if array.connection.refusal:
-                taps = zip(self._variables, self._arrays, strict=True)
-                self._keep([tap for tap in taps if not tap[1].connection.refusal])
+                self.follow_skips()
+                self._keep([tap for tap in self._taps if not tap.array.connection.refusal])
         return bool(self._arrays)
 
-    def _keep(self, taps: list[tuple[str, Appender]]) -> None:
-        self._variables, self._arrays = [tap[0] for tap in taps], [tap[1] for tap in taps]
-        sizes = (self._dtype_of(name).itemsize / array.clock.every for name, array in taps)
+    def _keep(self, taps: list[_Tap]) -> None:
+        self._taps, self._arrays = taps, [tap.array for tap in taps]
+        sizes = (self._dtype_of(tap.variable).itemsize / tap.array.clock.every for tap in taps)
         self.bytes_per_step, self._plans = self._state.size * sum(sizes), {}
 
     def _dtype_of(self, variable: str) -> np.dtype:
         return self._state.model.spike_dtype if variable == "spikes" else self._state.dtype
 
     def plan(self, steps: int, stream: Any) -> _Plan:
-        kept = []
         for array in self._arrays:
             array.connection.raise_failure()
             if array in self._ended:
                 raise ValueError(self._ended[array])
-            array.begin_steps(steps)
+            array.begin_steps(steps)  # which takes it to the start of a trial
+        self.follow_skips()
+        kept, now = [], self._state.now
+        for _, array, timekeeper, first in self._taps:
+            if first + array.steps < now:
+                timekeeper.skip_to(array, array.clock.time_of(now - first))
             kept.append(array.kept(steps))
         if not (plan := self._plans.get(key := tuple(kept))):
             if len(self._plans) == _MOST_PLANS:
@@ -67,7 +93,7 @@ class Taps:
     def _new_plan(self, kept: list[range], stream: Any) -> _Plan:
         """The kernel writes only the steps that some array keeps."""
         wanted: dict[str, range] = {}
-        for variable, own in zip(self._variables, kept, strict=True):
+        for (variable, *_), own in zip(self._taps, kept, strict=True):
             other = wanted.get(variable) or own
             wanted[variable] = (
                 other if own in (other, range(0)) else range(max(other[-1], own[-1]) + 1)
@@ -75,7 +101,7 @@ class Taps:
         written = {name: self._rows(name, len(own)) for name, own in wanted.items()}
         outputs = {name: (written[name], own) for name, own in wanted.items() if own}
         plan = _Plan(pack_outputs(self._state.model, outputs), [])
-        for variable, array, own in zip(self._variables, self._arrays, kept, strict=True):
+        for (variable, array, *_), own in zip(self._taps, kept, strict=True):
             rows = written[variable]
             rows = rows if own == wanted[variable] else rows[own.start : own.stop : own.step]
             owner = rows if isinstance(rows, np.ndarray) else rows.owner

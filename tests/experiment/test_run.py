@@ -13,6 +13,7 @@ import pytest
 from support import (
     DT,
     GPULOG,
+    ROOT,
     SHARED,
     children,
     cli,
@@ -32,6 +33,9 @@ from support import (
 
 import gpulog
 from gpulog.experiment.ranks import Ranks
+from gpulog.experiment.resuming import mode_to_resume
+from gpulog.format.locks import has_writer
+from gpulog.reading.reader import FileReader
 
 equal = np.testing.assert_array_equal
 EXPERIMENT = """
@@ -161,8 +165,8 @@ def test_a_mistake_leaves_the_old_output_alone(experiment):
 
 
 def has_checkpoints(path, count):
-    with contextlib.suppress(OSError, KeyError), gpulog.open(path) as recording:
-        return len(recording["_gpulog/checkpoints"]) >= count
+    with contextlib.suppress(OSError), FileReader(Path(path)) as reader:
+        return len(reader.checkpoints()) >= count
 
 
 def steps_in(path):
@@ -211,6 +215,27 @@ def test_resuming_another_experiment_is_refused(experiment):
     assert "beyond this duration" in refusal(*run, "--resume", "--duration", "1 ms")
     cli_here(*run, "--seed", 8, "-o", "other.h5", "--overwrite")
     assert "another run has replaced" in refusal(*run, "--resume", "--duration", "50 ms")
+
+
+@pytest.mark.parametrize("added", ["array", "attribute", "array's attribute"])
+def test_resuming_keeps_what_was_added_to_the_output(experiment, added):
+    run = ["run", experiment, "--device", "cpu", "--lpu", "soma", "--duration"]
+    cli_here(*run, "1 ms")
+    assert mode_to_resume(Path("two.h5"), 10) == "resume"
+    with gpulog.Logger("two.h5", DT, mode="a") as log:
+        if added == "array":
+            log.write("note", 3)
+        elif added == "attribute":
+            log.attrs["note"] = 3
+        else:
+            log.create_spikes("soma/spikes", 2, ids=["x", "y"]).attrs["note"] = 3
+    for duration in ("2 ms", "3 ms"):
+        cli_here(*run, duration, "--resume")
+    with gpulog.open("two.h5") as recording:
+        notes = recording, recording.attrs, recording["soma/spikes"].attrs
+        assert any("note" in holder for holder in notes)
+        for name in ("soma/V", "_gpulog/stimulus/soma"):
+            np.testing.assert_allclose(recording[name].times, np.arange(1, 31) * DT)
 
 
 def test_a_debug_file_replaces_nothing_unasked_and_never_an_input_or_the_output(experiment):
@@ -266,6 +291,39 @@ def test_more_ranks_than_neurons(experiment):
                 launcher=ranks(count),
             )
     assert contents("4.h5") == contents("1.h5")
+
+
+@needs_mpi
+def test_ranks_go_back_to_the_last_checkpoint_that_all_have(experiment):
+    options = ["run", experiment, "--device", "cpu", "--debug"]
+    cli(*options, "--checkpoint", "10 ms", launcher=ranks(2))
+    gpulog.Logger("two.rank1.h5", DT, mode="a", rewind=0.025).close()
+    assert "from 0.02 s" in cli(*options, "--resume", launcher=ranks(2)).stdout
+    cli_here(*options, "-o", "whole/two.h5")
+    assert_same_run("two.h5", "whole/two.h5")
+    assert contents("antenna_I.h5") == contents("whole/antenna_I.h5")
+
+
+@needs_mpi
+def test_the_manuals_own_driver_resumes_from_the_checkpoint_that_all_ranks_have(experiment):
+    page = (ROOT / "docs/cluster.md").read_text().split("### Resume your own program")[1]
+    script = page.split("```py\n")[1].split("```")[0]
+    checkpoint = "log.checkpoint("
+    killing = "world.Barrier(); (world.rank, step) == (1, 300) and os._exit(1); "
+    Path("killed.py").write_text("import os\n" + script.replace(checkpoint, killing + checkpoint))
+    Path("driver.py").write_text(f"{script}print('from', first)")
+    for name, fails in (("killed.py", True), ("driver.py", False)):
+        done = subprocess.run([*ranks(2), sys.executable, name], capture_output=True, text=True)
+        assert bool(done.returncode) == fails, done.stderr
+        wait_until(lambda: not any(has_writer(Path(f"run.rank{n}.h5")) for n in range(2)))
+        if fails:  # so that this rank is surely a checkpoint ahead
+            with gpulog.Logger("run.rank0.h5", DT, mode="resume") as log:
+                log.create_array("cortex/V", 500, ids=range(500)).extend(np.zeros((100, 500)))
+                log.checkpoint({"step": -1})
+    assert done.stdout.count("200") == 2
+    for rank, ids in enumerate(np.arange(1000).reshape(2, -1)):
+        expected = np.cumsum(np.sin(np.arange(1, 501)[:, None] + ids), axis=0)
+        np.testing.assert_allclose(read(f"run.rank{rank}.h5", "cortex/V"), expected, atol=1e-12)
 
 
 @needs_mpi

@@ -12,6 +12,7 @@ from support import DT, ROOT, cli, cli_here, contents, example, logger, needs_mp
 
 import gpulog
 from gpulog.experiment import models, runner
+from gpulog.reading.reader import FileReader
 from gpulog.watching.run import WatchedRun
 
 equal = np.testing.assert_array_equal
@@ -131,6 +132,11 @@ def test_another_sweep_is_not_resumed(old, new, message):
     assert message in run(SWEEP.replace(old, new), "--resume", status=2)
 
 
+@pytest.mark.parametrize("option", ["stamp: start", "ahead: true"])
+def test_the_times_are_no_options_of_a_recorded_variable(option):
+    assert option.split(":")[0] in run(f"{SOMAS}    record: {{V: {{{option}}}}}", status=2)
+
+
 def test_resuming_compares_the_whole_hash_of_a_header():
     run("duration: 1 ms\nlpus: {a: {model: izhikevich.h, size: 1}}")
     with gpulog.open("e.h5") as recording:
@@ -194,8 +200,8 @@ def test_no_checkpoint_holds_a_broken_state(recorded, found):
     text, raising = f"duration: 3 ms\nlpus: {{a: {{{lpu}}}}}", ["--on-nonfinite", "raise"]
     for options in (["--checkpoint", "1 ms"], ["--resume"]):
         assert found in run(text, *raising, *options, status=2)
-        with gpulog.open("e.h5") as recording:
-            assert set(recording["_gpulog/checkpoints"]) == {"10", "20"}
+        with FileReader(Path("e.h5")) as reader:
+            assert [stored.time for stored in reader.checkpoints()] == pytest.approx([1e-3, 2e-3])
     run(text, "--resume")  # which ignores the NaN, and stores it
     assert "nan" in run(text, *raising, "--resume", status=2)
 

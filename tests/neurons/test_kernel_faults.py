@@ -99,6 +99,16 @@ def test_a_stimulus_on_the_gpu_is_refused_once_it_is_found(cuda, path, model, dt
     equal(read(path, "a/V"), expected)
 
 
+def test_the_time_of_a_fault_counts_the_gaps_before_it(cuda, path):
+    cells = gpulog.OlfactoryReceptor(3, DT, device="cuda")
+    with pytest.raises(ValueError, match=r"the step that ends at 0\.0058 s"), logger(path) as log:
+        cells.record(log, "a", "V")
+        log["a/V"].skip_to(50 * DT)
+        cells.run(10, cuda.array(stimulus_with(-1)))
+        log["a/V"].skip_to(100 * DT)
+        assert cells.time == pytest.approx(100 * DT)
+
+
 def test_the_logger_raises_what_nothing_else_has(cuda, path):
     cells = gpulog.OlfactoryReceptor(3, DT, device="cuda")
     with pytest.raises(ValueError, match="on the GPU was out of range"), logger(path) as log:
