@@ -27,11 +27,9 @@ OPTIONS: dict[str, dict[str, Any] | None] = {
 
 
 def create(log: gpulog.Logger, name: str, size: int, options: dict[str, Any] | None) -> Any:
-    return (
-        log.create_spikes(name, size)
-        if options is None
-        else log.create_array(name, size, **options)
-    )
+    if options is None:
+        return log.create_spikes(name, size, t0=0)
+    return log.create_array(name, size, t0=0, **options)
 
 
 def sample_rows(size: int, options: dict[str, Any] | None) -> np.ndarray:
