@@ -46,7 +46,8 @@ class Clock:
     ahead: bool = False  # it never moves the logger's time
     # When the recording's first step began, by this clock. Formats 1 and 2 do not say.
     origin: float | None = field(default=None, compare=False)
-    late: bool = field(default=False, compare=False)  # it was made after that step
+    # It was made after that step, and its maker did not say how it stands to the others.
+    late: bool = field(default=False, compare=False)
 
     @property
     def lead(self) -> int:
@@ -78,7 +79,12 @@ class Clock:
 
     def elapsed(self, steps: int) -> float:
         """Since the recording's first step began. Arrays are compared by this."""
-        return (0.0 if self.origin is None else self.t0 - self.origin) + steps * self.dt
+        unsaid = 0.0 if self.late else self.t0
+        return self.t0 - (unsaid if self.origin is None else self.origin) + steps * self.dt
+
+    def steps_until_elapsed(self, elapsed: float, time: float) -> int:
+        """Those that end by this moment, of which the array goes by the earlier reading."""
+        return self.steps_until(min(time, elapsed + self.t0 - self.elapsed(0)))
 
     def _in_steps(self, time: float, rounded: Any, nudge: int) -> int:
         exact = (time - self.t0) / self.dt

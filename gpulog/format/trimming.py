@@ -10,8 +10,7 @@ import numpy as np
 from gpulog.errors import DamageError
 from gpulog.format.catalog import Catalog, Node
 from gpulog.format.checkpoints import CHECKPOINTS, STATES, Checkpoint, whole_checkpoints
-from gpulog.format.clock import Clock
-from gpulog.format.kinds import RaggedSpec, gaps_spec, stored_gaps, timeline_of
+from gpulog.format.kinds import stored_gaps, timeline_of
 from gpulog.format.sources import NodeSource
 from gpulog.format.timeline import GAPS
 from gpulog.format.trials import TRIALS, Trial, whole_trials
@@ -77,49 +76,6 @@ def keep_checkpoints(catalog: Catalog, file: BinaryIO, kept: list[Checkpoint]) -
 def is_after(time: float, limit: float) -> bool:
     """By more than rounding."""
     return time > limit and not math.isclose(time, limit, rel_tol=1e-12, abs_tol=1e-12)
-
-
-def steps_due(clock: Clock, steps: int, time: float) -> int:
-    """Of an array with `steps`, whose simulation has reached `time`.
-
-    In formats 1 and 2, a t0 of one step earlier stood for steps that are labelled by their start.
-    That is -dt, unless the array began later: then it shows by ending one step short.
-    """
-    due = clock.steps_until(time)
-    is_shifted = math.isclose(clock.t0, -clock.dt) or (clock.t0 != 0 and due == steps + 1)
-    return max(0, due - (clock.origin is None and is_shifted))
-
-
-def rewind(catalog: Catalog, file: BinaryIO, time: float) -> None:
-    """Drops all that lies after `time`."""
-    clocks = {name: node.spec.clock for name, node in catalog.nodes.items() if node.spec.clock}
-    kept = {name: clock.steps_before(time) for name, clock in clocks.items()}
-    # In formats 1 and 2, the rows of a trial could have earlier times than the trial.
-    for trial in trials_of(catalog, file):
-        if trial.start > time - catalog.dt / 2:
-            for name in trial.steps.keys() & clocks.keys():
-                if clocks[name].origin is None:
-                    kept[name] = min(kept[name], trial.steps[name][0])
-    for name, steps in kept.items():
-        if name in catalog.nodes:
-            cut_array(catalog, file, name, steps)
-    settle(catalog, file)
-
-
-def skip_all_to(catalog: Catalog, file: BinaryIO, time: float) -> None:
-    """Gives each array that ends earlier a gap up to `time`."""
-    for name, node in list(catalog.nodes.items()):
-        if not (node.spec.has_steps and (clock := node.spec.clock)):
-            continue
-        first, last = node.steps, max(node.steps, steps_due(clock, node.steps, time))
-        node.steps = last
-        if isinstance(node.spec, RaggedSpec) and (ends := catalog.nodes[node.spec.holders[1]]).rows:
-            ends.steps = last + 1
-        if clock.clipped(first) < clock.clipped(last):
-            gaps = catalog.nodes.setdefault(GAPS + name, Node(gaps_spec(name)))
-            unpack_last_band(gaps, file)
-            gaps.tail = np.vstack([gaps.tail[:], [clock.clipped(first), clock.clipped(last)]])
-            gaps.rows = gaps.steps = gaps.rows + 1
 
 
 def unpack_last_band(node: Node, file: BinaryIO) -> None:

@@ -481,8 +481,8 @@ class Logger:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        self._recorder.close(has_failed=raised is not None)
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._recorder.close_after(error)
 
 
 def number_of(array: ArrayLog) -> int:

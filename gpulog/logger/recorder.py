@@ -223,13 +223,13 @@ class Recorder:
             time, trial = self.time if time is None else time, self.trials.for_checkpoint()
             checkpoints.store(self.connection, pieces, time, steps, trial)
 
-    def close(self, has_failed: bool | None = None) -> None:
-        """Every step can be done again, so a call that was interrupted is finished by the next.
+    def close(self) -> None:
+        """The run has finished, unless an exception is under way or has ended it."""
+        is_new = _uncaught_error() != self._earlier_error
+        self.close_after(getattr(sys, "last_value", None) if is_new else sys.exception())
 
-        Unless it is told, the run `has_failed` if an exception is under way, or has ended it.
-        """
-        if has_failed is None:
-            has_failed = sys.exception() is not None or _uncaught_error() != self._earlier_error
+    def close_after(self, error: BaseException | None) -> None:
+        """Every step can be done again, so a call that was interrupted is finished by the next."""
         if self.is_closed:
             return
         self._stop_appending()  # without the lock, which a thread in a replay may ask for
@@ -242,7 +242,8 @@ class Recorder:
                 self._collect_reports(self._device_buffer)
                 self._captures.release()
             self.buffer.set_hurry(False)
-            closing = self.connection.post_close(is_finished=not has_failed)
+            is_finished = error is None or (isinstance(error, SystemExit) and not error.code)
+            closing = self.connection.post_close(is_finished)
             self.timekeeper.axis.freeze()
             for appender in self.appenders.values():
                 appender.release()

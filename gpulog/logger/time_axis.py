@@ -26,8 +26,7 @@ class Reach(NamedTuple):
         """Those that an array with `steps` has, once it is less than a step behind."""
         if self.elapsed - clock.elapsed(steps) < clock.dt / 2:
             return steps
-        own_time = self.elapsed + clock.t0 - clock.elapsed(0)
-        return max(steps, clock.steps_until(min(self.time, own_time)))
+        return max(steps, clock.steps_until_elapsed(self.elapsed, self.time))
 
     def is_reached_by(self, clock: Clock, steps: int) -> bool:
         behind = min(self.time - clock.time_of(steps), self.elapsed - clock.elapsed(steps))
@@ -90,9 +89,9 @@ class TimeAxis:
             return replace(clock, origin=clock.t0)
         # A driver may make each array just before its first row, when others have had theirs.
         is_late = bool(steps.max() > 1)
-        starts_now = abs(clock.t0 - reach.time) < _ROUNDING * clock.dt
-        joins = has_t0 and (is_late or starts_now)
-        return replace(clock, origin=reach.origin if joins else clock.t0, late=is_late)
+        if has_t0 and abs(clock.t0 - reach.time) < _ROUNDING * clock.dt:
+            return replace(clock, origin=reach.origin)
+        return replace(clock, origin=reach.origin if has_t0 and is_late else clock.t0, late=is_late)
 
 
 def _straddles_finer_end(dts: np.ndarray, ends: np.ndarray) -> np.ndarray:

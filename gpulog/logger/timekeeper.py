@@ -27,6 +27,11 @@ class TrialStart:
     moved: str | None = None  # the first array that went on from there after a gap
 
 
+def _is_unplaced(array: AnyAppender) -> bool:
+    """Only its first rows will show whether it gets every step, though it was made late."""
+    return array.clock.late and not array.steps
+
+
 class Timekeeper:
     """An array that needs a decision is held, and then calls `before_steps` for its next rows."""
 
@@ -75,8 +80,8 @@ class Timekeeper:
 
     def set_origin(self, array: AnyAppender, origin: float | None) -> None:
         """For a new array whose maker knows when the recording's first step began."""
-        if origin != array.clock.origin:
-            self._set_clock(array, replace(array.clock, origin=origin))
+        if origin != array.clock.origin or array.clock.late:
+            self._set_clock(array, replace(array.clock, origin=origin, late=False))
             self._hold(array)
 
     def set_trial(self, trial: TrialStart | None) -> None:
@@ -87,9 +92,6 @@ class Timekeeper:
     def _is_undated(self, array: AnyAppender) -> bool:
         return not array.steps and array.name in self._without_t0
 
-    def _is_ambiguous(self, array: AnyAppender) -> bool:
-        return array.clock.late and self._is_undated(array)
-
     def _next_place(self, array: AnyAppender) -> tuple[Clock, int]:
         """The clock that its next rows would have, and the steps that they would follow."""
         start = self._trial.reach if self._trial else None
@@ -97,7 +99,7 @@ class Timekeeper:
 
     def _hold(self, array: AnyAppender) -> None:
         clock, due = self._next_place(array)
-        needs_decision = due > array.steps or clock is not array.clock or self._is_ambiguous(array)
+        needs_decision = due > array.steps or clock is not array.clock or _is_unplaced(array)
         array.held_until = due if needs_decision else _FREE
 
     def _going_on(self, array: AnyAppender, start: Reach) -> tuple[Clock, int]:
@@ -128,23 +130,46 @@ class Timekeeper:
             self._hold(array)
 
     def _before_steps(self, array: AnyAppender, count: int) -> None:
-        if trial := self._trial:
-            if trial.reach and self._go_on_from(array, trial.reach) and not array.clock.ahead:
+        trial = self._trial
+        if trial and trial.reach:
+            if self._go_on_from(array, trial.reach) and not array.clock.ahead:
                 trial.moved = trial.moved or array.name
-        elif self._is_ambiguous(array):
-            self._require_fill(array, count)
+        elif _is_unplaced(array):
+            self._place(array, count)
         array.held_until = _FREE
 
-    def _require_fill(self, array: AnyAppender, count: int) -> None:
+    def _place(self, array: AnyAppender, count: int) -> None:
         dt, reach = array.clock.dt, self.axis.reach() or Reach(0.0, 0.0)
-        fills = any(abs(count - end / dt) < 1 - 1e-6 for end in reach)
-        if not fills and reach.elapsed > dt:
+        reaches_time, gets_every_step = (abs(count - end / dt) < 1 - 1e-6 for end in reach)
+        if not self._is_undated(array):
+            if gets_every_step:
+                self.set_origin(array, array.clock.t0)
+        elif not (reaches_time or gets_every_step or self._trial) and reach.elapsed > dt:
             raise ValueError(
                 f"{array.name} was created without t0 when the logger's time had begun to run, "
                 f"and that is now {reach.time:.12g} s, so it is unclear when its first row is: "
                 "create it with t0=log.time to start it now, or with t0=0 to start it at the "
                 "beginning"
             )
+
+    def date_stragglers(self) -> None:
+        """For the end of a trial that began before the first step.
+
+        An array without t0 that has not got every step goes on from the trial's start, as it would
+        in a later trial. Only now are both known.
+        """
+        reach, others, stragglers = self.axis.reach(), [], []
+        for name, (clock, steps) in self.standings().items():
+            if clock.ahead or not steps:
+                continue
+            is_free = name in self._without_t0 and not (clock.start or clock.stop is not None)
+            if reach and is_free and reach.elapsed - steps * clock.dt > (1 - 1e-6) * clock.dt:
+                stragglers.append(self._arrays[name])
+            else:
+                others.append(clock.t0)
+        for array in stragglers:
+            if (start := min(others, default=0.0)) != array.clock.t0:
+                self._set_clock(array, replace(array.clock, t0=start, origin=start))
 
     def _skip(self, array: AnyAppender, last: int) -> None:
         if last > array.steps:

@@ -98,6 +98,8 @@ class Trials:
                 "a trial's samples were only captured, and are no steps yet; "
                 "put `with log.trial():` around `with probe.replay():`"
             )
+        if not trial.start.reach:
+            self._timekeeper.date_stragglers()
         self._end(trial)
 
     def _steps(self) -> dict[str, int]:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from gpulog.format import trimming
 from gpulog.format.catalog import Catalog
 from gpulog.format.chunk_index import require_chunk_iter
 from gpulog.format.closed import repacked_error, require_own_storage, tree_of
@@ -18,7 +17,7 @@ from gpulog.format.loading import current_opening, load
 from gpulog.format.locks import open_locked
 from gpulog.format.marker import CLOSED, Marker, make_folder, new_token, read_marker
 from gpulog.format.openings import note_opening, row_counts
-from gpulog.writer import resuming
+from gpulog.writer import resuming, rewinding
 from gpulog.writer.additions import has_additions, linked_nodes
 from gpulog.writer.deferred_file import SUPERBLOCK_BYTES
 from gpulog.writer.hdf5_index import empty_image
@@ -138,7 +137,7 @@ def open_store(request: Open, file: BinaryIO, options: Options) -> tuple[Store, 
         resuming.rewind(catalog, file, request.rewind)
     note_opening(catalog, token, rows_before)
     if request.rewind is not None and not resumption:
-        trimming.skip_all_to(catalog, file, request.rewind)
+        rewinding.skip_all_to(catalog, file, request.rewind)
     store = Store(request.path, file, catalog, options, _dropped_names(catalog, rows_before))
     try:
         for change in resumption.attr_changes(catalog) if resumption else ():

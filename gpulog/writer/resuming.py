@@ -14,10 +14,11 @@ from gpulog.format.sources import NodeSource
 from gpulog.format.spec import PRIVATE, VECTORS
 from gpulog.format.timeline import GAPS
 from gpulog.format.trials import TRIALS
+from gpulog.writer import rewinding
 
 # They are attributes of this name, which no node has. So the journal and recovery keep them.
 _RESUMING = f"{PRIVATE}/resuming"
-_FROM_START, _PROTECTED = "from_start", "protected"
+_FROM_START, _PROTECTED, _FINAL_ATTRS = "from_start", "protected", "final_attrs"
 FINISHED, CONTINUED = "its run has finished", 'it has been continued in mode "a"'
 
 
@@ -29,21 +30,31 @@ def _listed_bytes(catalog: Catalog) -> int:
     return catalog.nodes[CHECKPOINTS].rows if CHECKPOINTS in catalog.nodes else 0
 
 
+def _note(catalog: Catalog, key: str, value: Any) -> None:
+    """It holds until the next checkpoint."""
+    catalog.set_attr(_RESUMING, key, [value, _listed_bytes(catalog)])
+
+
+def _noted(catalog: Catalog, key: str) -> Any:
+    value, listed = catalog.attrs.get(_RESUMING, {}).get(key, (None, 0))
+    return value if listed == _listed_bytes(catalog) else None
+
+
 def protect(catalog: Catalog, reason: str) -> None:
-    """Until the next checkpoint, only a rewind may drop what came after the last one."""
+    """Only a rewind may then drop what came after the last checkpoint."""
     if _listed_bytes(catalog) or _FROM_START in catalog.attrs.get(_RESUMING, {}):
-        catalog.set_attr(_RESUMING, _PROTECTED, [reason, _listed_bytes(catalog)])
+        _note(catalog, _PROTECTED, reason)
 
 
-def _protection(catalog: Catalog) -> str | None:
-    reason, listed = catalog.attrs.get(_RESUMING, {}).get(_PROTECTED, (None, 0))
-    return reason if listed == _listed_bytes(catalog) else None
+def _users_attrs(catalog: Catalog) -> dict[tuple[str, str], Any]:
+    owners = (name for name in catalog.attrs if not name.startswith(f"{PRIVATE}/"))
+    return {(name, key): value for name in owners for key, value in catalog.attrs[name].items()}
 
 
 def require_reached(catalog: Catalog, file: BinaryIO | None, time: float, path: Path) -> None:
     """Later rows would else get earlier times, or the whole file a gap."""
     clocks = [(n.spec.clock, n.steps) for n in catalog.nodes.values() if n.spec.clock]
-    if any(trimming.steps_due(clock, steps, time) <= steps for clock, steps in clocks):
+    if any(due <= catalog.nodes[n].steps for n, due in rewinding.steps_due(catalog, time).items()):
         return
     ends = (
         [checkpoint.time for checkpoint in trimming.checkpoints_of(catalog, file)] if file else []
@@ -57,8 +68,9 @@ def require_reached(catalog: Catalog, file: BinaryIO | None, time: float, path: 
 
 def rewind(catalog: Catalog, file: BinaryIO, time: float | None) -> None:
     """For mode "a"."""
+    rewinding.mark_late_arrays(catalog)
     if time is not None:
-        trimming.rewind(catalog, file, time)
+        rewinding.cut_all_to(catalog, file, time)
     limit = math.inf if time is None else time
     trimming.cut_trials(catalog, file, limit)
     trimming.keep_checkpoints(catalog, file, _until(trimming.checkpoints_of(catalog, file), limit))
@@ -88,7 +100,7 @@ class Resumption:
     kept: list[Checkpoint]  # none stands for the file's start
     state: bytes | None
     then: Contents
-    keeps_attrs: bool  # since they are a finished run's
+    has_final_attrs: bool  # those of `then` are a finished run's, and not the checkpoint's
 
     @classmethod
     def plan(cls, catalog: Catalog, file: BinaryIO, time: float | None, path: Path) -> "Resumption":
@@ -99,15 +111,21 @@ class Resumption:
                 f'{path} cannot be resumed: it has no checkpoint{when}; mode "a" continues it, '
                 'and "w" replaces it'
             )
-        then, reason = contents_at_last(kept), _protection(catalog) if time is None else None
+        then, reason = contents_at_last(kept), _noted(catalog, _PROTECTED) if time is None else None
         if reason and (name := _first_with_later_data(catalog, then)):
             last = kept[-1].time if kept else 0.0
             raise ValueError(
                 f"{path} is not resumed, because {reason}, and {name} has data after the last "
                 f'checkpoint; rewind={last:.15g} drops that, and mode "a" continues the file'
             )
+        final = _noted(catalog, _FINAL_ATTRS) if time is None else None
+        if reason:
+            then.attrs = _users_attrs(catalog)
+        elif final is not None:
+            then.attrs = {(name, key): value for name, key, value in final}
         state = NodeSource(file, catalog.nodes[STATES]).rows(*kept[-1].state) if kept else None
-        return cls(kept, None if state is None else state.tobytes(), then, bool(reason))
+        packed = None if state is None else state.tobytes()
+        return cls(kept, packed, then, bool(reason) or final is not None)
 
     def carry_out(self, catalog: Catalog, file: BinaryIO) -> None:
         steps = self.then.steps
@@ -124,18 +142,13 @@ class Resumption:
         trimming.settle(catalog, file)
         trimming.cut_trials(catalog, file)
         trimming.keep_checkpoints(catalog, file, self.kept)
-        catalog.attrs.get(_RESUMING, {}).pop(_PROTECTED, None)
+        for key in (_PROTECTED, _FINAL_ATTRS):
+            catalog.attrs.get(_RESUMING, {}).pop(key, None)
+        if self.has_final_attrs:
+            _note(catalog, _FINAL_ATTRS, [[*at, value] for at, value in self.then.attrs.items()])
 
     def attr_changes(self, catalog: Catalog) -> list[tuple[Any, ...]]:
         """Those that bring the attributes back, as `set_attr` takes them."""
-        if self.keeps_attrs:
-            return []
-        now = {
-            (name, key): value
-            for name, own in catalog.attrs.items()
-            for key, value in own.items()
-            if not name.startswith(f"{PRIVATE}/")
-        }
-        then = self.then.attrs
+        now, then = _users_attrs(catalog), self.then.attrs
         changed = [(*at, v) for at, v in then.items() if at not in now or repr(now[at]) != repr(v)]
         return [*changed, *(now.keys() - then.keys() - catalog.foreign_attrs)]

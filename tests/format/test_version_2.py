@@ -3,6 +3,7 @@
 closed.h5 holds the study of study.py, and crashed.h5 is a copy of it made after a flush.
 In killed.h5, the catalog and HDF5 disagree about the shape of the chunks.
 lagging.h5 has five trials, each with ten steps of V and one of loss, and 100 steps of I beforehand.
+In late.h5, V has 120 steps, and S has 19 from a t0 of 100 steps.
 """
 
 import shutil
@@ -103,3 +104,14 @@ def test_rows_that_lag_behind_their_trials_keep_their_times_and_are_rewound_with
         np.testing.assert_allclose(recording["loss"].times, np.array([1, 2, 21, 31, 41]) * DT)
         assert [len(recording[name].sel(trial=4)) for name in ("V", "I", "loss")] == [10, 10, 1]
         assert recording["V"].gaps == []
+
+
+def test_an_array_that_joined_late_sets_the_time_and_gets_its_gap(stored):
+    with logger(path := stored / "late.h5", mode="a", rewind=120 * DT) as log:
+        log.create_spikes("S", 1).extend(np.ones((200, 1), bool))
+    with logger(path, mode="a") as log, log.trial():
+        log.create_spikes("S", 1).append([True]), log.create_array("V", 1).append([1.0])
+    with gpulog.open(path) as recording:
+        np.testing.assert_allclose(recording["S"].gaps, [(119 * DT, 120 * DT)])
+        for name in "VS":
+            np.testing.assert_allclose(recording[name].sel(trial=0).times, [321 * DT])

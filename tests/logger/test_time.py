@@ -417,3 +417,30 @@ def test_bad_options_and_other_ones_than_were_stored_are_refused(path):
                 log.create_array("V", 1, **{"stamp": "start"} | change)
         log.create_array("V", 1, stamp="start").append([1.0])
     assert times_in(path, "V") == [1 / DT]
+
+
+def test_a_row_for_each_trial_lies_in_it_after_a_warm_up_that_was_not_recorded(path):
+    with logger(path) as log:
+        V, loss = log.create_array("V", 1, t0=100 * DT), log.create_table("loss", [("x", float)])
+        for _ in range(3):
+            with log.trial():
+                loss.append((1.0,)), V.extend(ones(50))
+    assert trials_in(path) == [[100, 150], [150, 200], [200, 250]]
+    assert times_in(path, "loss") == [101, 151, 201]
+
+
+@pytest.mark.parametrize("t0", [-1, 500])
+def test_an_array_that_is_made_late_but_gets_every_step_keeps_its_times(path, t0):
+    def run(log):
+        for _ in range(2):
+            with log.trial():
+                for name, own in (("a", 0), ("b", t0)):
+                    name in log or log.create_array(name, 1, t0=own * DT)
+                    log[name].extend(ones(3))
+
+    with logger(path) as log:
+        run(log)
+    with logger(path, mode="a", rewind=log.time) as log:
+        run(log)
+    assert times_in(path, "a") == list(range(1, 13))
+    assert times_in(path, "b") == list(range(t0 + 1, t0 + 13))

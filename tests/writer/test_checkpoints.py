@@ -224,8 +224,10 @@ def test_finished_work_is_never_restarted(tmp_path):
         assert_refused_untouched(path, "has no checkpoint")
         assert_refused_untouched(path, "no checkpoint at or before", rewind=DT)
     path, _ = run("done.h5", lambda log: log.attrs.update(result=1))
-    with logger(path, mode="resume") as log:
-        assert (log.restored, log.attrs) == ({"number": 1}, {"result": 1})
+    for _ in range(3):
+        with failing(path) as log:
+            assert (log.restored, log.attrs) == ({"number": 1}, {"result": 1})
+            log.attrs["result"] = 2
     for path in run("done.h5", lambda log: None, mode="a"):
         assert_refused_untouched(
             path, 'continued in mode "a"' if "crashed" in path.name else "finished"
@@ -238,9 +240,15 @@ def test_finished_work_is_never_restarted(tmp_path):
 
 @pytest.mark.parametrize(
     ("ending", "has_finished"),
-    [("pass", True), ("1 / 0", False), ("try: 1 / 0\nfinally: log.close()", False)],
+    [
+        ("pass", True),
+        ("1 / 0", False),
+        ("try: 1 / 0\nfinally: log.close()", False),
+        ("with log: raise SystemExit(0)", True),
+        ("with log: raise SystemExit(143)", False),
+    ],
 )
-def test_a_script_without_a_with_block_has_finished_unless_it_raised(path, ending, has_finished):
+def test_a_script_has_finished_unless_it_failed(path, ending, has_finished):
     opening = f"import gpulog; log = gpulog.Logger({str(path)!r}, 1e-4, mode='resume')"
     python(f"{opening}\nlog.create_array('V', 1).append([1.0])\n{ending}")
     if has_finished:
