@@ -1,20 +1,15 @@
-"""Sends a checkpoint's state to the writer."""
+"""Logs a checkpoint's state, whose bytes go through the buffer as an array's rows do."""
 
-import contextlib
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gpulog.cuda.exporters import as_host_array
 from gpulog.format.states import pack_state
-from gpulog.logger.connection import Connection
+from gpulog.logger.appenders import Appender
 from gpulog.logger.names import named
-from gpulog.writer.messages import AddState, Checkpoint, plain
-
-_PIECE_BYTES = 4 << 20
-_numbers = itertools.count(1)
+from gpulog.writer.messages import plain
 
 
 def _as_stored(where: str, value: Any) -> Any:
@@ -42,31 +37,12 @@ def packed(state: Any) -> list[np.ndarray]:
     return pack_state(state, _as_stored)
 
 
-def _in_even_pieces(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """The last is shorter, and may be empty."""
-    waiting, room = [np.empty(0, np.uint8)], _PIECE_BYTES
-    for part in parts:
-        while len(part) >= room:
-            yield np.concatenate([*waiting, part[:room]])
-            part, waiting, room = part[room:], waiting[:1], _PIECE_BYTES
-        waiting.append(part)
-        room -= len(part)
-    yield np.concatenate(waiting)
-
-
-def store(
-    connection: Connection,
-    state: list[np.ndarray],
-    time: float,
-    steps: dict[str, int],
-    trial: dict[str, Any] | None,
-) -> None:
-    """Starts again if a signal handler has stored another in between."""
-    size = sum(map(len, state))
-    while True:
-        number, pieces = next(_numbers), _in_even_pieces(state)
-        while len(piece := next(pieces)) == _PIECE_BYTES:
-            connection.request(AddState(number, piece))
-        with contextlib.suppress(InterruptedError):
-            connection.request(Checkpoint(number, piece, size, time, steps, trial))
-            return
+def log_state(states: Appender, pieces: list[np.ndarray]) -> tuple[int, int]:
+    """Returns where it begins and ends. What an interrupted call has logged is never read."""
+    size = sum(map(len, pieces))
+    while True:  # again if a signal handler has logged another in between
+        first = states.steps
+        for piece in filter(len, pieces):
+            states.take_rows(piece, len(piece), None)
+        if states.steps == first + size:
+            return first, first + size

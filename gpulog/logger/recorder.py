@@ -16,7 +16,9 @@ from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
 from gpulog.cuda.driver import CudaError
 from gpulog.errors import WriteError, unknown
+from gpulog.format.checkpoints import STATES
 from gpulog.format.kinds import (
+    CheckpointsSpec,
     RaggedOffsetsSpec,
     RaggedSpec,
     RaggedValuesSpec,
@@ -25,7 +27,7 @@ from gpulog.format.kinds import (
     TableSpec,
     TraceSpec,
 )
-from gpulog.format.spec import PRIVATE, Spec, choose_chunk
+from gpulog.format.spec import CHUNK_BYTES, PRIVATE, Spec, choose_chunk
 from gpulog.format.states import unpack_state
 from gpulog.logger import checkpoints, lifetime, settings
 from gpulog.logger.appenders import Appender, TableAppender
@@ -43,7 +45,7 @@ from gpulog.logger.selection import Selection, numeric_dtype, storable_dtype
 from gpulog.logger.spikes import SpikeAppender
 from gpulog.logger.timekeeper import Timekeeper
 from gpulog.logger.trials import Trials
-from gpulog.writer.messages import Commit, Open
+from gpulog.writer.messages import Checkpoint, Commit, Open
 
 AppenderT = TypeVar("AppenderT", bound=Appender)
 _REMEMBERED = f"{PRIVATE}/remembered"  # in a checkpoint's state
@@ -65,6 +67,7 @@ class Recorder:
         self._earlier_error = _uncaught_error()
         self._lock, self._device_lock = threading.RLock(), threading.RLock()
         self._device_buffer: DeviceBuffer | None = None
+        self._states: Appender | None = None  # of the checkpoints
         self._captures, self._reports = Captures(), list[str]()
         self.source_checks: list[Callable[[], None]] = []  # each raises if its rows were wrong
         self.is_closed = False
@@ -221,7 +224,17 @@ class Recorder:
             self._raise_unreported()
             steps = {name: array.steps for name, array in list(self.appenders.items())}
             time, trial = self.time if time is None else time, self.trials.for_checkpoint()
-            checkpoints.store(self.connection, pieces, time, steps, trial)
+            place = checkpoints.log_state(self._states or self._open_states(), pieces)
+            self.connection.request(Checkpoint(time, place, steps, trial))
+
+    def _open_states(self) -> Appender:
+        stored, band_bytes = self.registry.resumable(STATES), self.buffer.fair_band_bytes()
+        chunk = choose_chunk((), 1, band_bytes, CHUNK_BYTES)
+        spec = stored.spec if stored else CheckpointsSpec(STATES, chunk=chunk, full_height=chunk[0])
+        (channel,) = self.registry.create([spec])
+        chosen = Selection((), spec.dtype)
+        self._states = Appender(self.connection, spec, channel, chosen, self._on_device)
+        return self._states
 
     def close(self) -> None:
         """The run has finished, unless an exception is under way or has ended it."""

@@ -1,4 +1,4 @@
-"""Stores a checkpoint: its state, and what the file holds at that moment."""
+"""Lists a checkpoint: where its state lies, and what the file holds at that moment."""
 
 import itertools
 
@@ -6,14 +6,13 @@ import numpy as np
 
 from gpulog.format.checkpoints import CHECKPOINTS, STATES, Checkpoint
 from gpulog.format.kinds import CheckpointsSpec
-from gpulog.format.spec import CHUNK_BYTES, PRIVATE
+from gpulog.format.spec import PRIVATE
 from gpulog.format.timeline import GAPS
 from gpulog.format.trials import TRIALS
 from gpulog.writer import messages
 from gpulog.writer.store import LINES_CHUNK, Store
 
 _LIST = CheckpointsSpec(CHECKPOINTS, chunk=(LINES_CHUNK,), full_height=LINES_CHUNK)
-_STATES = CheckpointsSpec(STATES, chunk=(CHUNK_BYTES,), full_height=CHUNK_BYTES)
 
 
 class CheckpointWriter:
@@ -26,25 +25,13 @@ class CheckpointWriter:
         self._changed_attrs = {
             (name, key) for name, own in store.catalog.attrs.items() for key in own
         }
-        self._number, self._state_bytes = 0, 0
 
     def note_attr(self, name: str, key: str) -> None:
         self._changed_attrs.add((name, key))
 
-    def add_state(self, number: int, piece: np.ndarray) -> None:
-        """What an unfinished checkpoint has added stays, and is never read."""
-        if number != self._number:
-            self._number, self._state_bytes = number, 0
-        self._store.extend_own(_STATES, piece)
-        self._state_bytes += len(piece)
-
-    def add(self, request: messages.Checkpoint) -> bool:
-        """The next commit keeps it. False if another has come between the pieces of its state."""
-        self.add_state(request.number, request.last_piece)
-        if self._state_bytes != request.state_bytes:
-            return False
-        end = self._catalog.nodes[STATES].rows
-        checkpoint = Checkpoint(request.time, (end - request.state_bytes, end), request.trial)
+    def add(self, request: messages.Checkpoint) -> None:
+        """The next commit keeps it."""
+        checkpoint = Checkpoint(request.time, request.state, request.trial)
         checkpoint.is_complete = self._steps is None
         checkpoint.steps = self._take_changed_steps(request.steps)
         for name, steps in checkpoint.steps.items():
@@ -52,7 +39,6 @@ class CheckpointWriter:
                 checkpoint.clocks[name] = vars(clock)
         checkpoint.attrs = self._take_changed_attrs()
         self._store.extend_own(_LIST, np.frombuffer(checkpoint.line(), np.uint8))
-        return True
 
     def _take_changed_steps(self, of_driver: dict[str, int]) -> dict[str, int]:
         """After Ctrl-C the driver may have logged more, so its own counts are the true ones."""

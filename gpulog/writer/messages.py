@@ -80,24 +80,11 @@ class ReadRows:
 
 
 @dataclass
-class AddState:
-    """A piece of the state of the checkpoint with this number."""
-
-    number: int
-    piece: np.ndarray
-
-
-@dataclass
 class Checkpoint:
-    """Commits every row and then the state, as one unit.
+    """Commits every row and then the state, as one unit."""
 
-    It is refused with InterruptedError if another has come between the pieces of its state.
-    """
-
-    number: int
-    last_piece: np.ndarray
-    state_bytes: int
     time: float
+    state: tuple[int, int]  # where it begins and ends among the bytes of all states
     steps: dict[str, int]  # of each array
     trial: dict[str, Any] | None  # the one that is open
 
@@ -121,7 +108,6 @@ Request = (
     | SetAttribute
     | RemoveAttribute
     | ReadRows
-    | AddState
     | Checkpoint
     | Commit
     | Close

@@ -124,12 +124,9 @@ class OpenFile:
                 self._set_attr(name, key)
             case messages.ReadRows(name, first, end):
                 return self._read(name, first, end)
-            case messages.AddState(number, piece):
-                self._checkpoints.add_state(number, piece)
             case messages.Checkpoint():
                 self._catch_up_all()
-                if not self._checkpoints.add(request):
-                    return Refused(InterruptedError())
+                self._checkpoints.add(request)
                 self._commit()
             case messages.Close(is_orphaned, is_finished):
                 self._close(is_orphaned, is_finished)

@@ -28,7 +28,6 @@ from support import (
 
 import gpulog
 from gpulog.errors import DamageError
-from gpulog.logger import checkpoints
 
 equal = np.testing.assert_array_equal
 
@@ -108,16 +107,16 @@ def test_a_bad_state_is_refused_and_the_last_checkpoint_stays(path):
 
 
 def test_a_checkpoint_that_comes_between_the_pieces_of_another_harms_neither(path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "_PIECE_BYTES", 64)
     with logger(path) as log:
-        request, calls = log._recorder.connection.request, []
+        log.checkpoint({})
+        take, calls = log._recorder._states.take_rows, []
 
-        def interrupted(message):
-            calls.append(message)
+        def interrupted(*piece):
+            calls.append(piece)
             len(calls) == 2 and log.checkpoint({"inner": ramp(30)})
-            return request(message)
+            return take(*piece)
 
-        monkeypatch.setattr(log._recorder.connection, "request", interrupted)
+        monkeypatch.setattr(log._recorder._states, "take_rows", interrupted)
         log.checkpoint({"outer": ramp(40)})
     equal(restored(path)["outer"], ramp(40))
 
