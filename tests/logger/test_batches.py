@@ -154,9 +154,9 @@ def test_bfloat16_is_stored_as_float32(backend, path):
     small = as_torch_exports((whole.view("uint32") >> 16).astype("uint16"))
     with logger(path) as log:
         log.create_array("x", 1 << 15, "bfloat16").extend(as_torch_exports(bits))
-        log.create_array("sum", 4, "bfloat16", reduce="sum").extend(small)
-        log.create_spikes("s", 4).extend(small)
-        log.create_ragged("r", "bfloat16").append(small)
+        log.create_array("sum", 4, "bfloat16", reduce="sum", t0=0).extend(small)
+        log.create_spikes("s", 4, t0=0).extend(small)
+        log.create_ragged("r", "bfloat16", t0=0).append(small)
         log.write("w", small)
         with pytest.raises(TypeError, match="takes dtype bfloat16, not float32"):
             log["sum"].extend(whole)
