@@ -16,7 +16,9 @@ from gpulog.cuda.arrays import DeviceArray
 from gpulog.cuda.context import Context
 from gpulog.cuda.driver import CudaError
 from gpulog.errors import WriteError, unknown
+from gpulog.format.checkpoints import STATES
 from gpulog.format.kinds import (
+    CheckpointsSpec,
     RaggedOffsetsSpec,
     RaggedSpec,
     RaggedValuesSpec,
@@ -25,7 +27,7 @@ from gpulog.format.kinds import (
     TableSpec,
     TraceSpec,
 )
-from gpulog.format.spec import Spec, choose_chunk
+from gpulog.format.spec import CHUNK_BYTES, PRIVATE, Spec, choose_chunk
 from gpulog.format.states import unpack_state
 from gpulog.logger import checkpoints, lifetime, settings
 from gpulog.logger.appenders import Appender, TableAppender
@@ -43,9 +45,10 @@ from gpulog.logger.selection import Selection, numeric_dtype, storable_dtype
 from gpulog.logger.spikes import SpikeAppender
 from gpulog.logger.timekeeper import Timekeeper
 from gpulog.logger.trials import Trials
-from gpulog.writer.messages import Commit, Open
+from gpulog.writer.messages import Checkpoint, Commit, Open
 
 AppenderT = TypeVar("AppenderT", bound=Appender)
+_REMEMBERED = f"{PRIVATE}/remembered"  # in a checkpoint's state
 
 
 def _uncaught_error() -> int | None:
@@ -64,6 +67,7 @@ class Recorder:
         self._earlier_error = _uncaught_error()
         self._lock, self._device_lock = threading.RLock(), threading.RLock()
         self._device_buffer: DeviceBuffer | None = None
+        self._states: Appender | None = None  # of the checkpoints
         self._captures, self._reports = Captures(), list[str]()
         self.source_checks: list[Callable[[], None]] = []  # each raises if its rows were wrong
         self.is_closed = False
@@ -81,6 +85,8 @@ class Recorder:
         assert opened.catalog is not None
         self.warnings, self.catalog = opened.warnings, opened.catalog
         self.restored = None if opened.state is None else unpack_state(opened.state)
+        self._earlier: dict[str, Any] = self.restored.pop(_REMEMBERED, {}) if self.restored else {}
+        self._remembered: dict[str, Any] = {}
         self.registry = Registry(connection, self.buffer, self.catalog, self.is_resumed)
         self.timekeeper = Timekeeper(connection, self.buffer, self.appenders, self.catalog)
         self.trials = Trials(connection, self.buffer, self.appenders, self.timekeeper, opened.trial)
@@ -101,6 +107,11 @@ class Recorder:
     @property
     def time(self) -> float:
         return self.timekeeper.axis.time
+
+    def remember(self, key: str, value: Any) -> Any:
+        """Gives `value` back or, once after a resume, the one that it got before the checkpoint."""
+        self._remembered[key] = self._earlier.pop(key, value)
+        return self._remembered[key]
 
     def _with_times(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
         """Fills in `dt`, and the `t0` of a stored array, which a resumed script cannot know."""
@@ -204,6 +215,8 @@ class Recorder:
         """`time` is for a simulation that knows its own, though it may record nothing."""
         self.connection.check("checkpoint")
         self.timekeeper.refuse_replay("checkpoint")
+        if isinstance(state, Mapping) and (own := self._earlier | self._remembered):
+            state = {**state, _REMEMBERED: own}
         pieces = checkpoints.packed(state)
         if self._checks_values:
             self.flush()  # which may raise, and so keeps a broken state from being stored
@@ -211,15 +224,25 @@ class Recorder:
             self._raise_unreported()
             steps = {name: array.steps for name, array in list(self.appenders.items())}
             time, trial = self.time if time is None else time, self.trials.for_checkpoint()
-            checkpoints.store(self.connection, pieces, time, steps, trial)
+            place = checkpoints.log_state(self._states or self._open_states(), pieces)
+            self.connection.request(Checkpoint(time, place, steps, trial))
 
-    def close(self, has_failed: bool | None = None) -> None:
-        """Every step can be done again, so a call that was interrupted is finished by the next.
+    def _open_states(self) -> Appender:
+        stored, band_bytes = self.registry.resumable(STATES), self.buffer.fair_band_bytes()
+        chunk = choose_chunk((), 1, band_bytes, CHUNK_BYTES)
+        spec = stored.spec if stored else CheckpointsSpec(STATES, chunk=chunk, full_height=chunk[0])
+        (channel,) = self.registry.create([spec])
+        chosen = Selection((), spec.dtype)
+        self._states = Appender(self.connection, spec, channel, chosen, self._on_device)
+        return self._states
 
-        Unless it is told, the run `has_failed` if an exception is under way, or has ended it.
-        """
-        if has_failed is None:
-            has_failed = sys.exception() is not None or _uncaught_error() != self._earlier_error
+    def close(self) -> None:
+        """The run has finished, unless an exception is under way or has ended it."""
+        is_new = _uncaught_error() != self._earlier_error
+        self.close_after(getattr(sys, "last_value", None) if is_new else sys.exception())
+
+    def close_after(self, error: BaseException | None) -> None:
+        """Every step can be done again, so a call that was interrupted is finished by the next."""
         if self.is_closed:
             return
         self._stop_appending()  # without the lock, which a thread in a replay may ask for
@@ -232,7 +255,8 @@ class Recorder:
                 self._collect_reports(self._device_buffer)
                 self._captures.release()
             self.buffer.set_hurry(False)
-            closing = self.connection.post_close(is_finished=not has_failed)
+            is_finished = error is None or (isinstance(error, SystemExit) and not error.code)
+            closing = self.connection.post_close(is_finished)
             self.timekeeper.axis.freeze()
             for appender in self.appenders.values():
                 appender.release()

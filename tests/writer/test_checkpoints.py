@@ -28,7 +28,6 @@ from support import (
 
 import gpulog
 from gpulog.errors import DamageError
-from gpulog.logger import checkpoints
 
 equal = np.testing.assert_array_equal
 
@@ -108,16 +107,16 @@ def test_a_bad_state_is_refused_and_the_last_checkpoint_stays(path):
 
 
 def test_a_checkpoint_that_comes_between_the_pieces_of_another_harms_neither(path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "_PIECE_BYTES", 64)
     with logger(path) as log:
-        request, calls = log._recorder.connection.request, []
+        log.checkpoint({})
+        take, calls = log._recorder._states.take_rows, []
 
-        def interrupted(message):
-            calls.append(message)
+        def interrupted(*piece):
+            calls.append(piece)
             len(calls) == 2 and log.checkpoint({"inner": ramp(30)})
-            return request(message)
+            return take(*piece)
 
-        monkeypatch.setattr(log._recorder.connection, "request", interrupted)
+        monkeypatch.setattr(log._recorder._states, "take_rows", interrupted)
         log.checkpoint({"outer": ramp(40)})
     equal(restored(path)["outer"], ramp(40))
 
@@ -224,8 +223,10 @@ def test_finished_work_is_never_restarted(tmp_path):
         assert_refused_untouched(path, "has no checkpoint")
         assert_refused_untouched(path, "no checkpoint at or before", rewind=DT)
     path, _ = run("done.h5", lambda log: log.attrs.update(result=1))
-    with logger(path, mode="resume") as log:
-        assert (log.restored, log.attrs) == ({"number": 1}, {"result": 1})
+    for _ in range(3):
+        with failing(path) as log:
+            assert (log.restored, log.attrs) == ({"number": 1}, {"result": 1})
+            log.attrs["result"] = 2
     for path in run("done.h5", lambda log: None, mode="a"):
         assert_refused_untouched(
             path, 'continued in mode "a"' if "crashed" in path.name else "finished"
@@ -238,9 +239,15 @@ def test_finished_work_is_never_restarted(tmp_path):
 
 @pytest.mark.parametrize(
     ("ending", "has_finished"),
-    [("pass", True), ("1 / 0", False), ("try: 1 / 0\nfinally: log.close()", False)],
+    [
+        ("pass", True),
+        ("1 / 0", False),
+        ("try: 1 / 0\nfinally: log.close()", False),
+        ("with log: raise SystemExit(0)", True),
+        ("with log: raise SystemExit(143)", False),
+    ],
 )
-def test_a_script_without_a_with_block_has_finished_unless_it_raised(path, ending, has_finished):
+def test_a_script_has_finished_unless_it_failed(path, ending, has_finished):
     opening = f"import gpulog; log = gpulog.Logger({str(path)!r}, 1e-4, mode='resume')"
     python(f"{opening}\nlog.create_array('V', 1).append([1.0])\n{ending}")
     if has_finished:
