@@ -123,12 +123,6 @@ class Timekeeper:
         self._skip(array, due)
         return clock.time_of(due) != before
 
-    def catch_up(self, array: AnyAppender) -> None:
-        """Gives it a gap up to the logger's time, if it is a whole step behind."""
-        if reach := self.axis.reach():
-            self._go_on_from(array, reach)
-            self._hold(array)
-
     def _before_steps(self, array: AnyAppender, count: int) -> None:
         trial = self._trial
         if trial and trial.reach:
