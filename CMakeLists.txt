@@ -24,7 +24,7 @@ endfunction()
 
 read_flags(common_flags "['common']")
 add_compile_options(-Wall -Wextra -O2 -fwrapv -pthread ${common_flags})
-include_directories(native kernels)
+include_directories(native kernels gpulog/include)
 set(SANITIZE "" CACHE STRING "the sanitizers to build with, as in address,undefined")
 if(SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=${SANITIZE})

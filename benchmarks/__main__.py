@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.harness import Bench
 
 CPU = ["step.host_rows", "step.neurons", "step.device_rows", "probe_costs.count"]
+CPU += ["c_calls.append"]
 CPU += ["windows.host_rows", "electrodes.host", "events.exact", "coords.labels"]
 CPU += ["host.rows", "host.overhead", "host.compressed", "host.start_and_close", "host.chunks"]
 CPU += ["writer.wide", "writer.narrow", "writer.paced", "writer.discarded"]

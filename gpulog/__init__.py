@@ -1,6 +1,7 @@
 """A fast, crash-safe recorder for GPU neuron simulations."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ __all__ = [
     "OlfactoryReceptor",
     "WriteError",
     "copy",
+    "get_include",
     "load_model",
     "merge",
     "open",
@@ -42,6 +44,16 @@ _HOMES = {
     "recover": "writer.recovery",
 }
 _ADAPTERS = ("brian2", "jax", "neurokernel", "torch")
+
+
+def get_include() -> str:
+    """The folder of gpulog.h, the header of the C interface.
+
+    Nothing is linked.
+
+        subprocess.run(["cc", "-shared", "-fPIC", "-I", gpulog.get_include(), "model.c"])
+    """
+    return os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 
 
 def __getattr__(name: str) -> Any:

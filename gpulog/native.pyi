@@ -10,6 +10,7 @@ import numpy as np
 _Bytes = bytes | memoryview | mmap | np.ndarray
 
 HEADER_BYTES: int  # of the shared memory, before its slots
+FAILURE_OFFSET: int  # there, of the text with which a writer says why it has failed
 MOST_CHANNELS: int
 LARGE_CHUNK: int  # from this size on, a chunk starts at a page
 PAGE: int
@@ -75,14 +76,16 @@ class SharedBuffer:
     """The driver's end."""
 
     def __init__(self, memory: mmap, budget: int, doorbell: int, /) -> None: ...
-    def refuse(self, has_failed: bool, /) -> None:
+    def refuse(self, has_failed: bool, reason: str, /) -> None:
         """From now on no call may begin. After a failure, those that wait for room end too."""
 
     waited_for_writer: float
     waited_for_gpu: float
     replays: int  # that are under way
     peak_bytes: int
-    def announce_news(self) -> None: ...
+    def announce_news(self, alarm: str, /) -> None:
+        """With an alarm, calls from C fail for that reason until the news is taken."""
+
     def channel_steps(self) -> bytes:
         """An int64 for each channel."""
 
@@ -185,7 +188,7 @@ class DeviceBuffer:
         interval: float,
         /,
     ) -> None: ...
-    def ship_until_closed(self, fail: Callable[[str, int], None], /) -> None:
+    def ship_until_closed(self, fail: Callable[[str], None], /) -> None:
         """Only the first call does anything."""
 
     def drain(self) -> None: ...
@@ -231,7 +234,9 @@ class Appender:
     steps: int
     held_until: int  # unless it is -1, `before_steps` is called before the next rows
     captured_samples: int
-    def refuse_samples(self, refuses: bool, /) -> None: ...
+    def set_trial_members(self, count: int, /) -> None: ...
+    def mark_undated(self, is_undated: bool, /) -> None: ...
+    def wait_for_shipping_thread(self) -> None: ...
     def append(self, row: Any, stream: Any = None) -> None: ...
     def append_if_known(self, row: np.ndarray, /) -> bool: ...
     def describe(
@@ -361,8 +366,28 @@ class Probe:
     ) -> None: ...
     def sample(self, stream: Any = None) -> None: ...
     def replay(self, stream: Any = None) -> Replaying: ...
+    def note_capture(self) -> None: ...
     def end_replay(self) -> None:
         """If one is under way. Its steps count if the graph has been launched."""
+
+class Handle:
+    """Of gpulog.h. Its address stays safe to call for ever."""
+
+    address: int
+    def use_device(self, aligned: RowForm, unaligned: RowForm, indices: RowForm | None) -> None: ...
+    def take_capture(self) -> bool:
+        """Whether a CUDA graph has captured a sample from C since the last call."""
+
+    def detach(self, reason: str, /) -> bool:
+        """Later calls fail. True once no earlier one is under way."""
+
+# The shared buffer, the descriptor of its notes, the writer's process, and the main thread.
+_Logger = tuple[SharedBuffer, int, int, int]
+
+def array_handle(
+    logger: _Logger, array: Appender, form: RowForm, row_bytes: int, batch: int, kept: Any, /
+) -> Handle: ...
+def probe_handle(logger: _Logger, probe: Probe, kept: Any, /) -> Handle: ...
 
 class DlpackTensor:
     """Takes over a DLPack capsule, and so keeps its memory alive."""

@@ -7,6 +7,7 @@ import sys
 import pytest
 import standin
 from backends import Backend, CudaBackend, primary_context
+from c_calls import Calls
 from faults import Faults
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
@@ -162,3 +163,9 @@ def faults(tmp_path, monkeypatch, pytestconfig):
     lifetime.close_all()  # the next writer starts with the library preloaded
     yield Faults(tmp_path, monkeypatch, pytestconfig)
     lifetime.close_all()
+
+
+@pytest.fixture(scope="session")
+def c(tmp_path_factory):
+    """The calls of gpulog.h."""
+    return Calls(tmp_path_factory.mktemp("c"))

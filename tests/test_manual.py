@@ -74,6 +74,7 @@ def test_the_mpi_driver():
         ),
         ("step.host_rows", 6),
         ("step.neurons", 3),
+        ("c_calls", 2),
         ("windows", 2),
         ("main_job", 2),
         ("somas.peers", 2),
@@ -167,6 +168,7 @@ def test_a_wheel_from_the_git_url_runs_outside_the_checkout(pytestconfig, tmp_pa
         env=installed,
     )
     assert found.stdout.count(str(tmp_path / "site")) == 2
+    example("c_driver.py", EXAMPLES / "c_simulator.c", env=installed)
     with gpulog.Logger("delta.h5", 1e-4, compression="delta") as log:
         log.create_array("V", 1).extend([[3.0], [4.0]])
     reading = "import gpulog.hdf5plugin as p, h5py; print(p.FOLDER, *h5py.File('delta.h5')['V'])"

@@ -20,7 +20,7 @@ POPULATION = {
     "device": None,
 }
 LOG = {"append": "row, stream=None", "extend": "rows, stream=None", "steps": None, "attrs": None}
-LOG |= {"skip_to": "time"}
+LOG |= {"skip_to": "time", "handle": None, "prepare_device": ""}
 TIMES = "t0=None, stamp='end', ahead=False"
 EVENTS = {
     "extend_bits": "words, stream=None",
@@ -106,6 +106,7 @@ def test_the_top_level():
         "**values",
         "copy": "source, output, *, names=None, ids=None, start=None, stop=None, trials=None, "
         "compression='keep', tolerance=None",
+        "get_include": "",
         "load_model": "path",
         "merge": "paths, output, *, virtual=False",
         "open": "path, *, dt=None",
@@ -120,7 +121,7 @@ def test_writing_and_reading(path):
         logs = [log.create_array("a", 1), log.create_spikes("s", 1)]
         logs += [log.create_table("t", [("x", int)]), log.create_ragged("r", int)]
         probe = log.probe({"a": np.zeros(1)})
-    assert surface(probe) == {"sample": "stream=None", "replay": "stream=None"}
+    assert surface(probe) == {"sample": "stream=None", "replay": "stream=None", "handle": None}
     assert list(map(surface, logs)) == [LOG, LOG | EVENTS, LOG, LOG]
     assert surface(log) == {
         "create_array": "name, shape, dtype='float64', *, units='', ids=None, coords=None, "

@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TESTS = [
     "logger",
+    "c",
     "cuda",
     "neurokernel",
     "format",

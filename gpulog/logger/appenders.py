@@ -65,6 +65,7 @@ class Appender(native.Appender):
     ) -> None:
         self.connection, self.spec, self.clock = connection, spec, spec.clock or Clock(1.0)
         self._shape, self.given_dtype = chosen.batched(chosen.shape), chosen.dtype
+        self.whole_shape = self._shape  # whatever members a trial has
         self._chosen = chosen = record_selection(chosen.dtype) if chosen.dtype.names else chosen
         self._device_buffer_for = device_buffer_for
         self._host_form: tuple[Any, Any] = None, None  # the last dtype and strides, and their form
@@ -106,7 +107,7 @@ class Appender(native.Appender):
     def expect_members(self, count: int | None) -> None:
         """While it is not None, the native module knows no row, and so brings each here."""
         self.members, self._shape = count, (count or self._chosen.batch or 1, *self._shape[1:])
-        self.refuse_samples(count is not None)
+        self.set_trial_members(count or 0)
         super().release()
 
     def on_news(self) -> None:

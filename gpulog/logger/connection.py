@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from gpulog.errors import WriteError
+from gpulog.errors import WriteError, printable
 from gpulog.format.windows import OpenWindows
 from gpulog.logger.writer_process import Letter, WriterProcess
 from gpulog.writer.messages import Answer, Close, Done, Failed, News, Refused, Request
@@ -15,7 +15,7 @@ class Connection:
         self.writer, self.path = writer, path
         self.failure: OSError | None = None
         self.refusal = ""  # why nothing more may be appended, for any reason but a failure
-        self.on_refusal: Callable[[bool], None] = lambda has_failed: None
+        self.on_refusal: Callable[[bool, str], None] = lambda has_failed, reason: None
         self.on_news: Callable[[News], None] = lambda news: None
         self.report_news: Callable[[], None] = lambda: None  # in the thread that logs
         self._number = writer.enrol(self._hear)
@@ -60,11 +60,11 @@ class Connection:
 
     def fail(self, error: OSError) -> None:
         self.failure = self.failure or error
-        self.on_refusal(True)
+        self.on_refusal(True, printable(str(self._write_error())))
 
     def refuse(self, reason: str) -> None:
         self.refusal = reason
-        self.on_refusal(False)
+        self.on_refusal(False, printable(f"the logger of {self.path} {reason}"))
 
     def _write_error(self) -> WriteError:
         assert self.failure is not None

@@ -49,9 +49,8 @@ class DeviceBuffer(native.DeviceBuffer):
             _thread.start_new_thread(self.ship_until_closed, (self._fail,))
             self._is_started = True
 
-    def _fail(self, call: str, code: int) -> None:
-        reason = driver.failure(call, code) if code else call
-        self._connection.fail(WriteError(errno.EIO, f"rows could not leave the GPU: {reason}"))
+    def _fail(self, reason: str) -> None:
+        self._connection.fail(WriteError(errno.EIO, reason))
 
     def drain(self) -> None:
         """Returns when every row added so far is in the shared memory."""

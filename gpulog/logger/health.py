@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gpulog.errors import printable
 from gpulog.format import findings
 from gpulog.format.kinds import default_ids
 from gpulog.format.spec import Spec
@@ -79,7 +80,7 @@ class Health:
     def _note(self, finding: str) -> None:
         if not self._finding:
             self._finding = f"{self._path}: {finding}"
-            self._buffer.slots.announce_news()
+            self._buffer.slots.announce_news(printable(self._finding) * (self.react is _raise))
 
     def look_at(self, written: Sequence[Item]) -> None:
         """The writer looks only at the arrays that grow."""

@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gpulog import native
 from gpulog.errors import finite_number, listed, positive_number, printable, unknown, whole_number
 from gpulog.format.spec import CODECS
 from gpulog.logger.fixed import fixed_items
@@ -60,6 +59,7 @@ class ArrayLog:
         # Past the method below, so that no Python runs.
         vars(self)["append"] = _holding(lease, self._appender.append)
         self._name, self._timekeeper = name, recorder.timekeeper
+        self._handles, self._lease = recorder.handles, lease
 
     def __repr__(self) -> str:
         row = self._appender.row_text
@@ -74,6 +74,21 @@ class ArrayLog:
     def steps(self) -> int:
         """How many steps it has taken: rows that were given, kept or not, and skipped steps."""
         return self._appender.steps
+
+    @functools.cached_property
+    def handle(self) -> int:
+        """The address that the calls of gpulog.h take. It keeps the logger open until `close`."""
+        return self._handles.of_array(self._appender, self._lease).address
+
+    def prepare_device(self) -> None:
+        """Binds the array to the current CUDA context, and compiles the kernels for calls from C.
+
+        Python's own calls do not need it.
+
+            V.prepare_device()
+            simulator.run(ctypes.c_void_p(V.handle))
+        """
+        self._handles.prepare_device(self._appender, self._lease)
 
     def append(self, row: Any, stream: Any = None) -> None:
         """Logs `row`, from the host or a GPU, as the next step.
@@ -159,12 +174,19 @@ class Probe:
         probe.sample()
     """
 
-    def __init__(self, sampler: native.Probe, names: Iterable[str], lease: Lease) -> None:
-        self._sampler, self._names = sampler, list(names)
-        vars(self)["sample"] = _holding(lease, sampler.sample)  # past the method below
+    def __init__(self, recorder: Recorder, sources: Mapping[str, Any], lease: Lease) -> None:
+        self._sampler, self._names = recorder.probe(sources), list(sources)
+        self._recorder, self._lease = recorder, lease
+        vars(self)["sample"] = _holding(lease, self._sampler.sample)  # past the method below
 
     def __repr__(self) -> str:
         return printable(f"<gpulog probe of {listed(self._names)}>")
+
+    @functools.cached_property
+    def handle(self) -> int:
+        """The address that `gpulog_sample` takes. It keeps the probe alive until `close`."""
+        arrays = [self._recorder.fixed_size_array(name, "probe") for name in self._names]
+        return self._recorder.handles.of_probe(self._sampler, arrays, self._lease).address
 
     def sample(self, stream: Any = None) -> None:
         """Logs one step of each array, as `append` would, with one launch on a GPU.
@@ -445,7 +467,7 @@ class Logger:
         by_name = {clean_name(name): source for name, source in sources.items()}
         if len(by_name) < len(sources):
             raise ValueError("probe was given an array twice, with and without a leading /")
-        return Probe(self._recorder.probe(by_name), by_name, self._lease)
+        return Probe(self._recorder, by_name, self._lease)
 
     def trial(
         self, member_labels: Mapping[str, Any] | None = None, /, **labels: Any

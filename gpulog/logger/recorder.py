@@ -38,6 +38,7 @@ from gpulog.logger.captures import Captures
 from gpulog.logger.connection import Connection
 from gpulog.logger.device_buffer import DeviceBuffer
 from gpulog.logger.fixed import Item, record_dtype, vector_item
+from gpulog.logger.handles import Handles
 from gpulog.logger.health import Health
 from gpulog.logger.host_buffer import HostBuffer
 from gpulog.logger.probes import make_probe
@@ -95,6 +96,7 @@ class Recorder:
         self.timekeeper = Timekeeper(connection, self.buffer, self.appenders, self.catalog)
         self.trials = Trials(connection, self.buffer, self.appenders, self.timekeeper, opened.trial)
         self.health = Health(connection, self.buffer, self.appenders, request.checks_values)
+        self.handles = Handles(connection, self.buffer, self.timekeeper)
         lifetime.open_recorders.add(self)
 
     def _give_up(self, error: BaseException) -> None:
@@ -199,6 +201,7 @@ class Recorder:
         try:
             for appender in list(self.appenders.values()):
                 appender.finish_step()
+            self.handles.catch_up()
             if device_buffer := self._device_buffer:
                 device_buffer.drain()
                 self._collect_reports(device_buffer)
@@ -223,6 +226,7 @@ class Recorder:
         pieces = checkpoints.packed(state)
         if self._checks_values:
             self.flush()  # which may raise, and so keeps a broken state from being stored
+        self.handles.catch_up()
         windows = self._stored_windows | open_windows_of(list(self.appenders.values()))
         with self._with_all_rows("checkpoint"):
             self._raise_unreported()
@@ -275,6 +279,7 @@ class Recorder:
             self.connection.withdraw()
             lifetime.open_recorders.discard(self)
             self.is_closed = True
+            self.handles.close()
             self.connection.wait_for(closing)
             self.connection.raise_failure()
             self._raise_unreported()
@@ -290,6 +295,7 @@ class Recorder:
             pass
         for appender in list(self.appenders.values()):
             appender.wait_for_other_calls()
+        self.handles.catch_up()
         self._captures.end_replays()
 
     def _collect_reports(self, buffer: DeviceBuffer) -> None:

@@ -54,14 +54,14 @@ class SpikeAppender(Appender):
         return native.Operation.SPIKES
 
     def _check_dtype(self, given: Rows) -> None:
-        self._refuse_fields()
+        self.refuse_fields()
         if given.dtype.kind not in "biuf" and given.dtype != BFLOAT16:
             raise TypeError(
                 f"{self.name} takes spike counts as bools, integers or floats, not {given.dtype}"
             )
 
     def extend_bits(self, given: Any, stream: Any) -> None:
-        self._refuse_fields()
+        self.refuse_fields()
         words, neurons = checked_array(self.name, given, stream), self._shape[-1]
         if words.dtype not in (np.uint32, np.int32):
             raise TypeError(
@@ -88,7 +88,7 @@ class SpikeAppender(Appender):
         self._take_in_form(form, words, len(words), stream)
 
     def append_indices(self, given: Any, stream: Any = None, count: Any = None) -> None:
-        self._refuse_fields()
+        self.refuse_fields()
         self._refuse_batch()
         indices = self._vector("indices", given, "iu", "integers", stream)
         count = None if count is None else self._count(count, indices, stream)
@@ -251,7 +251,7 @@ class SpikeAppender(Appender):
         if self.spec.batch:
             raise ValueError(f"{self.name} has a batch, so it takes no list of indices")
 
-    def _refuse_fields(self) -> None:
+    def refuse_fields(self) -> None:
         if self._field_types:
             names = listed(self._field_types)
             raise ValueError(f"{self.name} has fields ({names}), so it takes only extend_events")

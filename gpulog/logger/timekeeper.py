@@ -29,6 +29,16 @@ class TrialStart:
     moved: str | None = None  # the first array that went on from there after a gap
 
 
+@dataclass
+class _Decision:
+    """What a held array's next rows will do. It is made in advance, since C cannot ask."""
+
+    earlier_clock: Clock  # which it gets back if no rows come
+    clock: Clock
+    moved_in: TrialStart | None
+    members: int | None
+
+
 def _is_unplaced(array: AnyAppender) -> bool:
     """Only its first rows will show whether it gets every step, though it was made late."""
     return array.clock.late and not array.steps
@@ -40,7 +50,10 @@ def _has_other_members(array: AnyAppender) -> bool:
 
 
 class Timekeeper:
-    """An array that needs a decision is held, and then calls `before_steps` for its next rows."""
+    """An array that needs a decision is held, and then calls `before_steps` for its next rows.
+
+    A call from C only skips to the array's `held_until`, and frees it. See native/c/target.cpp.
+    """
 
     def __init__(
         self,
@@ -52,6 +65,8 @@ class Timekeeper:
         self._connection, self._buffer, self._arrays = connection, buffer, arrays
         self._without_t0: set[str] = set()
         self._trial: TrialStart | None = None
+        self._logged_from_c: set[str] = set()
+        self._decisions: dict[str, _Decision] = {}
         self.axis = TimeAxis(buffer.slots.channel_steps)
         self._stored = {
             name: (node.spec.clock, node.steps)
@@ -108,9 +123,49 @@ class Timekeeper:
 
     def hold(self, array: AnyAppender) -> None:
         """If its next rows need a decision."""
+        is_for_c = array.name in self._logged_from_c and self._connection.is_usable
+        if is_for_c:
+            self._withdraw_decision(array)
         clock, due = self._next_place(array)
         needs_decision = due > array.steps or clock is not array.clock or _is_unplaced(array)
         array.held_until = due if needs_decision or _has_other_members(array) else _FREE
+        if is_for_c and isinstance(array, Appender):
+            self._decide(array, clock, due)
+
+    def decide_in_advance_for(self, array: Appender) -> None:
+        self._logged_from_c.add(array.name)
+        self.hold(array)
+
+    def _decide(self, array: Appender, clock: Clock, due: int) -> None:
+        trial, earlier = self._trial, array.clock
+        is_unplaced = _is_unplaced(array) and not (trial and trial.reach)
+        array.mark_undated(is_unplaced and self._is_undated(array) and not trial)
+        if array.held_until == _FREE:
+            return
+        moves = clock.time_of(due) != earlier.time_of(array.steps) and not clock.ahead
+        if clock is not earlier:
+            self._set_clock(array, clock)
+        moved_in = trial if moves else None
+        self._decisions[array.name] = _Decision(earlier, clock, moved_in, array.members)
+        if is_unplaced and not self._is_undated(array):
+            self._place(array, 1)
+
+    def _withdraw_decision(self, array: AnyAppender) -> None:
+        if not (decision := self._decisions.pop(array.name, None)):
+            return
+        if array.held_until == _FREE:  # its rows have come
+            if trial := decision.moved_in:
+                trial.moved = trial.moved or array.name
+            if isinstance(array, WindowAppender):
+                array.window_members = decision.members
+        elif array.clock is decision.clock is not decision.earlier_clock and not array.steps:
+            self._set_clock(array, decision.earlier_clock)
+
+    def catch_up(self) -> None:
+        """With the decisions that rows have followed."""
+        for array in [self._arrays[name] for name in list(self._decisions)]:
+            if array.held_until == _FREE:
+                self._withdraw_decision(array)
 
     def _going_on(self, array: AnyAppender, start: Reach) -> tuple[Clock, int]:
         """The clock and the steps with which it would go on from `start`."""

@@ -1,5 +1,6 @@
 """The thread that serves one open file: its requests in order, and its rows in between."""
 
+import contextlib
 import errno
 import functools
 import os
@@ -10,7 +11,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from gpulog.errors import DamageError
+from gpulog import native
+from gpulog.errors import DamageError, printable
 from gpulog.writer.building import write_error
 from gpulog.writer.messages import Answer, Close, Failed, Open, Refused, Request
 from gpulog.writer.open_file import OpenFile
@@ -102,6 +104,12 @@ class FileThread(threading.Thread):
             return task()
         except Exception as error:
             self._failure = Failed(write_error(self._request.path, error))
+            self._leave_failure(self._failure.error)
             file.abandon()
             self._answer(0, self._failure)
             return self._failure
+
+    def _leave_failure(self, error: OSError) -> None:
+        """For calls from C, since the driver's Python may not be running."""
+        with contextlib.suppress(OSError):
+            os.pwrite(self._memory, printable(str(error))[:4096].encode(), native.FAILURE_OFFSET)

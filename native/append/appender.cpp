@@ -9,11 +9,11 @@ constexpr int64_t BYTES_BETWEEN_SIGNALS = 32 << 20;
 
 Appender::Appender(ArrayObject object, Channel& channel, std::string name, StepClock clock,
                    Packing packing)
-    : channel(channel),
+    : object(object),
+      channel(channel),
       name(std::move(name)),
       clock(clock),
       packing(std::move(packing)),
-      object(object),
       skipped_rows(next_row() - channel.rows()) {
     require(!channel.status.is_released, "the logger is closed");
 }
@@ -405,6 +405,7 @@ void Appender::turn_positions_into_columns(std::vector<GivenSpike>& given) {
 void Appender::finish_step(Caller& caller) {
     if (!spikes.is_waiting())
         return;
+    caller.note_counted_step();
     lock.lock(caller);
     const std::lock_guard guard(lock, std::adopt_lock);
     for (Backoff backoff; spikes.is_waiting(); channel.wait_for_room(caller, backoff)) {

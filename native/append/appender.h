@@ -78,6 +78,8 @@ public:
     // the wait, the next call goes on with it.
     void finish_step(Caller& caller);
     void wait_for_other_calls(Caller& caller);
+    // It is re-entrant, and each call takes it by itself.
+    std::unique_lock<ArrayLock> lock_while_open(Caller& caller);
 
     // All but a `take` with `after_step` do this by themselves.
     void begin_steps(Caller& caller, int64_t count) const {
@@ -96,9 +98,11 @@ public:
             refuse(caller);
     }
 
+    bool has_spikes() const { return packing.operation == Operation::SPIKES; }
     int64_t steps() const { return channel.steps(); }
     KeptSteps kept_among_next(int64_t count) const;
 
+    const ArrayObject object;
     Channel& channel;
     const std::string name;
     StepClock clock;  // a cut of a window moves its start, under the lock
@@ -107,13 +111,14 @@ public:
     // That is a matter of time, and not of the lock: see gpulog/logger/timekeeper.py.
     std::atomic<int64_t> held_until{NOT_HELD};
     std::atomic<int64_t> captured_samples{0};  // in all captures so far
-    // The open trial has labels for another number of members than its batch, and so its probes.
-    std::atomic<bool> refuses_samples{false};
+    // While it is held, its first rows from C are refused: it is unclear when they are.
+    std::atomic<bool> is_undated{false};
+    // For how many members the open trial has labels, if its batch has another number. Else 0.
+    std::atomic<int64_t> trial_members{0};
 
 private:
     friend class Probe;  // which takes a step of several arrays, with all their locks
 
-    std::unique_lock<ArrayLock> lock_while_open(Caller& caller);
     void require_usable(Caller& caller) const;
     [[noreturn]] void refuse(Caller& caller) const;
     [[noreturn]] void refuse_row(const std::string& fault) const;
@@ -121,7 +126,6 @@ private:
     std::string overflow_fault() const;
 
     bool is_held() const { return held_until >= 0; }
-    bool has_spikes() const { return packing.operation == Operation::SPIKES; }
     bool keeps_next_step() const { return clock.keeps(steps() + 1); }
     int64_t next_row() const { return clock.rows_after(steps()); }  // as if there were no gaps
     RoomRequest room_request(const RowForm& form, int64_t least_rows, int64_t most_rows) const;
@@ -147,7 +151,6 @@ private:
     int64_t put_into_windows(const Rows& rows);
     void check_windows(const Rows& rows, int64_t before);
 
-    const ArrayObject object;
     std::optional<DeviceWindows> device_windows;
     // Both are set once, `device` first.
     DeviceBuffer* device = nullptr;

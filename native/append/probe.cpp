@@ -16,6 +16,13 @@ Probe::Probe(std::vector<Input> given) : inputs(std::move(given)) {
         1, "one sample of these " + std::to_string(device_inputs.size()) + " arrays on the GPU");
 }
 
+std::vector<Appender*> Probe::arrays() const {
+    std::vector<Appender*> found;
+    for (const Input& input : inputs)
+        found.push_back(input.array);
+    return found;
+}
+
 // For the samples that keep the most rows, so that the first replay is refused and not a later one.
 void Probe::require_room(int64_t samples, const std::string& what) const {
     if (device_inputs.empty())
@@ -122,7 +129,7 @@ bool Probe::are_ready(Caller& caller, bool for_replay) {
     for (const Input& input : inputs) {
         Appender& array = *input.array;
         array.require_usable(caller);
-        if (array.refuses_samples.load(std::memory_order_relaxed))
+        if (array.trial_members.load(std::memory_order_relaxed))
             array.refuse_row(WHOLE_BATCH_ADVICE);
         if (for_replay || array.keeps_next_step())
             are_all_ready &= array.is_ready(caller, input.form.is_on_device);
@@ -146,11 +153,14 @@ Probe::Outcome Probe::sample_on_device(Caller& caller, const ProbeStreams& strea
         if (input->array->keeps_next_step())
             rooms.push_back(input->array->room_request(input->form, 1, 1));
     const DeviceBuffer::Lock locked(caller, *device);
-    const auto queue = [&] { return queue_sample(locked, streams); };
+    const OwnerRef none;  // such a caller's handle keeps the sources alive until the logger closes
+    const OwnerRef& owner = caller.may_hold_objects() ? sources : none;
+    const auto queue = [&] { return queue_sample(locked, streams, owner); };
     return rooms.empty() ? device->context.run(queue) : device->context.run_launching(queue);
 }
 
-Probe::Outcome Probe::queue_sample(const DeviceBuffer::Lock& locked, const ProbeStreams& streams) {
+Probe::Outcome Probe::queue_sample(const DeviceBuffer::Lock& locked, const ProbeStreams& streams,
+                                   const OwnerRef& owner) {
     cuda::Stream& stream = *streams.own;
     if (cuda::is_capturing(stream.handle))
         return Outcome::CAPTURING;
@@ -160,7 +170,7 @@ Probe::Outcome Probe::queue_sample(const DeviceBuffer::Lock& locked, const Probe
         aim_at_rooms();
         launch_sample(stream, 0, tag);
     };
-    const DeviceAccess access{stream, streams.others, sources};
+    const DeviceAccess access{stream, streams.others, owner};
     const bool has_room =
         device->queue(locked, rooms.data(), rooms.size(), access, tables.groups, write);
     return has_room ? Outcome::QUEUED : Outcome::NO_ROOM;

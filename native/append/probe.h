@@ -35,6 +35,7 @@ public:
     ProbeTablesImage tables_to_upload() const;
     void use_device(char* uploaded, Kernels compiled, OwnerRef owner);
     bool is_on_device() const { return device; }
+    std::vector<Appender*> arrays() const;
 
     void sample(Caller& caller, const ProbeStreams& streams);
 
@@ -84,7 +85,8 @@ private:
     bool is_capturing(const ProbeStreams& streams) const;
     Outcome try_sample(Caller& caller, const ProbeStreams& streams);
     Outcome sample_on_device(Caller& caller, const ProbeStreams& streams);
-    Outcome queue_sample(const DeviceBuffer::Lock& locked, const ProbeStreams& streams);
+    Outcome queue_sample(const DeviceBuffer::Lock& locked, const ProbeStreams& streams,
+                         const OwnerRef& owner);
     void aim_at_rooms();
     void launch_sample(const cuda::Stream& stream, uint64_t capture, LaunchTag tag);
 

@@ -1,4 +1,5 @@
-// All that the core needs from the program that calls it. See python/python_caller.h for Python's.
+// All that the core needs from the program that calls it. See python/python_caller.h for Python's,
+// and c/target.h for that of a C program.
 //
 // A function that is handed a Caller may wait, and may run the program's code. That can be a signal
 // handler that flushes, closes or appends, so the core looks at its state again afterwards. Errors
@@ -20,6 +21,9 @@ class Caller {
 public:
     virtual ~Caller() = default;
 
+    // If not, it is given no KeepAlive to keep, and lets go of none.
+    virtual bool may_hold_objects() const { return true; }
+
     // Around what may block or take long. In between, no other method is called.
     virtual void* let_others_run() { return nullptr; }
     virtual void resume(void* /*what_let_others_run_gave*/) noexcept {}
@@ -30,6 +34,8 @@ public:
     virtual void refuse(ArrayObject, const std::string& /*own_reason*/) {}
     // The array is held, and is about to get steps. This may skip some first, or refuse them.
     virtual void before_steps(ArrayObject, int64_t /*count*/) {}
+    // The call's step counts, whatever is thrown from now on.
+    virtual void note_counted_step() {}
     // The writer has found a value that is not finite.
     virtual void report_news(ArrayObject) {}
 

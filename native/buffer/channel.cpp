@@ -13,7 +13,7 @@ Channel::Channel(LoggerStatus& status, SlotPool& pool, int doorbell, const BandL
       earlier_rows(counts.rows),
       own_rows(counts.rows),
       own_steps(counts.steps),
-      slots{layout, counters.written_bands, counts.rows / layout.height} {
+      slots{layout, counters, counts.rows / layout.height} {
     counters.steps = counts.steps;
     counters.kept_steps = counts.kept_steps;
     counters.rows = counts.rows;

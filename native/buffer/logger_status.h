@@ -5,6 +5,8 @@
 #include <chrono>
 #include <mutex>
 
+#include "buffer/reason.h"
+
 // How long the driver has waited for room.
 class WaitedTimes {
 public:
@@ -35,4 +37,6 @@ struct LoggerStatus {
     std::atomic<bool> has_news{false};     // that the next step is to report
     std::atomic<int> replays{0};           // that are under way
     WaitedTimes waited;
+    Reason refusal;  // why it is not open
+    Reason alarm;    // the news, if it is an error
 };

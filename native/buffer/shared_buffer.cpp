@@ -25,6 +25,11 @@ std::vector<int64_t> SharedBuffer::channel_steps() {
     return steps;
 }
 
+std::string SharedBuffer::writers_failure() {
+    const std::lock_guard guard(mutex);
+    return status.is_released ? "" : memory().header().writers_failure;
+}
+
 void SharedBuffer::refuse(bool has_failed) {
     if (has_failed)
         status.has_failed = true;

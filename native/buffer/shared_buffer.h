@@ -16,6 +16,7 @@ public:
     // Null if there is no room for its slot. It lives as long as this.
     Channel* open_channel(const BandLayout& layout, NodeCounts counts);
     std::vector<int64_t> channel_steps();
+    std::string writers_failure();  // or nothing
     SharedMemory memory() const;
     int64_t budget() const { return pool.budget; }
     void populate_slots(int64_t bytes) { pool.populate_first(bytes); }

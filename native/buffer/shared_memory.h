@@ -34,6 +34,7 @@ struct SlotLink {
 
 struct SharedHeader {
     ChannelCounters channels[MOST_CHANNELS];
+    char writers_failure[LARGEST_PAGE];  // a text, for callers that do not hear its messages
 };
 static_assert(sizeof(SharedHeader) % LARGEST_PAGE == 0, "the slots start at a page");
 

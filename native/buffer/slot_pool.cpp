@@ -7,8 +7,11 @@
 
 namespace {
 
+// A band is filled, counted in `rows`, and then written. Reading `rows` too shows ThreadSanitizer
+// that order, which else passes through another process.
 bool oldest_is_written(const SlotQueue& queue) {
-    return queue.oldest_band < queue.written_bands.load(std::memory_order_acquire);
+    const int64_t written = queue.counters.written_bands.load(std::memory_order_acquire);
+    return queue.oldest_band < written && queue.counters.rows.load(std::memory_order_acquire);
 }
 
 int64_t pop_oldest(SlotQueue& queue) {

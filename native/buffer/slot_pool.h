@@ -13,7 +13,7 @@
 // The slots that one channel has. Only the pool changes it.
 struct SlotQueue {
     const BandShape shape;
-    const Counter& written_bands;
+    const ChannelCounters& counters;
     int64_t oldest_band;
     std::deque<int64_t> offsets{};  // the oldest first
     bool is_starved = false;        // since its last request found no room

@@ -25,11 +25,13 @@ bool Context::is_current() const {
     return !driver().cuCtxGetCurrent.unchecked(&current) && current == handle;
 }
 
-void refuse_current_green_context() {
+void refuse_green_context(Handle stream) {
     const auto& ask = driver().cuStreamGetGreenCtx;
     Handle green = nullptr;
-    if (ask.function && !ask.unchecked(LEGACY_STREAM, &green) && green)
-        throw std::runtime_error("gpulog cannot be called while a green context is current");
+    if (ask.function && !ask.unchecked(stream, &green) && green)
+        throw std::runtime_error(stream == LEGACY_STREAM
+                                     ? "gpulog cannot be called while a green context is current"
+                                     : "gpulog cannot use a stream of a green context");
 }
 
 bool Context::owns(const void* address) const {

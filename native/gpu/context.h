@@ -25,8 +25,8 @@ struct Context {
 };
 
 // A green context shares the primary one's memory but not its default stream, so work that went to
-// ours would not follow the caller's.
-void refuse_current_green_context();
+// ours would not follow the caller's. For the legacy stream, this asks about the current context.
+void refuse_green_context(Handle stream);
 
 class ContextScope {
 public:
@@ -46,7 +46,7 @@ auto Context::run_launching(const Work& work) const {
         if (is_current())
             throw;
     }
-    refuse_current_green_context();
+    refuse_green_context(LEGACY_STREAM);
     const ContextScope scope(*this);
     return work();
 }
@@ -55,7 +55,7 @@ template <class Work>
 auto Context::run(const Work& work) const {
     if (is_current())
         return work();
-    refuse_current_green_context();
+    refuse_green_context(LEGACY_STREAM);
     const ContextScope scope(*this);
     return work();
 }

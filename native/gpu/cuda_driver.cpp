@@ -21,6 +21,16 @@ const Driver& installed_driver() {
     return found;
 }
 
+std::string error_name(int code) {
+    const char* name = nullptr;
+    installed_driver().cuGetErrorName.unchecked(code, &name);
+    return name ? name : std::to_string(code);
+}
+
+std::string Failure::text() const {
+    return call + (" failed: " + error_name(code));
+}
+
 const Driver& complete_driver() {
     const Driver& found = installed_driver();
 #define REQUIRE(call, ...)    \

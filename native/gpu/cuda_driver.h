@@ -3,6 +3,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace cuda {
 
@@ -89,7 +90,11 @@ struct Failure {
 
     const char* call;
     int code;
+
+    std::string text() const;  // for a code of the driver's
 };
+
+std::string error_name(int code);
 
 // Null if the driver is too old to have it.
 void* find_function(const char* name);

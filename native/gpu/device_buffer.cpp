@@ -1,6 +1,7 @@
 #include "gpu/device_buffer.h"
 
 constexpr double LONGEST_INTERVAL = 1e6;  // a longer one could overflow the clock
+constexpr char LEAVING_FAILED[] = "rows could not leave the GPU: ";
 
 DeviceBuffer::DeviceBuffer(SharedBuffer& host, const cuda::Context& context, char* memory,
                            int64_t size, uint64_t* flags, double interval)
@@ -73,7 +74,7 @@ void DeviceBuffer::keep_source(const Lock&, DeviceChannel& array, const OwnerRef
 }
 
 void DeviceBuffer::drop_read_sources(Caller& caller) {
-    if (!in_flight.is_worth_a_look())
+    if (!in_flight.is_worth_a_look() || !caller.may_hold_objects())
         return;
     {
         const Lock lock(caller, *this);
@@ -128,16 +129,25 @@ void DeviceBuffer::ship_until_closed(Caller& caller, const FailureHandler& fail)
     has_stopped = true;
 }
 
+void DeviceBuffer::wait_for_shipping_thread(Caller& caller) const {
+    for (Backoff backoff; !has_started;)
+        backoff.sleep(caller);
+}
+
 void DeviceBuffer::ship_and_report_failure(Caller& caller, const FailureHandler& fail) {
-    try {
+    {
         const BlockingScope blocking(caller);
-        return keep_shipping();
-    } catch (const cuda::Failure& failure) {
-        fail(failure.call, failure.code);
-    } catch (const std::bad_alloc&) {
-        fail("the host is out of memory", 0);
-    } catch (const WriterHasFailed&) {  // which the logger knows
+        try {
+            return keep_shipping();
+        } catch (const cuda::Failure& met) {
+            failure.set(LEAVING_FAILED + met.text());
+        } catch (const std::bad_alloc&) {
+            failure.set(LEAVING_FAILED + std::string("the host is out of memory"));
+        } catch (const WriterHasFailed&) {  // which the logger knows
+        }
     }
+    if (!failure.get().empty())
+        fail(failure.get());
     const BlockingScope blocking(caller);
     keep_discarding();
 }

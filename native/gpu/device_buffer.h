@@ -66,9 +66,13 @@ public:
     std::string take_report(Caller& caller);
 
     // Makes the calling thread the shipping thread, unless one has been. If it has to stop, it
-    // first calls `fail`, with a CUDA call and its code, or with a reason and 0.
-    using FailureHandler = std::function<void(const char* what, int code)>;
+    // first calls `fail` with the reason.
+    using FailureHandler = std::function<void(const std::string& reason)>;
     void ship_until_closed(Caller& caller, const FailureHandler& fail);
+    // From then on, shipping goes on whatever the program's other threads do.
+    void wait_for_shipping_thread(Caller& caller) const;
+    // That reason, even before `fail` can run. Else nothing.
+    std::string shipping_failure() const { return failure.get(); }
     void begin_closing(Caller& caller);
     // Waits for the shipping thread. It can be called again if it is interrupted.
     void close(Caller& caller);
@@ -100,6 +104,7 @@ private:
     std::atomic<int64_t> shipped{0};  // shipments
     std::atomic<bool> has_started{false};
     std::atomic<bool> has_stopped{false};
+    Reason failure;
 
     std::mutex mutex;  // of all that follows
     StreamOrder order;

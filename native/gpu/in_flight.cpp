@@ -47,10 +47,12 @@ void InFlight::keep_latest(size_t array, const OwnerRef& owner, const WorkEnd& e
         latest_reads.resize(array + 1);
     LatestRead& latest = latest_reads[array];
     if (latest.owner && (latest.owner != owner || latest.end.stream_id() != end.stream_id())) {
-        const bool stays_anyway = latest.owner->storage == owner->storage;
+        const bool stays_anyway = owner && latest.owner->storage == owner->storage;
         const double own_cost = stays_anyway ? 0 : latest.owner->bytes;
         push({std::move(latest.end), own_cost, std::move(latest.owner)});
     }
+    if (!owner)
+        return;
     latest.owner = owner;
     latest.end = end;
     latest_thread = std::this_thread::get_id();

@@ -32,6 +32,7 @@ public:
     // The same for the latest read of the logged array with this number. That is set aside until
     // another source or stream follows, so a source that is updated in place costs no CUDA call.
     // It runs inside a BlockingScope, so it only moves an earlier source, and never drops it.
+    // Without an owner, the caller itself keeps the source.
     void keep_latest(size_t array, const OwnerRef& owner, const WorkEnd& end);
     // Adds what is set aside, if it was this thread that called `keep_latest` last.
     bool add_latest_if_ours();

@@ -160,6 +160,11 @@ std::tuple<int64_t, int64_t, int64_t> kept(Self self, int64_t steps) {
     return {range.start, range.stop, range.step};
 }
 
+void wait_for_shipping_thread(Self self) {
+    if (const DeviceBuffer* const buffer = self.device_buffer())
+        buffer->wait_for_shipping_thread(python);
+}
+
 void bind_state(nb::class_<PythonAppender>& appender) {
     appender.def_ro("name", &Appender::name)
         .def_prop_ro("operation", [](Self self) { return self.packing.operation; })
@@ -169,7 +174,8 @@ void bind_state(nb::class_<PythonAppender>& appender) {
         .def_prop_rw(
             "held_until", [](Self self) { return self.held_until.load(); },
             [](Self self, int64_t step) { self.held_until = step; })
-        .def("refuse_samples", [](Self self, bool refuses) { self.refuses_samples = refuses; })
+        .def("mark_undated", [](Self self, bool is_undated) { self.is_undated = is_undated; })
+        .def("set_trial_members", [](Self self, int64_t count) { self.trial_members = count; })
         .def("kept", kept);
 }
 
@@ -208,6 +214,7 @@ void bind_steps(nb::class_<PythonAppender>& appender) {
         .def("begin_steps", [](Self self, int64_t count) { self.begin_steps(python, count); })
         .def("finish_step", [](Self self) { self.finish_step(python); })
         .def("report_news", [](Self self) { self.report_news(python); })
+        .def("wait_for_shipping_thread", wait_for_shipping_thread)
         .def("wait_for_other_calls", [](Self self) { self.wait_for_other_calls(python); });
 }
 

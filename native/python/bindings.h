@@ -25,3 +25,7 @@ void bind_dlpack(nb::module_& module);
 void bind_device_arrays(nb::module_& module);
 void bind_appender(nb::module_& module);
 void bind_probe(nb::module_& module);
+void bind_handle(nb::module_& module);
+
+class Probe;
+Probe& core_of_probe(nb::handle probe);

@@ -1,3 +1,4 @@
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -56,6 +57,16 @@ Channel* open_channel(MappedBuffer& buffer, const BandLayout& layout, int64_t ro
     return buffer.core.open_channel(layout, {rows, steps, kept_steps});
 }
 
+void announce_news(MappedBuffer& buffer, const std::string& alarm) {
+    buffer.core.status.alarm.set(alarm);
+    buffer.core.status.has_news = true;
+}
+
+void refuse(MappedBuffer& buffer, bool has_failed, const std::string& reason) {
+    buffer.core.status.refusal.set(reason);
+    buffer.core.refuse(has_failed);
+}
+
 void bind_drivers_end(nb::module_& module) {
     using Self = MappedBuffer&;
     nb::class_<Channel>(module, "Channel").def_ro("number", &Channel::number);
@@ -63,7 +74,7 @@ void bind_drivers_end(nb::module_& module) {
         .def(nb::init<nb::handle, int64_t, int>())
         .def("open_channel", open_channel, nb::rv_policy::reference_internal)
         .def("channel_steps", [](Self self) { return bytes_of(self.core.channel_steps()); })
-        .def("announce_news", [](Self self) { self.core.status.has_news = true; })
+        .def("announce_news", announce_news)
         .def("take_news", [](Self self) { return self.core.status.has_news.exchange(false); })
         .def_prop_ro("replays", [](Self self) { return self.core.status.replays.load(); })
         .def_prop_ro("waited_for_writer",
@@ -71,7 +82,7 @@ void bind_drivers_end(nb::module_& module) {
         .def_prop_ro("waited_for_gpu",
                      [](Self self) { return self.core.status.waited.for_gpu.load(); })
         .def_prop_ro("peak_bytes", [](Self self) { return self.core.peak_bytes(); })
-        .def("refuse", [](Self self, bool has_failed) { self.core.refuse(has_failed); })
+        .def("refuse", refuse)
         .def("release", &MappedBuffer::release);
 }
 
@@ -106,6 +117,7 @@ uintptr_t address_of(nb::handle array) {
 
 void bind_buffer(nb::module_& module) {
     module.attr("HEADER_BYTES") = sizeof(SharedHeader);
+    module.attr("FAILURE_OFFSET") = offsetof(SharedHeader, writers_failure);
     module.attr("MOST_CHANNELS") = MOST_CHANNELS;
     module.attr("LARGE_CHUNK") = LARGE_CHUNK;
     module.attr("PAGE") = PAGE;

@@ -57,12 +57,6 @@ void call_cuda(const std::string& name, const nb::args& arguments) {
     found->second(arguments);
 }
 
-std::string cuda_error_name(int code) {
-    const char* name = nullptr;
-    cuda::installed_driver().cuGetErrorName.unchecked(code, &name);
-    return name ? name : std::to_string(code);
-}
-
 void translate_failure(const std::exception_ptr& thrown, void*) {
     try {
         std::rethrow_exception(thrown);
@@ -80,6 +74,6 @@ void bind_cuda_driver(nb::module_& module) {
     module.attr("NO_DRIVER") = cuda::Failure::NO_DRIVER;
     module.attr("NO_SUCH_CALL") = cuda::Failure::NO_SUCH_CALL;
     module.def("call_cuda", call_cuda);
-    module.def("cuda_error_name", cuda_error_name);
+    module.def("cuda_error_name", cuda::error_name);
     module.def("make_cuda_errors_with", [](nb::callable make) { make_error = make.release(); });
 }

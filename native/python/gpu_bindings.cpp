@@ -31,7 +31,7 @@ void construct_buffer(DeviceBuffer* self, MappedBuffer& host, const Context& con
 void ship_until_closed(nb::pointer_and_handle<DeviceBuffer> self, nb::handle fail) {
     // So that a forked child never destroys a mutex that is in use.
     const nb::object kept = nb::borrow(self.h);
-    self.p->ship_until_closed(python, [&](const char* what, int code) { fail(what, code); });
+    self.p->ship_until_closed(python, [&](const std::string& reason) { fail(reason); });
 }
 
 }  // namespace

@@ -12,4 +12,5 @@ NB_MODULE(native, module) {
     bind_device_arrays(module);
     bind_appender(module);
     bind_probe(module);
+    bind_handle(module);
 }

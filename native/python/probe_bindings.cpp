@@ -42,7 +42,7 @@ struct PythonProbe : Probe {
     nb::object stream_name(nb::handle given) const;
     ProbeStreams find_streams(nb::handle given, nb::handle name);
 
-    std::vector<nb::object> arrays;  // these two are only kept alive
+    std::vector<nb::object> array_objects;  // these two are only kept alive
     nb::object sources;
     std::vector<MovableSource> movable_sources;
     StreamFinders finders;
@@ -53,7 +53,7 @@ struct PythonProbe : Probe {
 PythonProbe::PythonProbe(const std::vector<GivenInput>& given, nb::object sources)
     : Probe(inputs_of(given)), sources(std::move(sources)) {
     for (const auto& [array, form, row, kind, find_address] : given) {
-        arrays.push_back(array);
+        array_objects.push_back(array);
         if (find_address)
             movable_sources.push_back({nb::cast<PythonAppender*>(array), *find_address,
                                        nb::cast<uintptr_t>((*find_address)())});
@@ -157,6 +157,10 @@ Replaying replay(nb::pointer_and_handle<PythonProbe> self, nb::object stream) {
 
 }  // namespace
 
+Probe& core_of_probe(nb::handle probe) {
+    return nb::cast<PythonProbe&>(probe);
+}
+
 void bind_probe(nb::module_& module) {
     using Self = PythonProbe&;
     module.attr("GATE_FAULTS") = offsetof(Gate, strays);
@@ -172,5 +176,6 @@ void bind_probe(nb::module_& module) {
              "stream_finders"_a, "note_capture"_a)
         .def("sample", sample, "stream"_a = nb::none(), "Logs one step of each array.")
         .def("replay", replay, "stream"_a = nb::none())
+        .def("note_capture", [](Self self) { self.note_capture(nb::find(self), nb::none()); })
         .def("end_replay", [](Self self) { self.end_replay(python, false); });
 }

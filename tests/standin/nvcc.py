@@ -1,5 +1,6 @@
 """Stands in for nvcc: has the host compiler build kernels that the stand-in driver can load."""
 
+import os
 import re
 import struct
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 INCLUDE = Path(__file__).parent / "include"
+RUNTIME = Path(__file__).parent / "runtime"
 
 
 def main(arguments):
@@ -20,6 +22,12 @@ def main(arguments):
     source = Path(next(argument for argument in arguments if argument.endswith(".cu")))
     options = [argument for argument in arguments if argument.startswith(("-I", "-D"))]
     compiler = ["c++", "-std=c++17", "-w", f"-I{INCLUDE}", *options, "-xc++"]
+    if "-shared" in arguments:  # a program for CUDA's runtime, with its host code
+        flags = [f"-I{RUNTIME}", "-DCOOPERATES=0", "-O1", "-ffp-contract=off", "-shared", "-fPIC"]
+        output = ["-o", arguments[arguments.index("-o") + 1]]
+        driver = ["-xnone", os.environ["GPULOG_STANDIN"]]
+        subprocess.run([*compiler, *flags, source, *driver, *output], check=True)
+        return
     expanded = subprocess.check_output([*compiler, "-E", "-P", "-D__CUDACC__", source], text=True)
     if "--preprocess" in arguments:
         print(expanded)

@@ -33,9 +33,10 @@ def _command(root: Path, file: Path) -> list[str]:
     system = [root / "kernels", nanobind.include_dir(), sysconfig.get_path("include")]
     language = ["-xc"] if file.suffix == ".c" else ["-xc++", "-std=c++17"]
     if file.suffix == ".cu":
-        system.append(root / "tests/standin/include")
+        system += [root / "tests/standin/include", root / "tests/standin/runtime"]
         language += ["-DCOOPERATES=1", "-Wno-unknown-pragmas", "-include", "prelude.h"]
-    paths = [f"-I{root}/native", *(f"-isystem{folder}" for folder in system)]
+    paths = [f"-I{root}/native", f"-I{root}/gpulog/include"]
+    paths += [f"-isystem{folder}" for folder in system]
     own = OWN_DEFINITIONS.get(file.name, [])
     return ["c++", *FLAGS, *DEFINITIONS, *paths, *language, *own, str(file)]
 

@@ -16,6 +16,7 @@ ORDER = [
     "native/disk",
     "native/gpu",
     "native/append",
+    "native/c",
     "native/tests",
     "native/python",
 ]
