@@ -141,7 +141,7 @@ class JournalWriter:
 
     def forget(self, node: Node) -> None:
         """Its next record has its spec again, and all that it holds."""
-        known = self._known.pop(node.spec.name)
+        known = self._known.pop(node.spec.name, _Counts())
         self._live_bytes -= 8 * known.entries + known.tail_rows * node.spec.row_bytes
 
     def show_life(self) -> None:

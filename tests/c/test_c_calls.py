@@ -243,7 +243,7 @@ def test_a_value_that_is_not_finite_stops_c_until_python_has_raised(c, path):
     with logger(path, on_nonfinite="raise", flush_interval=0.01) as log:
         V = log.create_array("V", WIDTH)
         c.run(job := Job(V.handle, ROWS, FOREVER, mark=np.nan))
-        assert b"NaN" in job.error and V.steps == job.logged
+        assert b"V is first nan" in job.error and V.steps == job.logged
         with pytest.raises(FloatingPointError):
             log.flush()
         c.append_row(V, np.ones(WIDTH))
