@@ -29,8 +29,8 @@ class Connection:
         self.writer.post(letter := Letter(self._number, request, files))
         return letter
 
-    def request(self, request: Request, files: Sequence[BinaryIO] = ()) -> Done:
-        return self.wait_for(self.post(request, files))
+    def request(self, request: Request) -> Done:
+        return self.wait_for(self.post(request))
 
     def wait_for(self, letter: Letter) -> Done:
         answer = letter.wait()

@@ -11,7 +11,7 @@ from gpulog import native
 from gpulog.cuda.arrays import BFLOAT16, DeviceArray, dtype_name, storage_of
 from gpulog.cuda.exporters import as_array, as_host_array
 from gpulog.errors import finite_number, listed, unknown, whole_number
-from gpulog.format.clock import FOREVER
+from gpulog.format.clock import FOREVER, Clock
 from gpulog.format.kinds import SpikeSpec
 from gpulog.logger.appenders import Appender, checked_array
 from gpulog.logger.events import RecordMaker, fitted, steps_of_events
@@ -37,12 +37,12 @@ class SpikeAppender(Appender):
         super().__init__(*arguments)
         self._field_types = self.spec.field_types
         self._record_maker = RecordMaker(self.spec, self._chosen)
-        self.follow_clock()
+        self.follow_clock(self.clock)
 
-    def follow_clock(self) -> None:
+    def follow_clock(self, clock: Clock) -> None:
         """In an exact array, spikes that come without times get the stamps of their steps."""
         if self.spec.exact and not self._field_types:
-            self.set_stamps(self.clock.t0, self.clock.dt, self.clock.stamp == "start")
+            self.set_stamps(clock.t0, clock.dt, clock.stamp == "start")
 
     @property
     def row_text(self) -> str:

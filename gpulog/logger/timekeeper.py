@@ -33,10 +33,13 @@ class TrialStart:
 class _Decision:
     """What a held array's next rows will do. It is made in advance, since C cannot ask."""
 
-    earlier_clock: Clock  # which it gets back if no rows come
     clock: Clock
     moved_in: TrialStart | None
     members: int | None
+
+
+def _clock_note(array: AnyAppender, clock: Clock) -> str:
+    return json.dumps(["clock", array.name, vars(clock)])
 
 
 def _is_unplaced(array: AnyAppender) -> bool:
@@ -52,7 +55,8 @@ def _has_other_members(array: AnyAppender) -> bool:
 class Timekeeper:
     """An array that needs a decision is held, and then calls `before_steps` for its next rows.
 
-    A call from C only skips to the array's `held_until`, and frees it. See native/c/target.cpp.
+    A call from C only leaves the array's note, skips to its `held_until`, and frees it. See
+    native/c/target.cpp.
     """
 
     def __init__(
@@ -78,32 +82,35 @@ class Timekeeper:
 
     def standings(self) -> dict[str, tuple[Clock, int]]:
         """Each array's clock and steps, also of a stored one that has not been continued."""
+        self.catch_up()
         return self._stored | {n: (a.clock, a.steps) for n, a in list(self._arrays.items())}
 
     def enrol(self, array: AnyAppender, has_t0: bool) -> None:
         stored, _ = self._stored.pop(array.name, (array.clock, 0))
         if stored.ahead != array.clock.ahead:
             self._set_clock(array, array.clock)
-        self._follow(array)
+        self._follow(array, array.clock)
         if not has_t0:
             self._without_t0.add(array.name)
         array.before_steps = functools.partial(self._before_steps, array)
         array.going_on = functools.partial(self._next_place, array)
         self.hold(array)
 
-    def _follow(self, array: AnyAppender) -> None:
+    def _follow(self, array: AnyAppender, clock: Clock) -> None:
+        """Neither the axis nor the stamps show a clock before the array has steps."""
         counter = array.parts[-1]
-        self.axis.follow(array.name, array.clock, counter.number, array.steps - counter.steps)
+        self.axis.follow(array.name, clock, counter.number, array.steps - counter.steps)
+        if isinstance(array, SpikeAppender) and not array.steps:
+            array.follow_clock(clock)
 
     def _set_clock(self, array: AnyAppender, clock: Clock) -> None:
-        self._buffer.leave_note(json.dumps(["clock", array.name, vars(clock)]))
+        self._buffer.leave_note(_clock_note(array, clock))
         array.clock = clock
-        if isinstance(array, SpikeAppender) and not array.steps:
-            array.follow_clock()
-        self._follow(array)
+        self._follow(array, clock)
 
     def set_origin(self, array: AnyAppender, origin: float | None) -> None:
         """For a new array whose maker knows when the recording's first step began."""
+        self._catch_up_with(array)
         if origin != array.clock.origin or array.clock.late:
             self._set_clock(array, replace(array.clock, origin=origin, late=False))
             self.hold(array)
@@ -118,54 +125,47 @@ class Timekeeper:
 
     def _next_place(self, array: AnyAppender) -> tuple[Clock, int]:
         """The clock that its next rows would have, and the steps that they would follow."""
+        self._catch_up_with(array)
         start = self._trial.reach if self._trial else None
         return self._going_on(array, start) if start else (array.clock, array.steps)
 
     def hold(self, array: AnyAppender) -> None:
         """If its next rows need a decision."""
-        is_for_c = array.name in self._logged_from_c and self._connection.is_usable
-        if is_for_c:
-            self._withdraw_decision(array)
         clock, due = self._next_place(array)
         needs_decision = due > array.steps or clock is not array.clock or _is_unplaced(array)
-        array.held_until = due if needs_decision or _has_other_members(array) else _FREE
-        if is_for_c and isinstance(array, Appender):
-            self._decide(array, clock, due)
+        is_held = needs_decision or _has_other_members(array)
+        if isinstance(array, Appender) and array.name in self._logged_from_c:
+            self._decide(array, clock, due, is_held)
+        array.held_until = due if is_held else _FREE
 
     def decide_in_advance_for(self, array: Appender) -> None:
         self._logged_from_c.add(array.name)
         self.hold(array)
 
-    def _decide(self, array: Appender, clock: Clock, due: int) -> None:
-        trial, earlier = self._trial, array.clock
-        is_unplaced = _is_unplaced(array) and not (trial and trial.reach)
-        array.mark_undated(is_unplaced and self._is_undated(array) and not trial)
-        if array.held_until == _FREE:
+    def _decide(self, array: Appender, clock: Clock, due: int, is_held: bool) -> None:
+        if not (self._decisions.pop(array.name, None) or is_held) or not self._connection.is_usable:
             return
-        moves = clock.time_of(due) != earlier.time_of(array.steps) and not clock.ahead
-        if clock is not earlier:
-            self._set_clock(array, clock)
-        moved_in = trial if moves else None
-        self._decisions[array.name] = _Decision(earlier, clock, moved_in, array.members)
-        if is_unplaced and not self._is_undated(array):
-            self._place(array, 1)
+        is_unclear = _is_unplaced(array) and self._is_undated(array) and not self._trial
+        note = "" if clock is array.clock else _clock_note(array, clock) + "\n"
+        array.decide(is_unclear, note)
+        self._follow(array, clock)
+        if is_held:
+            moves = clock.time_of(due) != array.clock.time_of(array.steps) and not clock.ahead
+            moved_in = self._trial if moves else None
+            self._decisions[array.name] = _Decision(clock, moved_in, array.members)
 
-    def _withdraw_decision(self, array: AnyAppender) -> None:
-        if not (decision := self._decisions.pop(array.name, None)):
-            return
-        if array.held_until == _FREE:  # its rows have come
+    def catch_up(self) -> None:
+        """With the decisions that rows from C have followed."""
+        for array in filter(None, map(self._arrays.get, list(self._decisions))):
+            self._catch_up_with(array)
+
+    def _catch_up_with(self, array: AnyAppender) -> None:
+        if array.held_until == _FREE and (decision := self._decisions.pop(array.name, None)):
+            array.clock = decision.clock
             if trial := decision.moved_in:
                 trial.moved = trial.moved or array.name
             if isinstance(array, WindowAppender):
                 array.window_members = decision.members
-        elif array.clock is decision.clock is not decision.earlier_clock and not array.steps:
-            self._set_clock(array, decision.earlier_clock)
-
-    def catch_up(self) -> None:
-        """With the decisions that rows have followed."""
-        for array in [self._arrays[name] for name in list(self._decisions)]:
-            if array.held_until == _FREE:
-                self._withdraw_decision(array)
 
     def _going_on(self, array: AnyAppender, start: Reach) -> tuple[Clock, int]:
         """The clock and the steps with which it would go on from `start`."""
@@ -198,6 +198,7 @@ class Timekeeper:
         if isinstance(array, WindowAppender) and _has_other_members(array):
             array.skip(array.steps, self._buffer.notes_descriptor)
             array.window_members = array.members
+        self._decisions.pop(array.name, None)
         array.held_until = _FREE
 
     def _place(self, array: AnyAppender, count: int) -> None:
@@ -248,6 +249,7 @@ class Timekeeper:
                 array.skip(steps, self._buffer.notes_descriptor)
 
     def skip_to(self, array: AnyAppender, time: Any) -> None:
+        self._catch_up_with(array)
         what, clock = f"{array.name}: the time of skip_to", array.clock
         given = in_seconds(what, time)
         time, rounding = finite_number(what, given), float(clock.rounding_of(given))
@@ -260,6 +262,7 @@ class Timekeeper:
             )
         if (last := clock.steps_until(time + rounding)) >= FOREVER // 2:
             raise ValueError(f"{what}, {time:.12g} s, is too far to count steps")
+        self._follow(array, clock)  # and not that of a decision
         self._skip(array, last)
         self.hold(array)
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import resource
+import select
 import socket
 import sys
 import threading
@@ -13,7 +14,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from gpulog.writer.file_thread import FileThread
-from gpulog.writer.messages import ADDRESS, Answer, Close, Open, Refused, decode, encode
+from gpulog.writer.messages import ADDRESS, Answer, Close, News, Open, Refused, decode, encode
 
 _HANDLES = 3  # that follow an `Open`
 
@@ -25,6 +26,7 @@ class Dispatcher:
         self._socket, self._driver = control, driver
         self._control = Connection(os.dup(control.fileno()))
         self._files: dict[int, FileThread] = {}
+        self._unsent: dict[int, News] = {}  # by logger
         self._sending = threading.Lock()
 
     def serve(self) -> None:
@@ -69,6 +71,20 @@ class Dispatcher:
             answer(ticket, Refused(OSError(f"{request.path} cannot be opened: {error}")))
 
     def _answer(self, logger: int, ticket: int, answer: Answer) -> None:
+        """A driver reads nothing while C code holds its GIL, and mere counts must not block."""
+        earlier = self._unsent.pop(logger, None)
+        if isinstance(answer, News) and not answer.not_finite and not self._has_room():
+            self._unsent[logger] = answer
+            return
+        if earlier:
+            self._send(logger, 0, earlier)
+        self._send(logger, ticket, answer)
+
+    def _has_room(self) -> bool:
+        (socket_state := select.poll()).register(self._socket, select.POLLOUT)
+        return bool(socket_state.poll(0))
+
+    def _send(self, logger: int, ticket: int, answer: Answer) -> None:
         encoded = encode(answer)
         ADDRESS.pack_into(encoded, 0, ticket, logger)
         with self._sending, contextlib.suppress(OSError):

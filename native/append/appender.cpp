@@ -426,11 +426,15 @@ void Appender::skip(Caller& caller, int64_t last, int notes) {
         return;
     const std::string note = "[\"gap\"," + std::to_string(channel.number) + "," +
                              std::to_string(steps()) + "," + std::to_string(last) + "]\n";
-    // The file is memory.
-    if (write(notes, note.data(), note.size()) != ssize_t(note.size()))
-        throw std::bad_alloc();
+    leave_note(note, notes);
     skipped_rows += clock.rows_after(last) - next_row();
     if (windows)
         clock.start = start_after_cut(last);
     channel.count_steps(last - steps());
+}
+
+// The file is memory.
+void Appender::leave_note(const std::string& line, int notes) {
+    if (write(notes, line.data(), line.size()) != ssize_t(line.size()))
+        throw std::bad_alloc();
 }

@@ -74,6 +74,7 @@ public:
     // Makes a gap of the steps up to `last`, and tells the writer in a line of the file `notes`.
     // It cuts an open window, even if it has no steps.
     void skip(Caller& caller, int64_t last, int notes);
+    static void leave_note(const std::string& line, int notes);
     // A step of spikes counts before its events have room. This waits for that, and if Ctrl-C ends
     // the wait, the next call goes on with it.
     void finish_step(Caller& caller);
@@ -111,8 +112,11 @@ public:
     // That is a matter of time, and not of the lock: see gpulog/logger/timekeeper.py.
     std::atomic<int64_t> held_until{NOT_HELD};
     std::atomic<int64_t> captured_samples{0};  // in all captures so far
-    // While it is held, its first rows from C are refused: it is unclear when they are.
-    std::atomic<bool> is_undated{false};
+    // What C's next rows do while it is held. The lock guards it.
+    struct {
+        bool is_refused = false;  // since it is unclear when they are
+        std::string note;         // a line for the writer, or nothing
+    } decision;
     // For how many members the open trial has labels, if its batch has another number. Else 0.
     std::atomic<int64_t> trial_members{0};
 

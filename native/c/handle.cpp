@@ -1,8 +1,13 @@
 #include "c/handle.h"
 
+#include <pthread.h>
+
 namespace {
 
 thread_local std::string last_error;
+// By which this process descends from the one that loaded gpulog. Python does not hear of C's.
+int forks = 0;
+[[maybe_unused]] const int counts_forks = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
 int fail(const std::string& reason) {
     last_error = reason;
@@ -33,6 +38,8 @@ int Handle::call(gpulog_handle* given, const Work& work) noexcept {
     Handle& self = *static_cast<Handle*>(given);
     if (!self.target)
         return fail(self.why_detached);
+    if (self.forks_when_made != forks)
+        return fail("the logger belongs to the process that this one was forked from");
     ++self.calls;
     Target* const target = self.target;
     const int status = target ? attempt(*target, work) : fail(self.why_detached);
@@ -40,7 +47,7 @@ int Handle::call(gpulog_handle* given, const Work& work) noexcept {
     return status;
 }
 
-Handle::Handle(Target& own) : gpulog_handle{}, target(&own) {
+Handle::Handle(Target& own) : gpulog_handle{}, forks_when_made(forks), target(&own) {
     version = GPULOG_INTERFACE_VERSION;
     error = [] { return last_error.c_str(); };
     append = [](gpulog_handle* self, const void* row, int64_t bytes) {

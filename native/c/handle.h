@@ -17,6 +17,7 @@ private:
     template <class Work>
     static int call(gpulog_handle* handle, const Work& work) noexcept;
 
+    const int forks_when_made;
     std::atomic<Target*> target;
     std::atomic<int> calls{0};  // under way
     std::string why_detached;

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <cerrno>
+#include <utility>
 
 static constexpr char UNDATED_ADVICE[] =
     " was created without t0 when the logger's time had begun to run, so it is unclear when its "
@@ -65,6 +66,7 @@ void Target::sample(CCaller&, void*) {
 
 void Target::require_working_logger(CCaller& caller) {
     first_array.require_open(caller);
+    logger.require_no_interruption();
     const LoggerStatus& status = logger.buffer.status;
     if (status.has_news && !status.alarm.get().empty())
         throw std::runtime_error(status.alarm.get());
@@ -73,7 +75,8 @@ void Target::require_working_logger(CCaller& caller) {
 }
 
 void Target::hear_of_failures_and_signals() {
-    logger.hear_signals();
+    logger.run_signal_handlers();
+    logger.require_no_interruption();
     look_for_failure();
 }
 
@@ -98,8 +101,9 @@ void Target::look_for_failure() {
 // See gpulog/logger/timekeeper.py.
 void Target::go_on_as_decided(CCaller& caller, ArrayObject object) const {
     Appender& array = *arrays.at(object);
-    if (array.is_undated)
+    if (array.decision.is_refused)
         throw std::runtime_error(array.name + UNDATED_ADVICE);
+    Appender::leave_note(std::exchange(array.decision.note, {}), logger.notes);
     array.skip(caller, std::max(array.steps(), array.held_until.load()), logger.notes);
     array.held_until = Appender::NOT_HELD;
 }

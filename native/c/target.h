@@ -14,7 +14,8 @@ struct LoggerAccess {
     SharedBuffer& buffer;
     int notes;  // see Appender::skip
     pid_t writer;
-    void (*hear_signals)();  // throws after Ctrl-C
+    void (*run_signal_handlers)();
+    void (*require_no_interruption)();  // throws from Ctrl-C on, until Python runs again
 };
 
 class CCaller;

@@ -160,6 +160,11 @@ std::tuple<int64_t, int64_t, int64_t> kept(Self self, int64_t steps) {
     return {range.start, range.stop, range.step};
 }
 
+void decide(Self self, bool is_refused, std::string note) {
+    const auto guard = self.lock_while_open(python);
+    self.decision = {is_refused, std::move(note)};
+}
+
 void wait_for_shipping_thread(Self self) {
     if (const DeviceBuffer* const buffer = self.device_buffer())
         buffer->wait_for_shipping_thread(python);
@@ -174,7 +179,7 @@ void bind_state(nb::class_<PythonAppender>& appender) {
         .def_prop_rw(
             "held_until", [](Self self) { return self.held_until.load(); },
             [](Self self, int64_t step) { self.held_until = step; })
-        .def("mark_undated", [](Self self, bool is_undated) { self.is_undated = is_undated; })
+        .def("decide", decide)
         .def("set_trial_members", [](Self self, int64_t count) { self.trial_members = count; })
         .def("kept", kept);
 }

@@ -14,31 +14,29 @@ namespace {
 
 std::atomic<unsigned long> main_thread{0};
 // What a signal handler has raised in a C call, until Python runs again. It is the main thread's.
-nb::python_error* interruption = nullptr;
+std::atomic<nb::python_error*> interruption{nullptr};
 
 int raise_interruption(void*) {
-    const std::unique_ptr<nb::python_error> raised(std::exchange(interruption, nullptr));
+    const std::unique_ptr<nb::python_error> raised(interruption.exchange(nullptr));
     raised->restore();
     return -1;
 }
 
+// Only the main thread runs Python's signal handlers, so no other takes the GIL.
 void run_signal_handlers() {
+    if (interruption || PyThread_get_thread_ident() != main_thread)
+        return;
     const nb::gil_scoped_acquire acquired;
     if (!PyErr_CheckSignals())
         return;
     interruption = new nb::python_error();
     if (Py_AddPendingCall(raise_interruption, nullptr))
-        delete std::exchange(interruption, nullptr);
+        delete interruption.exchange(nullptr);
 }
 
-// Only the main thread runs Python's signal handlers, so no other takes the GIL.
-void hear_signals() {
-    if (PyThread_get_thread_ident() != main_thread)
-        return;
-    if (!interruption)
-        run_signal_handlers();
-    if (interruption)
-        throw std::runtime_error("a signal, such as Ctrl-C, ended the wait for room in the buffer");
+void require_no_interruption() {
+    if (interruption && PyThread_get_thread_ident() == main_thread)
+        throw std::runtime_error("a signal, such as Ctrl-C, ended a wait for room in the buffer");
 }
 
 // The shared buffer, the descriptor of its notes, the writer's process, and the main thread.
@@ -47,7 +45,7 @@ using GivenLogger = std::tuple<MappedBuffer*, int, int, unsigned long>;
 LoggerAccess access_to(const GivenLogger& given) {
     const auto [buffer, notes, writer, thread] = given;
     main_thread = thread;
-    return {buffer->core, notes, writer, hear_signals};
+    return {buffer->core, notes, writer, run_signal_handlers, require_no_interruption};
 }
 
 struct PythonHandle {

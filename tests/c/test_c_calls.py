@@ -1,5 +1,6 @@
 """The C interface on the host."""
 
+import ctypes
 import gc
 import os
 import re
@@ -159,11 +160,12 @@ def test_a_reason_is_the_calling_threads_own(c, path):
         assert c.error(V).endswith("not 1")
 
 
-def test_a_forked_child_is_refused(c, path):
+@pytest.mark.parametrize("fork", [os.fork, ctypes.PyDLL(None).fork], ids=["python", "c"])
+def test_a_forked_child_is_refused(c, path, fork):
     with logger(path) as log:
         handle = log.create_array("V", WIDTH).handle
-        if not (child := os.fork()):
-            c.run(job := Job(handle, ROWS, 1))
+        if not (child := fork()):
+            ctypes.PyDLL(c.path).run(ctypes.byref(job := Job(handle, ROWS, 1)))
             os._exit(int(b"was forked from" not in job.error))
         assert os.waitpid(child, 0)[1] == 0
     assert len(read(path, "V")) == 0
@@ -191,6 +193,15 @@ def test_threads_log_through_a_full_buffer_while_another_holds_the_gil(c, path):
         np.testing.assert_allclose(recording["V"].times, DT * np.arange(6, 6006))
         equal(counts_of(recording["s"])[5:], np.ones((600, WIDTH)))
         assert recording["W"].shape == (1000, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.* the run waited")
+def test_the_writer_goes_on_though_nobody_reads_its_news(c, path):
+    with logger(path, buffer_bytes=SMALL, flush_interval=1e-6, sync=False) as log:
+        job = Job(log.create_array("V", WIDTH).handle, ROWS, 50_000)
+        assert c.run_in_threads([job], holding_gil=True)[0].error == b""
+        log.flush()
+        assert log.stats()["written_bytes"] >= 50_000 * WIDTH * 8
 
 
 def test_closing_under_running_threads_keeps_exactly_the_steps_that_succeeded(c, path):
@@ -316,6 +327,31 @@ def test_trials_and_gaps_are_those_of_pythons_append(c, tmp_path, seed):
     expected = _story(tmp_path / "python.h5", seed, in_python, repr)
     assert _story(tmp_path / "c.h5", seed, c.append_row, lambda array: array.handle) == expected
     assert _story(tmp_path / "both.h5", seed, in_python, lambda array: array.handle) == expected
+
+
+@pytest.mark.parametrize("ending", ["skip", "rows", "resume"])
+def test_a_trials_start_dates_an_array_only_when_its_rows_come(c, path, ending):
+    def create(log):
+        arrays = log.create_array("V", 1), log.create_spikes("W", 1, dt=10.0, exact=True)
+        return arrays[0], arrays[1], arrays[1].handle
+
+    with pytest.raises(KeyError), logger(path, 1.0, mode="resume") as log:
+        V, W, handle = create(log)
+        V.extend(np.ones((25, 1)))
+        with log.trial():
+            V.extend(np.ones((30, 1)))
+            if ending == "skip":
+                W.skip_to(40.0)
+            if ending != "resume":
+                c.append_row(handle, np.uint8([1]))
+                W.extend_events([], [], until=55.0 if ending == "rows" else 50.0)
+            log.checkpoint({})
+            raise KeyError
+    with logger(path, 1.0, mode="resume") as log:
+        c.append_row(create(log)[2], np.uint8([1]))
+    with gpulog.open(path) as recording:
+        expected = {"skip": [50, 60], "rows": [35, 65], "resume": [10]}[ending]
+        equal(recording["W"].times, expected)
 
 
 def test_rows_are_dated_by_their_trial_or_refused(c, path):
