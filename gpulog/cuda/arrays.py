@@ -149,9 +149,9 @@ class DeviceArray:
         pointer = self.pointer + index * self.strides[1]
         return replace(self, pointer=pointer, shape=self.shape[:1], strides=self.strides[:1])
 
-    def is_contiguous(self, first_axis: int = 0) -> bool:
+    def is_contiguous(self) -> bool:
         expected = self.dtype.itemsize
-        for axis in range(len(self.shape) - 1, first_axis - 1, -1):
+        for axis in reversed(range(len(self.shape))):
             if self.shape[axis] != 1 and self.strides[axis] != expected:
                 return False
             expected *= self.shape[axis]
