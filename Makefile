@@ -61,6 +61,7 @@ sanitize: test-tools
 	$(BIN)/python tools/sanitize.py thread $(TEST_OPTIONS)
 
 # The corpus stays, so a later run goes on from it. An input that fails is left beside it.
+# `build/fuzz/native/fuzz/fuzz_delta FILE` runs that again.
 fuzz: $(VENV)/.gpulog
 	$(BIN)/cmake -S . -B build/fuzz -G "Unix Makefiles" -DCMAKE_CXX_COMPILER=$(CLANG) \
 		-DCMAKE_CXX_FLAGS=-Wno-unknown-warning-option \
@@ -76,6 +77,7 @@ bench: test-tools .venv-peers/.peers .venv-frameworks/.frameworks
 		--frameworks .venv-frameworks/bin/python $(BENCH_OPTIONS)
 
 # The wheel is built from the sdist. With Python 3.12 or later it serves all versions from 3.12 on.
+# nanobind needs 3.12 for the stable ABI.
 dist:
 	rm -rf build/dist dist
 	$(PYTHON) -m venv build/dist

@@ -1,4 +1,8 @@
-"""Splits what logging adds to a step of the graph benchmark into kernel, host and disk."""
+"""Splits what logging adds to a step of the graph benchmark into kernel, host and disk.
+
+A share is what its stage adds to the one before. The stages overlap in a run, so that is what the
+stage fails to hide, and noise can make it negative.
+"""
 
 import math
 import statistics

@@ -1,4 +1,8 @@
-"""The soma's kernel beside other simulators, with noise, and through `load_model`."""
+"""The soma's kernel beside other simulators, with noise, and through `load_model`.
+
+AVX2 lags, with half the lanes and no reciprocal of float64 for Newton's method, which is untried on
+AMD's AVX-512. Merging divisions, reordering or taking more neurons at once gains under a tenth.
+"""
 
 import os
 import time

@@ -28,6 +28,7 @@ def kernel_threads() -> int:
 def for_each(work: Callable[[T], object], items: Iterable[T], threads: int) -> None:
     """Shares the items among the caller and up to `threads` - 1 others, which end with the call.
 
+    So a fork finds no thread of ours.
     It raises what a plain loop would: the error of the earliest item that failed.
     """
     if threads <= 1:

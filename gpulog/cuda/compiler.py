@@ -33,6 +33,7 @@ def target_for(compiler: Compiler, card: int, driver_version: Version) -> str:
 
 
 def _installed(reasons: list[str]) -> Iterator[Compiler]:
+    # NVRTC comes first, since most users have it and no nvcc.
     yield from nvrtc.installed()
     if not any(nvrtc.installed()):
         reasons.append("NVRTC was not found")

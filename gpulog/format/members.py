@@ -1,4 +1,7 @@
-"""How many members of a batch each step has, where trials had fewer than all."""
+"""How many members of a batch each step has, where trials had fewer than all.
+
+It is stored beside the array and not with the trial, since a trial that is cut short is not listed.
+"""
 
 import numpy as np
 

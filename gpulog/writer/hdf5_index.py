@@ -31,6 +31,8 @@ from gpulog.writer.hdf5_attributes import (
 from gpulog.writer.templates import Template, dataset_template, group_template
 
 # The object headers of HDF5 1.8 are small, and find one of many attributes without a search.
+# More than eight attributes go to a heap. Keeping them in the header would save a quarter of the
+# size and closing time of many small arrays, but needs a flag that the reader pyfive does not know.
 _VERSIONS = ("v108", "v108")
 
 
