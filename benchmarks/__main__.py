@@ -21,6 +21,7 @@ CPU += ["main_job.parts"]
 CPU += ["adapters.torch", "adapters.multi_step", "adapters.jax", "adapters.brian2"]
 CPU += ["adapters.trials"]
 CPU += ["analysis.trains", "analysis.bins", "health.nonfinite", "health.watch"]
+CPU += ["answers.per_trial", "answers.around"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
 GPU += ["gpu_steps.calls", "graph.steps", "gpu_windows.means", "shares.step", "gpu_codec.delta"]
 

@@ -21,7 +21,7 @@ def seconds_of(work: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def _peak_of(work: Callable[[], Any]) -> int:
+def peak_of(work: Callable[[], Any]) -> int:
     tracemalloc.start()
     work()
     peak = tracemalloc.get_traced_memory()[1]
@@ -58,7 +58,7 @@ def trains(bench: Bench) -> None:
     ways = {"trains": lambda: seconds_of(ours), "argsort and split": lambda: seconds_of(theirs)}
     mine, other = bench.race(f"The trains of {title}", "s", ways).values()
     bench.verdict("trains, time against NumPy's argsort and split", mine / other, most=1)
-    bench.verdict("trains, peak memory over the result's", _peak_of(ours) / times.nbytes, most=2)
+    bench.verdict("trains, peak memory over the result's", peak_of(ours) / times.nbytes, most=2)
 
 
 def bins(bench: Bench) -> None:
@@ -66,7 +66,7 @@ def bins(bench: Bench) -> None:
     with gpulog.open(path) as recording:
         size = recording["spikes"].bin(BIN).nbytes
     with gpulog.open(path) as recording:
-        peak = _peak_of(lambda: recording["spikes"].bin(BIN))
+        peak = peak_of(lambda: recording["spikes"].bin(BIN))
     print(f"\n{title}, in bins of {BIN} s", flush=True)
     bench.verdict("bin, peak memory over the result's", peak / size, most=2)
     if not bench.frameworks:

@@ -15,17 +15,17 @@ experiment = Path(__file__).with_suffix(".yaml")
 command = ["gpulog", "run", experiment, "--overwrite", "-o", "dose_response.h5"]
 subprocess.run([sys.executable, "-m", *command], check=True)
 
-figure, (currents, curve) = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-peaks = {}
 with gpulog.open("dose_response.h5") as recording:
-    for number, trial in enumerate(recording.trials):
-        dose, current = trial["dose"], recording["receptor/I_drive"].sel(trial=number)
-        peaks[dose] = current[:].max()
-        currents.plot(current.times - trial["start"], current[:], label=f"{dose} uM")
-        print(f"{dose:4} uM: {peaks[dose]:.2f} pA in the model, {RECORDED[dose]} pA recorded")
+    by_dose = recording["receptor/I_drive"].per_trial().squeeze("neuron").swap_dims(trial="dose")
+peaks = by_dose.max("time")
+
+figure, (currents, curve) = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+for dose, peak in zip(peaks.dose.values, peaks.values, strict=True):
+    currents.plot(by_dose.time, by_dose.sel(dose=dose), label=f"{dose} uM")
+    print(f"{dose:4} uM: {peak:.2f} pA in the model, {RECORDED[dose]} pA recorded")
 
 currents.set(title="A pulse of odour from 0.2 to 1.2 s", xlabel="time (s)", ylabel="current (pA)")
-curve.plot(list(peaks), list(peaks.values()), "k.-", label="model")
+curve.plot(peaks.dose, peaks, "k.-", label="model")
 curve.plot(list(RECORDED), list(RECORDED.values()), "o", label="recorded (Dougherty et al. 2005)")
 curve.set(title="Dose and response", xscale="log", xlabel="dose (uM)", ylabel="peak current (pA)")
 currents.legend(frameon=False, ncols=2, loc="upper right")

@@ -20,21 +20,18 @@ with gpulog.Logger("tuning.h5", DT, mode="w") as log:
             receptors.run(round((END - OFFSET) / DT), 0.0)
 
 with gpulog.open("tuning.h5") as recording:
-    spikes = recording["antenna/spikes"]
-    doses = np.array([trial["dose"] for trial in recording.trials])
-    # By trial, bin and neuron. A silent neuron has its column too.
-    hertz = np.stack([spikes.sel(trial=k).bin(BIN) for k in range(len(doses))]) / BIN
+    # By dose, bin and neuron. A silent neuron has its column too.
+    hertz = recording["antenna/spikes"].per_trial(BIN).groupby("dose").mean() / BIN
+responses = hertz.sel(time=slice(ONSET, OFFSET)).mean("time")
 
 figure, (tuning, psth) = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-edges, responses = np.arange(hertz.shape[1] + 1) * BIN - ONSET, []
 for dose, colour in zip(DOSES, pyplot.cm.viridis(np.linspace(0, 0.9, len(DOSES))), strict=True):
-    own = hertz[doses == dose].mean(axis=0)
-    responses.append(own[round(ONSET / BIN) : round(OFFSET / BIN)].mean(axis=0))
-    psth.stairs(own.mean(axis=1), edges, baseline=None, color=colour, label=f"{dose} uM")
-    print(f"{dose:5} uM: {responses[-1].mean():.1f} Hz")
+    rate = hertz.sel(dose=dose).mean("neuron")
+    psth.step(rate.time - ONSET, rate, where="mid", color=colour, label=f"{dose} uM")
+    print(f"{dose:5} uM: {responses.sel(dose=dose).mean().item():.1f} Hz")
 
 tuning.plot(DOSES, responses, color="0.85", linewidth=0.6)
-tuning.plot(DOSES, np.mean(responses, axis=1), "ko-", label="mean of the neurons")
+tuning.plot(DOSES, responses.mean("neuron"), "ko-", label="mean of the neurons")
 tuning.set_xscale("symlog", linthresh=10)
 tuning.set(title="Tuning curve", xlabel="dose (uM)", ylabel="rate during the odour (Hz)")
 psth.axvspan(0, OFFSET - ONSET, color="0.93", zorder=0)

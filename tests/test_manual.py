@@ -79,6 +79,7 @@ def test_the_mpi_driver():
         ("somas.peers", 2),
         ("adapters.trials", 2),
         ("analysis", 3),
+        ("answers", 3),
         ("coords", 3),
         ("health", 3),
         ("events", 1),

@@ -110,7 +110,7 @@ def test_the_top_level():
         "merge": "paths, output, *, virtual=False",
         "open": "path, *, dt=None",
         "plot": "recording, group=None, *, ids=None, start=None, stop=None, axes=None, "
-        "trial=None, batch=None",
+        "trial=None, batch=None, by=None",
         "recover": "path, output=None",
     }
 
@@ -150,8 +150,10 @@ def test_writing_and_reading(path):
             "batches": "names, length, batch_size, *, shuffle=False, seed=0",
         }
         array = SEL | plain("shape ndim dtype units over ids dt times gaps steps attrs")
+        array |= {"per_trial": "where=None, window=None", "around": "times, before, after"}
         assert surface(recording["a"]) == surface(recording["t"]) == array
         spikes = SEL | plain("ids dt times columns members fields gaps steps attrs")
+        spikes |= {"per_trial": "width, where=None, window=None"}
         assert surface(recording["s"]) == spikes | {"trains": "", "bin": "width"}
         assert surface(recording["r"]) == plain("dtype dt times gaps steps attrs")
 
@@ -183,7 +185,7 @@ def test_the_commands():
         "--debug --checkpoint --overwrite --resume --on-nonfinite -o --output",
         "info": "file --json --check --stats",
         "watch": "file --lpu",
-        "plot": "file --lpu --ids --start --stop --trial --batch --dt -o --output",
+        "plot": "file --lpu --ids --start --stop --trial --by --batch --dt -o --output",
         "export": "file --format -o --output --window --batch --dt",
         "recover": "file -o --output",
         "merge": "files -o --output",

@@ -167,6 +167,7 @@ def plot(
     start: Annotated[Time, _option("--start", "S", "From this time.")] = None,
     stop: Annotated[Time, _option("--stop", "S", "Up to this time.")] = None,
     trial: Annotated[int | None, _option("--trial", "K", "Only this trial, from 0.")] = None,
+    by: Annotated[str | None, _option("--by", "LABEL", "Group the trials by this label.")] = None,
     batch: Member = None,
     dt: FileDt = None,
     output: Annotated[Path | None, _option("-o --output", "OUT.png", "Or .svg, or .pdf.")] = None,
@@ -188,7 +189,7 @@ def plot(
         asked = _names(list(filter(None, lpu or ())), reader)
         names = [] if asked else [name or "/" for name in find_lpus(reader)]
         span = _seconds("--start", start), _seconds("--stop", stop)
-        figure = draw(reader, asked or names[0], _items(ids), *span, trial, batch, show=True)
+        figure = draw(reader, asked or names[0], _items(ids), *span, trial, batch, by, show=True)
     figure.savefig(picture := io.BytesIO(), dpi=150, format=output.suffix[1:] or "png")
     write_file(output, picture.getvalue())
     others = f" ({names[0]}; --lpu draws {', '.join(names[1:])})" if names[1:] else ""

@@ -114,6 +114,17 @@ class Raster:
 
 
 @dataclass
+class Groups:
+    """Trials by the value of a label. The rows of one group lie together."""
+
+    label: str
+    names: list[str]
+    colours: np.ndarray
+    edges: np.ndarray  # of the groups' rows
+    order: np.ndarray  # for each row, its trial's place in the raster
+
+
+@dataclass
 class TrialRaster:
     """The spikes of several trials, each from its own start."""
 
@@ -123,19 +134,26 @@ class TrialRaster:
     starts: np.ndarray  # in steps, as the next two are
     lengths: np.ndarray  # up to the array's last step in each
     durations: np.ndarray
+    groups: Groups | None = None
+
+    @property
+    def order(self) -> np.ndarray:
+        """The trials' places among these, row by row."""
+        return self.groups.order if self.groups else np.arange(len(self.numbers))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Each event's step and time in its trial, and that trial's place among these."""
-        clock = self.spikes.clock
+        """Each event's step and time in its trial, and that trial's row."""
+        clock, row_of = self.spikes.clock, np.full(len(self.numbers), -1)
+        row_of[self.order] = np.arange(len(self.order))
         for events in self.spikes.blocks():
             rows = np.searchsorted(self.starts, events["step"]) - 1
             steps = events["step"] - self.starts[rows]
-            inside = (rows >= 0) & (steps <= self.lengths[rows])
+            inside = (rows >= 0) & (steps <= self.lengths[rows]) & (row_of[rows] >= 0)
             if self.spikes.spec.exact:
                 times = events["time"] - clock.time_of(self.starts[rows])
             else:
                 times = replace(clock, t0=0.0).stamp_of(steps)
-            yield steps[inside], times[inside], rows[inside]
+            yield steps[inside], times[inside], row_of[rows[inside]]
 
 
 def across_trials(raster: Raster, trials: list[Trial]) -> TrialRaster | None:

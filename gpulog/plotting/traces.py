@@ -10,6 +10,7 @@ from matplotlib.transforms import Bbox, TransformedBbox
 
 from gpulog.plotting.artists import HeatMap
 from gpulog.plotting.frame import add_heat_map, bin_counts, label_rows, literal, note, stacked
+from gpulog.plotting.lanes import hide_one_another, spread_into_lanes
 from gpulog.plotting.peaks import peaks, points_down, usual_values
 from gpulog.plotting.series import Span, Trace
 from gpulog.progress import Progress
@@ -25,6 +26,7 @@ _MARKS = {
     "-inf": ("-inf", "#2040ff", "v", 0.07),
 }
 _MARKS_ACROSS = 120
+_MARK_ROOM = 0.45  # above and below the lines, as a share of their height
 _LEGEND = {"fontsize": "x-small", "frameon": False}
 
 
@@ -122,7 +124,7 @@ def _points(trace: Trace, thin: Envelope) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([firsts, lasts], axis=1).reshape(-1), values
 
 
-def _draw_lines(axes: Any, trace: Trace, thin: Envelope, view: Span) -> None:
+def _draw_lines(axes: Any, trace: Trace, thin: Envelope, view: Span) -> int:
     rows, values = _points(trace, thin)
     times, gaps = trace.times(rows), np.flatnonzero(np.diff(trace.pieces_of(rows))) + 1
     lines = axes.plot(
@@ -134,15 +136,20 @@ def _draw_lines(axes: Any, trace: Trace, thin: Envelope, view: Span) -> None:
         _dot_loose_ends(line, gaps + np.arange(len(gaps)), 0.01 * (view[1] - view[0]))
     is_named = len(trace.row_shape) == 1 and (trace.has_electrodes or not trace.is_common)
     keys = list(zip(lines, map(literal, trace.ids[:]), strict=True)) if is_named else []
-    if marks := _mark_times(axes, trace, thin, view, on_frame=False):
+    marks = _mark_times(axes, trace, thin, view, on_frame=False)
+    if has_lanes := hide_one_another(thin.low, thin.high):
+        spread_into_lanes(axes, lines, [name for _, name in keys], _MARK_ROOM if marks else 0.02)
+        keys = []
+    if marks:
         keys += [(mark, mark.get_label()) for mark in marks]
-        axes.set_ymargin(0.45)  # keeps the lines clear of the marks
+        axes.set_ymargin(_MARK_ROOM)
     if np.isnan(thin.low).all():
         note(axes, "no finite value")
         axes.set_yticks([])
     if keys:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         axes.legend(*zip(*keys, strict=True), ncols=1 + (len(keys) > 6), **place, **_LEGEND)
+    return len(lines) if has_lanes else 1
 
 
 def _row_edges(trace: Trace, most: int) -> np.ndarray:
@@ -154,13 +161,14 @@ def _row_edges(trace: Trace, most: int) -> np.ndarray:
     return np.unique(np.r_[0, (edges - rows.start).clip(0, len(rows)), len(rows)])
 
 
-def draw_trace(axes: Any, trace: Trace, view: Span | None, progress: Progress) -> None:
+def draw_trace(axes: Any, trace: Trace, view: Span | None, progress: Progress) -> int:
+    """Returns the number of its lanes."""
     label = stacked(trace.name) + literal(f" ({trace.units})" if trace.units else "")
     label = f"{trace.window}\n{label}" if trace.window else label
     axes.set_ylabel(label)
     if view is None or trace.span is None:
         note(axes, "not recorded in this time")
-        return
+        return 1
     (time_bins, neuron_bins), rows = bin_counts(axes), len(trace.rows)
     is_few = trace.width <= _MOST_LINES
     if is_few and rows <= 2 * time_bins:  # two points a bin would be no fewer
@@ -171,6 +179,6 @@ def draw_trace(axes: Any, trace: Trace, view: Span | None, progress: Progress) -
         thin.low, thin.high, thin.sample = thin.low / _HUGE, thin.high / _HUGE, thin.sample / _HUGE
         axes.set_ylabel(label := f"{label} / {_HUGE:g}")
     if is_few:
-        _draw_lines(axes, trace, thin, view)
-    else:
-        _draw_heat_map(axes, trace, thin, view, label)
+        return _draw_lines(axes, trace, thin, view)
+    _draw_heat_map(axes, trace, thin, view, label)
+    return 1

@@ -86,7 +86,8 @@ def _binned_by_time(spikes: SpikeView, width: float) -> np.ndarray:
     return counts
 
 
-def binned(spikes: SpikeView, width: float) -> np.ndarray:
+def steps_of_a_bin(spikes: SpikeView, width: float) -> tuple[float, int | None]:
+    """Its width in seconds, and in steps if that is a whole number, as it must be unless exact."""
     width, dt = positive_number("width", in_seconds("width", width)), spikes.clock.dt
     steps = round(min(width / dt, FOREVER))
     is_multiple = steps and abs(width / dt - steps) <= min(1e-7 * steps, 0.01)  # as in float32
@@ -96,6 +97,11 @@ def binned(spikes: SpikeView, width: float) -> np.ndarray:
             f"{spikes.name}: a bin's width must be a multiple of dt = {dt:g} s, such as "
             f"{below * dt:.12g} or {(below + 1) * dt:.12g} s, not {width:.12g} s"
         )
+    return width, steps if is_multiple else None
+
+
+def binned(spikes: SpikeView, width: float) -> np.ndarray:
+    width, steps = steps_of_a_bin(spikes, width)
     if gaps := spikes.gaps:
         raise ValueError(
             f"{spikes.name} has a gap from {gaps[0][0]:.12g} to {gaps[0][1]:.12g} s, which would "
@@ -108,7 +114,7 @@ def binned(spikes: SpikeView, width: float) -> np.ndarray:
             "others' gap would count as silence: choose a member with sel(batch=), or a stretch "
             "with sel(trial=) or sel(start=, stop=)"
         )
-    if spikes.is_cut or not is_multiple:
+    if spikes.is_cut or not steps:
         return _binned_by_time(spikes, width)
     first, last = spikes.span
     return spikes.counts(first + steps, (last - first) // steps, steps)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gpulog.errors import listed, printable, unknown
-from gpulog.reading import analysis
+from gpulog.reading import analysis, answers
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView, RaggedView
 
@@ -150,6 +150,31 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
             values = V.sel(ids=[7, 3], start=0.5, stop=1.0)[:]
         """
         return Array(self._view.sel(ids, start, stop, trial).where(where).of_member(batch))
+
+    @_in_one_look
+    def per_trial(self, where: Mapping[str, Any] | None = None, window: Any = None) -> Any:
+        """Reads the trials into an `xarray.DataArray` of (trial, time, [batch,] neuron).
+
+        The trials' labels are coordinates, and `where` has a value or a list for some of them.
+        `window` is (start, stop) in seconds from each trial's start, as the result's `time` is. It
+        may reach into a pause, but not into another trial. What was not recorded is NaN. A table
+        gives a Dataset of its fields.
+
+            means = V.per_trial({"odour": "cineole"}, (-0.1, 0.5)).groupby("dose").mean()
+        """
+        return answers.trace_per_trial(self._view, where, window)
+
+    @_in_one_look
+    def around(self, times: Any, before: float, after: float) -> Any:
+        """Reads the rows around events into an `xarray.DataArray` (event, time, [batch,] neuron).
+
+        Each of `times` is an event, whose nearest row gets the `time` 0. The rows reach from
+        `before` seconds earlier to `after` seconds later, both included. What was not recorded is
+        NaN. A table gives a Dataset of its fields.
+
+            average = V.around(spikes.sel(ids=7).times, 0.02, 0.005).mean("event")
+        """
+        return answers.around(self._view, times, before, after)
 
     def __getitem__(self, key: Any) -> Any:
         return self._view[key]
@@ -295,6 +320,21 @@ class Spikes(_Recorded[SpikeView]):
             hertz = spikes.sel(trial=0).bin(0.01) / 0.01
         """
         return analysis.binned(self._view, width)
+
+    @_in_one_look
+    def per_trial(
+        self, width: float, where: Mapping[str, Any] | None = None, window: Any = None
+    ) -> Any:
+        """Counts the trials' spikes into an `xarray.DataArray` of (trial, time, [batch,] neuron).
+
+        `width` is that of a bin, as in `bin`, and `time` is each bin's middle. The trials' labels
+        are coordinates, and `where` has a value or a list for some of them. `window` is (start,
+        stop) in seconds from each trial's start, as `time` is. It may reach into a pause, but not
+        into another trial. A bin that was not wholly recorded is NaN.
+
+            hertz = spikes.per_trial(0.01).groupby("dose").mean() / 0.01
+        """
+        return answers.spikes_per_trial(self._view, width, where, window)
 
     def _summary(self) -> str:
         size = f"{self.batch} x {self._view.width}" if self.batch else self._view.width

@@ -231,6 +231,14 @@ class View:
         """Of the selected steps, those with first < n <= last."""
         return self._changed(limits=(max(first, self._limits[0]), min(last, self._limits[1])))
 
+    def selects_trials(self, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
+        """For each trial, which has the steps first < n <= last, whether `sel` has left it in."""
+        if self._trial is not None:
+            return np.arange(len(firsts)) == self._trial
+        if self._limits == (0, FOREVER):
+            return np.ones(len(firsts), bool)
+        return np.maximum(firsts, self._limits[0]) < np.minimum(lasts, self._limits[1])
+
     def _confining(
         self, start: float | None, stop: float | None, trial: int | None
     ) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from support import ROOT
         ("adapters.jax", 4),
         ("adapters.brian2", 3),
         ("analysis.bins", 2),
+        ("answers", 6),
         ("adapters.multi_step", 3),
     ],
 )

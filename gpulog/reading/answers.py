@@ -1,0 +1,185 @@
+"""`per_trial` and `around`: from the caller's times to steps, and from values to xarray."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpulog.errors import finite_number, import_extra
+from gpulog.format.clock import Clock
+from gpulog.reading.analysis import steps_of_a_bin
+from gpulog.reading.cutting import cut
+from gpulog.reading.labelling import labelled, trial_coords
+from gpulog.reading.spikes import SpikeView
+from gpulog.reading.trial_counts import trial_counts
+from gpulog.reading.trial_places import TrialPlaces, Window, choose_trials, places_of, tidy
+from gpulog.reading.views import ArrayView
+from gpulog.units import in_seconds
+
+_SECONDS = {"units": "s"}
+
+
+def _in_steps(what: str, time: Any, clock: Clock) -> float:
+    """One that only its rounding sets apart from a whole number of steps is that number."""
+    given = in_seconds(what, time)
+    steps = finite_number(what, given) / clock.dt
+    if abs(steps) >= 1 << 53:
+        raise ValueError(f"{what}, {given:.12g} s, is too far to count steps")
+    is_whole = abs(steps - round(steps)) <= 1e-6 + clock.rounding_of(given) / clock.dt
+    return float(round(steps)) if is_whole else steps
+
+
+def _window_steps(window: Any, clock: Clock) -> Window:
+    try:
+        start, stop = (None, None) if window is None else window
+    except (TypeError, ValueError):
+        raise TypeError(f"window must be (start, stop) in seconds, not {window!r:.80}") from None
+    first = None if start is None else _in_steps("the window's start", start, clock)
+    last = None if stop is None else _in_steps("the window's stop", stop, clock)
+    if last is not None and last <= (first or 0):
+        raise ValueError(f"the window's stop must lie after its start, unlike in {window!r:.80}")
+    return Window(first, last)
+
+
+def _seconds(steps: np.ndarray, dt: float) -> np.ndarray:
+    """Rounded, so that 3 steps of 0.1 s are found by `sel(time=0.3)`."""
+    return np.round(steps * dt, 11 - math.floor(math.log10(dt)))
+
+
+def _by_field(
+    array: ArrayView,
+    read: Callable[[str | None], np.ndarray],
+    along: str,
+    coords: dict[str, Any],
+) -> Any:
+    """A DataArray or, of a table, a Dataset with one for each field."""
+    if not array.dtype.names:
+        return labelled(array, {None: read(None)}, along, coords)
+    return labelled(array, {field: read(field) for field in array.dtype.names}, along, coords)
+
+
+def _hide(values: np.ndarray, is_shown: np.ndarray, has_batch: bool) -> np.ndarray:
+    trials, members = np.nonzero(~is_shown)
+    values[(trials, slice(None), members) if has_batch else trials] = np.nan
+    return values
+
+
+def _per_trial_coords(
+    view: ArrayView | SpikeView, trials: TrialPlaces, steps: np.ndarray
+) -> dict[str, Any]:
+    stored = view.reader.trials()
+    own = [stored[number] for number in trials.numbers]
+    coords = {
+        "trial": ("trial", trials.numbers),
+        "time": ("time", _seconds(steps, view.clock.dt), _SECONDS),
+        "start": ("trial", [trial.start for trial in own], _SECONDS),
+        "stop": ("trial", [trial.stop for trial in own], _SECONDS),
+    }
+    return coords | trial_coords(view, trials.numbers, "trial", coords)
+
+
+def _slots_in_window(
+    clock: Clock, trials: TrialPlaces, start: float | None, stop: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The slots first < j <= last of each trial. An open end takes in every row of each."""
+    firsts = trials.steps_before(start or 0, clock.stamp)
+    lasts = trials.steps_before(trials.lengths.max() if stop is None else stop, clock.stamp)
+    firsts = np.minimum(firsts, trials.firsts) if start is None else firsts
+    lasts = np.maximum(lasts, trials.lasts) if stop is None else lasts
+    if (has_steps := trials.lengths > 0).any():  # the others add no times of their own
+        lasts = np.where(has_steps, lasts, firsts)
+    return clock.multiples(firsts), clock.multiples(np.maximum(firsts, lasts))
+
+
+def trace_per_trial(array: ArrayView, where: Mapping[str, Any] | None, window: Any) -> Any:
+    import_extra("xarray", "xarray")
+    clock = array.clock
+    window = _window_steps(window, clock)
+    trials, is_shown = choose_trials(array, where)
+    firsts, lasts = _slots_in_window(clock, trials, *window)
+    # A trial whose start lies otherwise between two rows has its rows at other times.
+    first_steps = (firsts + 1) * clock.period - clock.lead - (clock.stamp == "start")
+    layouts = np.stack([tidy(first_steps - trials.firsts - trials.shifts), lasts - firsts], axis=1)
+    layouts, layout_of = np.unique(layouts, axis=0, return_inverse=True)
+    own_steps = [tidy(first + np.arange(count) * clock.period) for first, count in layouts]
+    steps, length = np.unique(np.concatenate(own_steps)), int((lasts - firsts).max())
+    floors, ceilings = map(clock.multiples, trials.allowed(window))
+
+    def read(field: str | None) -> np.ndarray:
+        values = cut(array, firsts, length, (floors, np.minimum(lasts, ceilings)), field)
+        if any(len(own) and not np.array_equal(own, steps[: len(own)]) for own in own_steps):
+            packed = values
+            values = np.full((len(packed), len(steps), *packed.shape[2:]), np.nan, packed.dtype)
+            for trial, own in enumerate(own_steps[layout] for layout in layout_of.ravel()):
+                values[trial, steps.searchsorted(own)] = packed[trial, : len(own)]
+        return _hide(values, is_shown, bool(array.batch))
+
+    return _by_field(array, read, "trial", _per_trial_coords(array, trials, steps))
+
+
+def spikes_per_trial(
+    spikes: SpikeView, width: Any, where: Mapping[str, Any] | None, window: Any
+) -> Any:
+    import_extra("xarray", "xarray")
+    clock = spikes.clock
+    seconds, whole_steps = steps_of_a_bin(spikes, width)
+    window = _window_steps(window, clock)
+    trials, is_shown = choose_trials(spikes, where)
+    steps, first = whole_steps or seconds / clock.dt, window.start or 0.0
+    last = trials.lengths.max() if window.stop is None else window.stop
+    count = max(0, math.floor((last - first) / steps + 1e-6 / max(1, steps)))
+    counts = trial_counts(spikes, trials, window, steps, count)
+    coords = _per_trial_coords(spikes, trials, first + (np.arange(count) + 0.5) * steps)
+    found = labelled(spikes, {None: _hide(counts, is_shown, bool(spikes.batch))}, "trial", coords)
+    return found.assign_attrs(units="count", width=seconds)
+
+
+def _event_times(given: Any) -> np.ndarray:
+    times = np.atleast_1d(in_seconds("times", given))
+    if times.ndim > 1 or times.dtype.kind not in "iuf":
+        raise TypeError(
+            f"times must be a vector of seconds, such as spikes.times, not {given!r:.80}"
+        )
+    if not np.isfinite(times).all():
+        raise ValueError(f"times must be finite, unlike {times[~np.isfinite(times)][0]}")
+    return times
+
+
+def _trials_holding(array: ArrayView, times: np.ndarray) -> np.ndarray:
+    """The number of each time's trial, or -1."""
+    trials = places_of(array, array.reader.trials())
+    trials, steps = trials[trials.lasts > trials.firsts], array.clock.steps_holding(times)
+    trials = trials[trials.firsts.argsort(kind="stable")]
+    latest = trials.firsts.searchsorted(steps)
+    return np.where(steps <= np.r_[-1, trials.lasts][latest], np.r_[-1, trials.numbers][latest], -1)
+
+
+def around(array: ArrayView, times: Any, before: Any, after: Any) -> Any:
+    import_extra("xarray", "xarray")
+    clock, times = array.clock, _event_times(times)
+    first = math.ceil(-_in_steps("before", before, clock) / clock.period)
+    last = math.floor(_in_steps("after", after, clock) / clock.period)
+    if last < first:
+        raise ValueError(
+            f"{array.name} has no row from before = {before} to after = {after}: "
+            "both count away from the event, as in around(times, 0.02, 0.01)"
+        )
+    with np.errstate(over="ignore"):
+        steps = tidy((times.astype(float) - clock.stamp_of(0)) / clock.dt)
+    nearest = np.floor((steps + clock.lead) / clock.period + 0.5).astype(np.int64)
+    coords = {
+        "event": ("event", np.arange(len(times))),
+        "time": ("time", _seconds(np.arange(first, last + 1.0) * clock.period, clock.dt), _SECONDS),
+        "event_time": ("event", times.astype(float), _SECONDS),
+        "row_time": ("event", clock.stamp_of(nearest * clock.period - clock.lead), _SECONDS),
+    }
+    if array.reader.trials():
+        coords["trial"] = "event", (numbers := _trials_holding(array, times))
+        coords |= trial_coords(array, numbers, "event", coords)
+    limits = nearest + first - 1, nearest + last
+
+    def read(field: str | None) -> np.ndarray:
+        return cut(array, limits[0], last - first + 1, limits, field)
+
+    return _by_field(array, read, "event", coords)

@@ -1,0 +1,159 @@
+"""Where the trials lie among an array's steps, and which of them are asked for."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpulog.errors import unknown
+from gpulog.format.clock import FOREVER
+from gpulog.format.trials import Trial
+from gpulog.reading.reader import FileReader
+from gpulog.reading.views import View
+
+_DIGITS = 6  # of a step; what lies beyond them is the rounding of times
+
+
+def tidy(steps: Any) -> Any:
+    """Parts of steps, such that one that only rounding sets apart from an edge lies on it."""
+    return np.round(np.clip(steps, -FOREVER // 4, FOREVER // 4), _DIGITS)
+
+
+class Window(NamedTuple):
+    """In steps from a trial's start. None stands for the trial's own edge."""
+
+    start: float | None
+    stop: float | None
+
+
+@dataclass
+class TrialPlaces:
+    """Each has a value for every trial. All but `numbers` count the array's steps."""
+
+    numbers: np.ndarray
+    firsts: np.ndarray  # the trial has the steps first < n <= last
+    lasts: np.ndarray
+    shifts: np.ndarray  # from `firsts` to the trial's start, which may lie inside a step
+    lengths: np.ndarray  # from that start to the array's end in the trial, or 0 without a step
+    floors: np.ndarray  # no other trial has the steps floor < n <= ceiling
+    ceilings: np.ndarray
+
+    def __getitem__(self, chosen: np.ndarray) -> "TrialPlaces":
+        return TrialPlaces(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    def steps_before(self, offsets: Any, stamp: str) -> np.ndarray:
+        """As `Clock.steps_before`, for limits that lie so many steps after each trial's start."""
+        rounded = np.ceil if stamp == "start" else np.floor
+        return self.firsts + rounded(tidy(self.shifts + offsets)).astype(np.int64)
+
+    def allowed(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """The steps first < n <= last that each may show. A window reaches into the pauses."""
+        firsts = self.firsts if window.start is None else self.floors
+        lasts = self.lasts if window.stop is None else self.ceilings
+        return firsts, np.where(self.lengths > 0, lasts, firsts)
+
+
+def _has_one_step_size(view: View, trials: list[Trial]) -> bool:
+    arrays = map(view.reader.find, {name for trial in trials for name in trial.steps})
+    clocks = [array.spec.clock for array in arrays if array]
+    return all(clock.dt == view.clock.dt for clock in clocks if clock)
+
+
+def _shifts(view: View, trials: list[Trial], firsts: np.ndarray) -> np.ndarray:
+    """A trial's times may be another array's, whose t0 differs. Then it starts with `firsts`."""
+    clock = view.clock
+    starts = np.array([trial.start for trial in trials])
+    shifts = tidy((starts - clock.time_of(firsts)) / clock.dt)
+    if clock.ahead:
+        return shifts
+    is_inside_step = (shifts != 0) & (abs(shifts) < 1)
+    if is_inside_step.any() and _has_one_step_size(view, trials):
+        is_inside_step[:] = False
+    began_in_trial = (firsts == 0) & (shifts < 0) & bool(clock.elapsed(0))
+    return np.where(is_inside_step | began_in_trial, shifts, 0.0)
+
+
+def places_of(view: View, trials: list[Trial]) -> TrialPlaces:
+    clock = view.clock
+    firsts, lasts = np.array([view.steps_in(trial) for trial in trials], np.int64).reshape(-1, 2).T
+    has_steps = lasts > firsts
+    for number in np.flatnonzero(~has_steps):
+        trial = trials[number]
+        firsts[number], lasts[number] = view.steps_between(trial.start, trial.stop)
+    shifts = _shifts(view, trials, firsts)
+    durations = tidy(np.array([trial.stop - trial.start for trial in trials]) / clock.dt)
+    lengths = np.where(has_steps, durations if clock.ahead else lasts - firsts - shifts, 0.0)
+    is_empty = lasts <= firsts
+    before = np.maximum.accumulate(np.r_[0, np.where(is_empty, 0, lasts)])[:-1]
+    after = np.minimum.accumulate(np.r_[FOREVER, np.where(is_empty, FOREVER, firsts)[::-1]])
+    floors, ceilings = np.minimum(before, firsts), np.maximum(after[-2::-1], lasts)
+    return TrialPlaces(np.arange(len(trials)), firsts, lasts, shifts, lengths, floors, ceilings)
+
+
+def require_label(reader: FileReader, label: str) -> None:
+    if not (trials := reader.trials()):
+        raise ValueError(f"there is no label {label!r}: {reader.path.name} has no trials")
+    if not any(label in trial.labels for trial in trials):
+        known = dict.fromkeys(key for trial in trials for key in trial.labels)
+        raise ValueError(f"{reader.path.name}: {unknown('label', label, known)}")
+
+
+def _plain(value: Any) -> Any:
+    """As a stored label would be."""
+    value = value.values if hasattr(value, "dims") else value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(map(_plain, value)) if isinstance(value, list | tuple | range | Set) else value
+
+
+def _is_wanted(label: Any, wanted: Any) -> bool:
+    """A label may itself be a list, and may be NaN."""
+    choices = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+    return label in choices or (label != label and any(one != one for one in choices))
+
+
+def _matches(view: View, trial: Trial, where: Mapping[str, Any]) -> list[bool]:
+    """For each member that the view shows, or once if it shows no batch."""
+
+    def matches(member: int | None) -> bool:
+        labels = trial.labels_of(member)
+        return all(_is_wanted(labels.get(key), wanted) for key, wanted in where.items())
+
+    if where.keys().isdisjoint(trial.member_labels):
+        return [matches(None)] * (view.batch or 1)
+    if view.batch:
+        return list(map(matches, range(view.batch)))
+    members = range(trial.members or 0) if view.member is None else [view.member]
+    return [any(map(matches, members))]
+
+
+def _presence(view: View, trials: list[Trial]) -> np.ndarray:
+    """An absent member's rows in a pause belong to the trial no more than its label does."""
+    members = np.arange(view.batch) if view.batch else np.array([view.member or 0])
+    counts = [FOREVER if view.clock.ahead else trial.members or FOREVER for trial in trials]
+    return members < np.array(counts, np.int64)[:, None]
+
+
+def choose_trials(view: View, where: Mapping[str, Any] | None) -> tuple[TrialPlaces, np.ndarray]:
+    """Those that the view's selection touches and that have these labels.
+
+    They come with a bool for each trial and member, or for each trial in one column, which says
+    whether it is to be shown.
+    """
+    if not isinstance(where, Mapping | None):
+        raise TypeError(f"where must be a dict of labels and values, not {where!r:.80}")
+    if not (trials := view.reader.trials()):
+        raise ValueError(f"{view.name} cannot be cut by trial: {view.reader.path.name} has none")
+    places, is_shown = places_of(view, trials), _presence(view, trials)
+    is_chosen = view.selects_trials(places.firsts, places.lasts)
+    if not is_chosen.any():
+        raise ValueError(f"{view.name} has no trial between the selection's start and stop")
+    if where:
+        for key in where:
+            require_label(view.reader, key)
+        wanted = {key: _plain(value) for key, value in where.items()}
+        matches = np.array([_matches(view, trial, wanted) for trial in trials])
+        is_chosen, is_shown = is_chosen & matches.any(axis=1), is_shown & matches
+        if not is_chosen.any():
+            raise ValueError(f"{view.name} has no trial where {wanted!r:.200}")
+    return places[is_chosen], is_shown[is_chosen]
