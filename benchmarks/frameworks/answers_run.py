@@ -13,7 +13,7 @@ import pynapple
 
 import gpulog
 from benchmarks.analysis import seconds_of
-from benchmarks.answers import BIN, REACH, counted, cut_around
+from benchmarks.answers import BIN, DT, REACH, counted, cut_around
 from benchmarks.harness import require
 
 way, path, rounds = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
@@ -25,7 +25,8 @@ with gpulog.open(path) as recording:
     else:
         times = recording["events"][:]
         ours, their_axes = functools.partial(cut_around, path, times), (1, 0, 2)
-        theirs = functools.partial(pynapple.compute_perievent, data["V"], pynapple.Ts(times), REACH)
+        reach = REACH + DT / 2  # or rounding may cost it the row at each end
+        theirs = functools.partial(pynapple.compute_perievent, data["V"], pynapple.Ts(times), reach)
 
 require(np.array_equal(ours(), np.asarray(theirs()).transpose(their_axes)), way)  # and compile it
 costs = zip(*((seconds_of(ours), seconds_of(theirs)) for _ in range(rounds)), strict=True)

@@ -45,7 +45,7 @@ def _colours(kinds: np.ndarray) -> np.ndarray:
     elif count <= 10:
         colours = colormaps["tab10"](np.arange(count))
     else:
-        colours = colormaps["turbo"](np.linspace(0, 1, count))
+        colours = colormaps["turbo"](np.linspace(0, 1, count)) * [0.8, 0.8, 0.8, 1]  # none is pale
     return np.vstack([colours, to_rgba("grey")])[: len(kinds)]
 
 

@@ -87,7 +87,7 @@ def test_the_trials_of_a_trace_are_pynapples(recording):
 def test_the_rows_around_spikes_are_pynapples(recording):
     frame, _ = voltages_in_pynapple(recording)
     events = pynapple.Ts(TRAINS[0]).restrict(frame.time_support)
-    theirs = pynapple.compute_perievent(frame, events, (0.012, 0.005))
+    theirs = pynapple.compute_perievent(frame, events, (0.0125, 0.0055))  # or it may lose its ends
     found = recording["a/V"].around(events.t, 0.012, 0.005)
     assert found.isnull().any() and len(found) > 50
     close(found.transpose("time", ...), theirs.values)

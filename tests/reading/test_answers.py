@@ -346,7 +346,7 @@ def test_exact_events_logged_ahead_are_cut_inside_their_steps(path):
             with log.trial():
                 lfp.extend(np.ones((length, 2)))
     with gpulog.open(path) as recording:
-        equal(recording["lfp"].per_trial().sel(electrode=1).sum("time"), [10, 12, 6])
+        equal(recording["lfp"].per_trial().isel(electrode=1).sum("time"), [10, 12, 6])
         found = recording["cues"].per_trial(1.5).squeeze()
     for own, start, bins in zip(found, (0, 5, 11), (3, 4, 2), strict=True):
         counts = np.histogram(times, start + 1.5 * np.arange(bins + 1))[0]
