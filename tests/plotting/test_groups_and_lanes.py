@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from matplotlib import image, pyplot
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from support import DT, cli_here, logger
 
@@ -109,8 +110,8 @@ def test_dense_lines_get_a_lane_each_and_smooth_ones_share_their_axis(path):
     assert smooth.get_legend() and apart.get_legend() and not dense.get_legend()
     assert names_of(dense.get_yticklabels()) == ["a", r"\$b", "c"]
     assert names_of(dense.child_axes[0].get_yticklabels()) == ["-70", "30"]
-    dense.figure.canvas.draw()
-    picture, reached = np.asarray(dense.figure.canvas.buffer_rgba())[::-1, :, :3] / 255, 0
+    (canvas := FigureCanvasAgg(dense.figure)).draw()
+    picture, reached = np.asarray(canvas.buffer_rgba())[::-1, :, :3] / 255, 0
     for line, tick, size in zip(dense.lines, dense.get_yticks(), [100, 80, 60], strict=True):
         is_own = abs(picture - to_rgb(line.get_color())).max(axis=2) < 0.05
         rows = np.flatnonzero(is_own[: int(dense.bbox.y1)].sum(axis=1) > 50)
