@@ -44,6 +44,8 @@ def _storable_dtype(spec: Spec) -> np.dtype:
 def adopted(spec: Spec, rows: int) -> Spec:
     """For another program's dataset. One without times, or without columns, is a fixed array."""
     try:
+        if spec.clock and not spec.clock.is_even:
+            raise ValueError(f"{spec.name}: a recording cannot hold its uneven timestamps")
         spec = replace(spec, name=clean_name(spec.name), dtype=_storable_dtype(spec))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{error}; leave it out of the copy with names") from None

@@ -63,14 +63,17 @@ class ExportJob:
     outputs: Outputs
     member: int | None = None  # of the batches, which no format has an axis for
     needs_times: bool = True
+    takes_timestamps: bool = False  # so that rows need not be evenly spaced
     used: set[str] = field(default_factory=set)  # the names that have been exported
     used_coords: set[tuple[str, str]] = field(default_factory=set)  # each with its array's name
     notes: list[str] = field(default_factory=list)  # warnings, given once all is written
 
     def can_place(self, name: str) -> bool:
-        """False for what another tool added to a gpulog file, which has no times."""
-        has_clock = self.reader.stored(name).spec.clock is not None
-        return has_clock or self.reader.snapshot.dt is None or not self.needs_times
+        """False for what another tool added to a gpulog file, and for rows that do not fit."""
+        clock = self.reader.stored(name).spec.clock
+        if clock and not clock.is_even:
+            return self.takes_timestamps
+        return clock is not None or self.reader.snapshot.dt is None or not self.needs_times
 
     @functools.cached_property
     def lpus(self) -> list[Lpu]:
@@ -207,6 +210,7 @@ def export(
         job = ExportJob(
             reader, progress, window, outputs, member, needs_times=name != "neurokernel"
         )
+        job.takes_timestamps = name in ("nwb", "csv")
         importlib.import_module(f"gpulog.export.{name}").write(job)
         outputs.publish()
     left_out = [*_left_out(job), *_coords_left_out(job)]

@@ -18,6 +18,7 @@ from gpulog.export.job import ExportJob, require_free, require_real
 from gpulog.export.nwb_coords import coord_columns
 from gpulog.export.nwb_events import FieldColumn, field_columns, write_by_neuron
 from gpulog.export.nwb_trials import add_trials
+from gpulog.export.originals import Originals, is_describable
 from gpulog.export.outputs import flat_name
 from gpulog.export.pieces import first_time, pieces
 from gpulog.format import codecs
@@ -25,20 +26,14 @@ from gpulog.format.bands import Band
 from gpulog.format.kinds import TraceSpec, electrodes_of
 from gpulog.format.spec import choose_chunk
 from gpulog.reading.spikes import SpikeView
+from gpulog.reading.standards.nwb import SI_UNITS, TRIALS_TABLE
+from gpulog.reading.standards.originals import PLACES
 from gpulog.reading.views import ArrayView
 from gpulog.threads import usable_cores
 
 pynwb = import_extra("pynwb", "nwb")
 common = import_extra("hdmf.common", "nwb")
 
-_SI = {
-    "mV": ("volts", 1e-3),
-    "V": ("volts", 1.0),
-    "pA": ("amperes", 1e-12),
-    "nA": ("amperes", 1e-9),
-    "uA/cm2": ("amperes/meter^2", 1e-2),
-    "uM": ("moles/liter", 1e-6),
-}
 _TIMES_AT_ONCE = 1 << 20
 
 
@@ -85,7 +80,7 @@ def _write_timestamps(job: ExportJob, target: h5py.Dataset, array: ArrayView) ->
 
 
 def _sampling(array: ArrayView) -> dict[str, Any]:
-    if len(pieces(array)) > 1:
+    if len(pieces(array)) > 1 or not array.clock.is_even:
         return {"timestamps": _unwritten((len(array),), np.float64)}
     return {"starting_time": first_time(array), "rate": 1 / (array.clock.dt * array.clock.every)}
 
@@ -94,7 +89,7 @@ def _series(name: str, array: ArrayView) -> Any:
     require_real(array, "NWB")
     if array.ndim > 4:
         raise ValueError(f"{array.name} has more than the 4 axes of an NWB TimeSeries")
-    unit, conversion = _SI.get(array.units, (array.units or "n.a.", 1.0))
+    unit, conversion = SI_UNITS.get(array.units, (array.units or "n.a.", 1.0))
     what = "simulated"
     if over := array.clock.over:
         what += f", as the {over} of every {array.clock.every} steps"
@@ -228,6 +223,27 @@ def _new_file(job: ExportJob) -> Any:
     )
 
 
+def _add_originals(
+    job: ExportJob,
+    file: h5py.File,
+    traces: dict[str, ArrayView],
+    trains: list[tuple[str, SpikeView]],
+    fields: list[FieldColumn],
+) -> None:
+    originals, first = Originals(job, file, PLACES["nwb"]), 0
+    for name, array in traces.items():
+        if is_describable(array):
+            originals.add(array, [f"acquisition/{name}"])
+    names = [flat_name(lpu) or spikes.leaf for lpu, spikes in trains]
+    if len(set(names)) == len(names) and all(is_describable(spikes) for _, spikes in trains):
+        for number, (_, spikes) in enumerate(trains):
+            columns = {own.field: own.name for own in fields if own.holders[number]}
+            place = {"name_in_table": names[number], "first_unit": first, "field_columns": columns}
+            originals.add(spikes, ["units"], **place)
+            first += spikes.width
+    originals.finish(TRIALS_TABLE)
+
+
 def write(job: ExportJob) -> None:
     nwb = _new_file(job)
     traces: dict[str, ArrayView] = {}
@@ -270,3 +286,4 @@ def write(job: ExportJob) -> None:
         for column in fields:
             holders = list(itertools.compress(arrays, column.holders))
             write_by_neuron(job, file[f"units/{column.name}"], holders, column.field)
+        _add_originals(job, file, traces, trains, fields)

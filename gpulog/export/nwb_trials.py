@@ -25,7 +25,8 @@ def _limits(job: ExportJob, items: list[View]) -> np.ndarray:
     """A time between two trials goes to the one whose step it labels in these arrays."""
     clocks = [item.clock for item in items]
     limits = np.array([(trial.start, trial.stop) for trial in job.reader.trials()])
-    steps = [clock.dt for clock in clocks] + [_EXACT_STEP for item in items if is_exact(item.spec)]
+    steps = [clock.shortest_step for clock in clocks]
+    steps += [_EXACT_STEP for item in items if is_exact(item.spec)]
     nudged = limits + np.multiply(_NUDGES[clocks[0].stamp], min(steps))
     if all(clock.t0 >= 0 for clock in clocks):  # NWB frowns on negative times
         nudged = np.maximum(nudged, np.minimum(limits, 0))

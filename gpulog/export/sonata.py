@@ -6,12 +6,14 @@ import h5py
 import numpy as np
 
 from gpulog.export.job import ExportJob, new_group, require_real
+from gpulog.export.originals import Originals, is_describable, write_events
 from gpulog.export.outputs import flat_name
 from gpulog.export.pieces import first_time, split
 from gpulog.export.sonata_elements import as_integers, numbered, write_elements
 from gpulog.format.kinds import electrodes_of, reduction_of
 from gpulog.reading.lpus import Lpu
 from gpulog.reading.spikes import SpikeView
+from gpulog.reading.standards.originals import PLACES
 from gpulog.reading.views import ArrayView
 
 _SORTING = h5py.enum_dtype({"none": 0, "by_id": 1, "by_time": 2}, np.uint8)
@@ -35,13 +37,30 @@ def _neurons(job: ExportJob, item: ArrayView | SpikeView) -> np.ndarray:
     return as_integers(job.coord(item, "cell")) if _has_cells(item) else item.ids
 
 
+def _refuse_unrelated(items: list[ArrayView | SpikeView], labels: list[np.ndarray]) -> None:
+    """Names beside numbers with none in common may be compartments beside their cells."""
+    named = {item.name: ids for item, ids in zip(items, labels, strict=True)}
+    texts = {name: ids for name, ids in named.items() if ids.dtype.kind == "U"}
+    known = {label for ids in texts.values() for label in ids.tolist()}
+    for name, ids in named.items():
+        if texts and name not in texts and known.isdisjoint(map(str, ids.tolist())):
+            other, own = next(iter(texts.items()))
+            raise ValueError(
+                f"{other} has ids such as {own[0].item()!r}, and {name} has numbers that are none "
+                "of those, so SONATA would take them for different neurons: give each array whose "
+                'columns are compartments the coord "cell", or give both the same ids'
+            )
+
+
 def _numbering(job: ExportJob, lpu: Lpu) -> Numbering:
     """If SONATA cannot hold one id of an LPU, all are numbered in the order of appearance."""
     items: list[ArrayView | SpikeView] = [*lpu.traces.values(), *lpu.spikes.values()]
-    labels = [_neurons(job, item) for item in items if _has_neurons(item)]
+    items = list(filter(_has_neurons, items))
+    labels = [_neurons(job, item) for item in items]
     integers = [ids for ids in labels if ids.dtype.kind in "iu"]
     if len(integers) == len(labels) and all(ids.min() >= 0 for ids in integers):
         return None
+    _refuse_unrelated(items, labels)
     if integers:  # which could be mistaken for nodes
         job.notes.append(
             f"{lpu.name or 'the file'} has ids that SONATA cannot hold, so all its neurons are "
@@ -111,20 +130,24 @@ def _time_axis_of(array: ArrayView) -> tuple[float, float, float]:
 
 def _write_report(
     job: ExportJob, group: h5py.Group, array: ArrayView, numbering: Numbering
-) -> None:
+) -> np.ndarray | None:
+    """Returns the order of the columns, if it has changed."""
     require_real(array, "SONATA")
     times = _time_axis_of(array)
     mapping = group.create_group("mapping")
-    by_node = write_elements(job, mapping, array, _node_ids(job, mapping, array, numbering))
+    order = write_elements(job, mapping, array, _node_ids(job, mapping, array, numbering))
+    by_node = array if order is None else array.part(array.rows, order)
     data = job.copy_matrix(by_node, group, "data", np.float32)
     data.attrs.update(units=array.units, variable=array.leaf)
     mapping["time"] = times
     mapping["time"].attrs["units"] = "ms"
+    return order
 
 
 def _write_spikes(
     job: ExportJob, group: h5py.Group, spikes: SpikeView, numbering: Numbering
-) -> None:
+) -> np.ndarray:
+    """Returns the node of each column."""
     group.attrs.create("sorting", 2, dtype=_SORTING)
     nodes = _node_ids(job, group, spikes, numbering)
     group["recorded_node_ids"] = numbered(nodes)[0]  # silent ones too
@@ -137,22 +160,45 @@ def _write_spikes(
         times = 1e3 * spikes.times_of(events)
         node_ids[rows], timestamps[rows] = nodes[events["column"]], times
         _refuse_negative(spikes, times[0])
+    return nodes
+
+
+def _write_pieces(
+    job: ExportJob,
+    file: h5py.File,
+    path: str,
+    item: ArrayView | SpikeView,
+    numbering: Numbering,
+    originals: Originals,
+) -> None:
+    paths, order, nodes = [], None, None
+    for number, piece in split(job, item).items():
+        paths.append(f"{path}_{number}" if number else path)
+        group = new_group(file, paths[-1], piece)
+        if isinstance(piece, SpikeView):
+            nodes = _write_spikes(job, group, piece, numbering)
+        else:
+            order = _write_report(job, group, piece, numbering)
+    if is_describable(item):
+        own = originals.add(item, paths)
+        if order is not None:
+            own["order"] = order
+        if isinstance(item, SpikeView) and nodes is not None:
+            write_events(job, own, item, nodes)
 
 
 def write(job: ExportJob) -> None:
     with job.outputs.hdf5(job.outputs.path) as file:
         file.attrs.update(magic=np.uint32(0x0A7A), version=np.array([0, 1], np.uint32))
+        originals = Originals(job, file, PLACES["sonata"])
         for lpu in job.lpus:
             numbering = _numbering(job, lpu)
             for name, array in lpu.traces.items():
                 # Electrodes must not pass for the nodes whose spikes have the LPU's name.
                 is_of_lpu = name == "V" and not electrodes_of(array.spec)
                 population = flat_name(lpu.name, "" if is_of_lpu else name) or name
-                for number, rows in split(job, array).items():
-                    group = new_group(file, f"report/{flat_name(population, number)}", rows)
-                    _write_report(job, group, rows, numbering)
+                _write_pieces(job, file, f"report/{population}", array, numbering, originals)
             for name, spikes in lpu.spikes.items():
                 population = flat_name(lpu.name, name if len(lpu.spikes) > 1 else "") or name
-                for number, events in split(job, spikes).items():
-                    group = new_group(file, f"spikes/{flat_name(population, number)}", events)
-                    _write_spikes(job, group, events, numbering)
+                _write_pieces(job, file, f"spikes/{population}", spikes, numbering, originals)
+        originals.finish()

@@ -46,11 +46,11 @@ def _positions(job: ExportJob, array: ArrayView, count: int) -> np.ndarray:
 
 def write_elements(
     job: ExportJob, mapping: h5py.Group, array: ArrayView, nodes: np.ndarray
-) -> ArrayView:
-    """`nodes` has each column's. Returns the array with each node's columns side by side."""
+) -> np.ndarray | None:
+    """`nodes` has each column's. Returns an order of them by node, unless they have it."""
     distinct, places = numbered(nodes)
     order = np.argsort(places, kind="stable")
-    if (np.diff(places) < 0).any():
+    if is_mixed := (np.diff(places) < 0).any():
         array = array.part(array.rows, order)
     inner = int(np.prod(array.shape[2:]))  # the values of one column
     counts = np.bincount(places) * inner
@@ -65,4 +65,4 @@ def write_elements(
     mapping["index_pointer"] = mapping["index_pointers"]  # as BMTK spells it
     mapping["element_ids"] = elements.astype(np.uint32)
     mapping["element_pos"] = np.repeat(_positions(job, array, len(nodes)), inner)
-    return array
+    return order if is_mixed else None

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Clock:
     steps up to a multiple of `every`, which are its window, and the kept step only labels it.
     """
 
+    is_even: ClassVar[bool] = True  # only another program's rows can have uneven steps
+
     dt: float
     t0: float = 0.0
     every: int = 1
@@ -51,6 +53,10 @@ class Clock:
     # It was made after that step, and its maker did not say how it stands to the others.
     late: bool = field(default=False, compare=False)
     over: str | None = None
+
+    @property
+    def shortest_step(self) -> float:
+        return self.dt
 
     @property
     def period(self) -> int:

@@ -1,6 +1,5 @@
 """Turns what `Logger.write` is given, and lists of ids, into nodes."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,13 +11,12 @@ from gpulog.cuda.exporters import as_host_array
 from gpulog.format.catalog import Node
 from gpulog.format.kinds import FixedSpec, GroupSpec
 from gpulog.format.layout import fixed_node
-from gpulog.format.spec import VECTORS
+from gpulog.format.vectors import encoded, vector_name
 from gpulog.logger.names import check_part, named
 from gpulog.writer.messages import plain
 
 # A node, and the rows that have yet to be written to it.
 Item = tuple[Node, np.ndarray | None]
-_TEXTS_AT_ONCE = 1 << 14
 
 
 def record_dtype(name: str, dtype: np.dtype) -> np.dtype:
@@ -40,13 +38,6 @@ def record_dtype(name: str, dtype: np.dtype) -> np.dtype:
     return repack_fields(dtype, recurse=True)
 
 
-def _encoded(texts: np.ndarray) -> np.ndarray:
-    """In blocks, since NumPy makes a Python object of every string on the way."""
-    starts = range(0, max(1, texts.size), _TEXTS_AT_ONCE)
-    blocks = (np.char.encode(texts.flat[at : at + _TEXTS_AT_ONCE], "utf-8") for at in starts)
-    return np.concatenate([block.astype("S") for block in blocks]).reshape(texts.shape)
-
-
 def _array_item(name: str, given: Any, compression: str | None) -> Item:
     try:
         values = as_host_array(given)
@@ -56,7 +47,7 @@ def _array_item(name: str, given: Any, compression: str | None) -> Item:
         values = np.array(values.tolist(), str)
     is_text = values.dtype.kind == "U"
     if is_text:
-        values = _encoded(values)
+        values = encoded(values)
     elif values.dtype.names:
         if values.ndim > 1:
             raise ValueError(f"{name}: an array of records must have one axis at most")
@@ -93,9 +84,5 @@ def vector_item(values: np.ndarray) -> Item:
     """Ids, coords or weights, named after their content so that arrays share them."""
     node, rows = _array_item("", values, None)
     assert rows is not None
-    form = rows.dtype.str + (str(rows.shape) if rows.ndim > 1 else "")
-    digest = hashlib.sha256(form.encode())
-    for first in range(0, len(rows), height := node.spec.height):
-        digest.update(rows[first : first + height].tobytes())
-    node.spec = replace(node.spec, name=VECTORS + digest.hexdigest()[:24])
+    node.spec = replace(node.spec, name=vector_name(rows, node.spec.height))
     return node, rows

@@ -8,15 +8,19 @@ from gpulog.reading.stored import StoredArray
 
 
 class Directory:
-    def __init__(self, arrays: dict[str, StoredArray]) -> None:
-        self.arrays = arrays
+    """The `unlisted` arrays are found by their names, and shown only in groups without others."""
+
+    def __init__(
+        self, arrays: dict[str, StoredArray], unlisted: dict[str, StoredArray] | None = None
+    ) -> None:
+        self.arrays, self._unlisted = arrays, unlisted or {}
 
     @functools.cached_property
     def _groups(self) -> Tree:
-        return tree_of(self.arrays)
+        return tree_of(self._unlisted) | tree_of(self.arrays)
 
     def find(self, name: str) -> StoredArray | None:
-        return self.arrays.get(name)
+        return self.arrays.get(name) or self._unlisted.get(name)
 
     def has_members(self, name: str) -> bool:
         return name in self._groups

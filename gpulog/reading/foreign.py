@@ -17,7 +17,7 @@ from gpulog.reading.neurodriver import is_neurodriver, neurodriver_arrays
 from gpulog.reading.stored import StoredArray
 
 
-def _outward_links(file: h5py.File) -> list[str]:
+def outward_links(file: h5py.File) -> dict[str, str]:
     """A link within the file hides nothing: its target is listed under its own name."""
     names: list[str] = []
 
@@ -26,14 +26,14 @@ def _outward_links(file: h5py.File) -> list[str]:
             names.append(name.decode("utf-8", "surrogateescape"))
 
     file.id.links.visit(visit, info=True)
-    return names
+    return dict.fromkeys(names, "a link to another file")
 
 
 def foreign_arrays(
     file: h5py.File, dt: float | None, cache: Cache, skipped: dict[str, str]
 ) -> tuple[float | None, dict[str, StoredArray]]:
     """The file's dt, or else the one given, and all that it holds."""
-    skipped |= dict.fromkeys(_outward_links(file), "a link to another file")
+    skipped |= outward_links(file)
     if not is_neurodriver(file):
         return dt, dataset_arrays(file, dataset_names(file), dt, cache, skipped)
     stored, arrays, others = neurodriver_arrays(file, cache)

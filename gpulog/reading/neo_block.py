@@ -42,19 +42,25 @@ def _by_member(item: Item) -> list[Item]:
     return [item.as_recorded(member) for member in members]
 
 
+def _signal(name: str, array: ArrayView, rows: np.ndarray, unit: Any, start: float) -> Any:
+    if array.dt is None:  # another program's timestamps
+        return neo.IrregularlySampledSignal(array.times * quantities.s, rows, unit, name=name)
+    period = array.dt * quantities.s
+    return neo.AnalogSignal(
+        rows, unit, t_start=start * quantities.s, sampling_period=period, name=name
+    )
+
+
 def _signals(name: str, array: ArrayView, unit: Any) -> Iterator[Any]:
     """One for each recorded stretch and member of a batch."""
     edges, values = row_stretches(array.timeline, *array.span)[0], array[...]
     starts = array.timeline.times(array.rows.start + edges[:-1])
     labels = {"id": array.ids} if array.member_shape else {}
     labels |= renamed(array.coords, labels.__contains__)
-    period = array.dt * quantities.s
     for stretch, (start, rows) in enumerate(zip(starts, np.split(values, edges[1:]), strict=False)):
         for member, own in enumerate(np.moveaxis(rows, 1, 0) if array.batch else [rows]):
             own = own.reshape(len(own), -1)
-            signal = neo.AnalogSignal(
-                own, unit, t_start=start * quantities.s, sampling_period=period, name=name
-            )
+            signal = _signal(name, array, own, unit, start)
             signal.annotations |= _about(array, member, stretch, len(starts))
             signal.annotations["recorded_units"] = array.units
             signal.annotations |= {"over": array.clock.over} if array.clock.over else {}
@@ -96,7 +102,8 @@ def to_neo(reader: FileReader, group: str | None) -> Any:
         segment.annotations |= {} if number is None else trials[number]
         for name, array in traces.items():
             for part in _by_member(array.sel(trial=number)):
-                segment.analogsignals.extend([*_signals(name, part, units[name])])
+                signals = segment.analogsignals if part.dt else segment.irregularlysampledsignals
+                signals.extend([*_signals(name, part, units[name])])
         segment.spiketrains.extend(
             [
                 train

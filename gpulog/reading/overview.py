@@ -38,6 +38,7 @@ def _notes(about: dict[str, Any]) -> str:
     notes.append(about["batch"] and f"a batch of {about['batch']}")
     notes.append(about["coords"] and f"coords ({', '.join(about['coords'])})")
     notes += [about.get("stamp") == "start" and "stamp start", about.get("ahead") and "ahead"]
+    notes.append(about.get("uneven") and "uneven timestamps")
     if count := about.get("electrodes"):
         notes.append(f"{count} electrode{'s' * (count > 1)}")
     if gaps := about.get("gaps"):

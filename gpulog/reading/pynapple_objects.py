@@ -129,7 +129,7 @@ def to_pynapple(reader: FileReader, group: str | None) -> dict[str, Any]:
     if reader.trials():
         if "trials" in found:
             raise ValueError(f'{reader.path.name} has trials, and also an array called "trials"')
-        half_step = min(clock.dt for clock in clocks.values()) / 2
+        half_step = min(clock.shortest_step for clock in clocks.values()) / 2
         reach = _NUDGE / 2 if is_mixed or any(s.spec.exact for s in spikes.values()) else half_step
         shift = reach if "end" in stamps else -reach
         found["trials"] = _trials(reader, half_step, shift)

@@ -210,7 +210,7 @@ def reader_of(recording: Recording) -> FileReader:
 
 
 def open(path: str | os.PathLike[str], *, dt: float | None = None) -> Recording:
-    """Opens a closed, live or crashed recording, or a Neurokernel, Neurodriver or HDF5 file.
+    """Opens a closed, live or crashed recording, or a SONATA, NWB, Neurodriver or HDF5 file.
 
     `path` is the file, and `dt` is the step in seconds, for a file that stores none. Use the result
     in a `with` block, or call its `close`.

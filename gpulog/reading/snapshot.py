@@ -27,6 +27,8 @@ from gpulog.reading.handle import Hdf5Handle, ReopenedError, open_hdf5
 from gpulog.reading.joined import OpenPart, PartFiles
 from gpulog.reading.lazy_directory import LazyDirectory
 from gpulog.reading.own_arrays import OwnArrays, cut_back
+from gpulog.reading.standards import nwb
+from gpulog.reading.standards.opening import is_standard, read_standard
 from gpulog.reading.stored import StoredArray
 
 T = TypeVar("T")
@@ -80,6 +82,7 @@ class Snapshot:
         self.version: int | None = None  # of gpulog's format
         self.started: float | None = None  # in Unix time
         self.is_orphaned = False  # the writer closed it because its driver had died
+        self.is_standard = False  # it is a SONATA or an NWB file
         self.trials: list[Trial] | None = None  # once they have been read
         self._handles = contextlib.ExitStack()
         try:
@@ -181,11 +184,21 @@ class Snapshot:
         return ReplacedError(f"{self._path} has been replaced since it was opened: call refresh")
 
     def _read_foreign_file(self, opened: h5py.File) -> None:
+        self.is_standard = is_standard(opened)
+        if self.is_standard:
+            return self._read_standard_file(opened)
         skipped: dict[str, str] = {}
         self.dt, arrays = foreign_arrays(opened, self.dt, self._cache, skipped)
         self.attrs, self.started = plain_attrs(opened), neurodriver.started(opened)
         self._contents = _Contents(Directory(arrays), None)
         name_skipped(self._path, skipped | unread_attrs(opened, arrays))
+
+    def _read_standard_file(self, opened: h5py.File) -> None:
+        found = read_standard(opened, self.dt, self._cache)
+        self.dt, self.attrs, self.trials = found.dt, found.attrs, found.trials
+        self.started = nwb.started(opened)
+        self._contents = _Contents(Directory(found.arrays, found.unlisted), None)
+        name_skipped(self._path, found.skipped)
 
     def _read_own_file(self, catalog: Catalog, loaded: Loaded) -> None:
         if self.dt is not None and not math.isclose(self.dt, catalog.dt):

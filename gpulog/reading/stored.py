@@ -31,6 +31,7 @@ class StoredArray:
     read_gaps: Callable[[], np.ndarray] | None = None
     undated: str | None = None  # why no dt can give it times
     read_members: Callable[[], np.ndarray] | None = None
+    recorded_as: str | None = None  # in one of gpulog's exports: its name in the recording
 
     @functools.cached_property
     def timeline(self) -> Timeline | None:

@@ -36,6 +36,9 @@ def _seconds(time: float) -> float:
 
 def _describe_time(item: View, damage: list[str]) -> dict[str, Any]:
     clock, steps = item.clock, item.steps
+    if not clock.is_even:
+        duration = _seconds(clock.time_of(steps) - clock.t0)
+        return {"steps": steps, "dt": None, "t0": clock.t0, "duration": duration, "uneven": True}
     about: dict[str, Any] = {"steps": steps, "dt": clock.dt, "t0": clock.t0, "every": clock.every}
     about["over"] = clock.over
     about |= {"stamp": clock.stamp, "ahead": clock.ahead, "duration": _seconds(steps * clock.dt)}

@@ -196,7 +196,7 @@ class View:
     @property
     def dt(self) -> float | None:
         clock = self.spec.clock if self.spec.has_steps else None
-        return clock.dt * clock.every if clock else None
+        return clock.dt * clock.every if clock and clock.is_even else None
 
     @property
     def steps(self) -> int:
@@ -254,7 +254,7 @@ class View:
         spans = [(trial.start, trial.stop)]
         if self.name in trial.steps:  # its t0 may set it apart from the trial's times
             spans.append(tuple(map(clock.time_of, trial.steps[self.name])))
-        slack = 1e-6 * clock.dt
+        slack = 1e-6 * clock.shortest_step
         for first, last in spans:
             if (start is None or start < last - slack) and (stop is None or stop > first + slack):
                 return

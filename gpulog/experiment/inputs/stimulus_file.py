@@ -1,4 +1,4 @@
-"""Stimuli in files: HDF5, MATLAB, .npy, CSV and TSV."""
+"""Stimuli in files: HDF5, NWB, MATLAB, .npy, CSV and TSV."""
 
 import csv
 import math
@@ -27,11 +27,13 @@ from gpulog.format.kinds import TraceSpec, electrodes_of, reduction_of
 from gpulog.format.spec import STIMULI
 from gpulog.format.timeline import Timeline
 from gpulog.reading.recording import Recording, reader_of
+from gpulog.reading.standards.nwb import SI_UNITS
 from gpulog.reading.stored import decoded
 
 _USUAL = re.compile(r"array|(.*/)?I|I/data")
 _VOLTAGE = re.compile(r"(.*/)?(Vm?([_ ]\D*)?|(.*[_ ])?(voltage|potential))(/data)?", re.I)
 _VOLTAGE_FILE = re.compile(r".*_(gpot|V)\.h5")  # as Neurokernel names its outputs
+_NO_UNITS = ("n.a.", "n/a", "unknown")  # NWB requires some word
 
 
 def _the_input(names: Collection[str]) -> str:
@@ -67,6 +69,10 @@ def _recorded_input(recording: Recording) -> str:
     """Where `gpulog run` recorded no I, it stored its stimulus, unless that was wide."""
     arrays = reader_of(recording).listed()
     names = [name for name, array in arrays.items() if isinstance(array.spec, TraceSpec)]
+    if presented := [name for name in names if name.startswith("stimulus/presentation/")]:
+        return _the_input(presented)  # as NWB calls what was played
+    if exported := {own: name for name in names if (own := arrays[name].recorded_as)}:
+        return exported[_the_input(exported)]
     stored = [f"{STIMULI}/{lpu}" for lpu in recording[STIMULI]] if STIMULI in recording else []
     is_one_current = len(names) == 1 and names[0].rpartition("/")[2].startswith("I")
     if not stored or is_one_current or any(map(_USUAL.fullmatch, names)):
@@ -104,12 +110,14 @@ def _from_hdf5(path: Path, neurons: Neurons, dt: float) -> Table:
     values, entry = recording[name], reader_of(recording).stored(name)
     if (electrodes_of(entry.spec) or 1) > 1:
         raise ValueError(f"the columns of {name} are electrodes, which feed no neurons")
-    leaf = name.removesuffix("/data").rpartition("/")[2]
-    about = Heading(name, values.units or split_unit(leaf)[1])
+    leaf = (entry.recorded_as or name).removesuffix("/data").rpartition("/")[2]
+    units = "" if values.units.casefold() in _NO_UNITS else values.units
+    about = Heading(entry.recorded_as or name, units or split_unit(leaf)[1])
     if _VOLTAGE_FILE.fullmatch(path.name) and name == "array":
         about = Heading("V", about.unit)
     table = Table(path.name, values, about=about)
-    is_ours = reader_of(recording).identity is not None
+    is_ours = bool(reader_of(recording).identity or entry.recorded_as)
+    is_standard = reader_of(recording).snapshot.is_standard
     labels, uids = [], f"{name.removesuffix('data')}uids"
     if entry.labels and not reduction_of(entry.spec):
         labels = [str(label) for label in values.ids]
@@ -120,17 +128,26 @@ def _from_hdf5(path: Path, neurons: Neurons, dt: float) -> Table:
     table.labels = [neurons.heading(label) for label in labels]
     # gpulog numbers the neurons that were given no ids.
     table.has_ids = not is_ours or labels != list(map(str, range(table.width)))
-    others = {} if is_ours else read_beside(path, name)
+    others = {} if is_ours or is_standard else read_beside(path, name)
     take_labels(table, others, neurons)
     if entry.undated:
         raise ValueError(f"{name} has no times: {entry.undated}")
-    if timeline := reader_of(recording).timeline(name):
+    if (timeline := reader_of(recording).timeline(name)) and not timeline.clock.is_even:
+        table.set_times(values.times, 1.0, dt)
+    elif timeline:
         table.period = _as_typed(timeline.clock.dt) * timeline.clock.every / dt
         _refuse_gaps(name, timeline)
         require_start_at_zero(f"the first row of {name}", _onset(timeline, is_ours) / dt, dt)
     else:
         require_one_row_a_step(table, others, dt)
     return table
+
+
+def _take_from_si(table: Table, wanted: str) -> None:
+    """NWB asks for SI units, so a series in those is brought to the model's."""
+    si_unit, size = SI_UNITS.get(wanted, (None, 1.0))
+    if table.about.unit == si_unit:
+        table.scale, table.about = 1 / size, Heading(table.about.name, wanted)
 
 
 def _require_unit(table: Table, wanted: str) -> None:
@@ -165,6 +182,7 @@ def read_stimulus_file(path: Path, neurons: Neurons, dt: float, unit: str) -> Ta
             table = _from_matlab(path, neurons, dt)
         elif h5py.is_hdf5(path):
             table = _from_hdf5(path, neurons, dt)
+            _take_from_si(table, unit)
         else:
             table = _from_text(TextFile(path), neurons, dt)
         values = table.values

@@ -24,6 +24,7 @@ class Table:
     about: Heading = field(default=Heading(""))  # the name and the unit of the whole array
     starts: np.ndarray | None = None  # the time of each row, in steps, unless these are regular
     period: float = 1.0
+    scale: float = 1.0  # which brings the values to the model's unit
     lines: np.ndarray | None = None  # of each row of a text file
     at_labels: str = ""  # "line 2: " for a text file, to start a message
 
@@ -44,6 +45,7 @@ class Table:
     def rows(self, which: Any) -> np.ndarray:
         block = np.asarray(self.values[which], np.float64)
         block = block.reshape(len(block), -1)
+        block = block if self.scale == 1 else block * self.scale
         return block if self.columns is None else block[:, self.columns]
 
     def blocks(self, count: int, copies: int = 1) -> Iterator[slice]:

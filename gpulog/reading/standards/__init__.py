@@ -1,0 +1,1 @@
+"""SONATA and NWB files, whose series and spikes become arrays like a recording's."""
