@@ -83,6 +83,7 @@ def test_the_mpi_driver():
         ("health", 3),
         ("events", 1),
         ("commits", 8),
+        ("sonata", 4),
         ("delta", 14),
         ("time_axis", 7),
         ("electrodes", 3),

@@ -36,7 +36,7 @@ class Originals:
     def add(self, item: ArrayView | SpikeView, paths: list[str], **further: Any) -> h5py.Group:
         """Call it once the groups at `paths` are complete. Returns the array's own group."""
         group, coords = self._root.create_group(str(len(self._root))), item.coords
-        group["gaps"] = item.timeline.gaps
+        group["gaps"] = item.timeline.gaps_within(0, item.steps)
         vectors = {f"coord_{number}": labels for number, labels in enumerate(coords.values())}
         if item.stored.labels or reduction_of(item.spec):
             vectors["ids"] = item.ids

@@ -124,6 +124,11 @@ class TrialRaster:
     lengths: np.ndarray  # up to the array's last step in each
     durations: np.ndarray
 
+    @property
+    def order(self) -> np.ndarray:
+        """The trials' places among these, row by row."""
+        return np.arange(len(self.numbers))
+
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Each event's step and time in its trial, and that trial's place among these."""
         clock = self.spikes.clock
@@ -136,6 +141,19 @@ class TrialRaster:
             else:
                 times = replace(clock, t0=0.0).stamp_of(steps)
             yield steps[inside], times[inside], rows[inside]
+
+
+class TimedTrialRaster(TrialRaster):
+    """For trials that have only times, as NWB's do: they may cut steps, and overlap each other."""
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        clock = replace(self.spikes.clock, t0=0.0)
+        for row, place in enumerate(self.order):
+            number = int(self.numbers[place])
+            for events in self.spikes.sel(trial=number).blocks():
+                times = events["time"] - self.spikes.reader.trial(number).start
+                steps = clock.steps_holding_exactly(times).clip(1, self.lengths[place])
+                yield steps, times, np.full(len(times), row)
 
 
 def across_trials(raster: Raster, trials: list[Trial]) -> TrialRaster | None:
@@ -151,7 +169,8 @@ def across_trials(raster: Raster, trials: list[Trial]) -> TrialRaster | None:
                 start = min(0, round((trial.start - clock.time_of(0)) / clock.dt))
             duration = int((trial.stop - trial.start) / clock.dt + 1e-6)
             shown.append((number, start, stop - start, max(stop - start, duration)))
-    return TrialRaster(raster.name, spikes, *np.transpose(shown)) if shown[1:] else None
+    kind = TimedTrialRaster if clock.ahead and spikes.spec.exact else TrialRaster
+    return kind(raster.name, spikes, *np.transpose(shown)) if shown[1:] else None
 
 
 def raster_of(name: str, spikes: SpikeView, trial: Trial | None) -> Raster:

@@ -42,6 +42,7 @@ def _describe_time(item: View, damage: list[str]) -> dict[str, Any]:
     about: dict[str, Any] = {"steps": steps, "dt": clock.dt, "t0": clock.t0, "every": clock.every}
     about["over"] = clock.over
     about |= {"stamp": clock.stamp, "ahead": clock.ahead, "duration": _seconds(steps * clock.dt)}
+    about["ahead"] &= not item.reader.snapshot.is_standard  # there it only says how trials cut it
     try:
         gaps = [[_seconds(start), _seconds(stop)] for start, stop in item.gaps]
         absences = item.absences.tolist()

@@ -79,6 +79,18 @@ def test_labels_shapes_exact_times_and_fields(path):
     assert not pynwb.validate(path=path.parent / "nwb")
 
 
+def test_a_member_that_leaves_in_an_open_window(path):
+    with logger(path) as log:
+        V = log.create_array("V", 1, batch=2, every=3, over="mean")
+        for members in (2, 1):
+            with log.trial({"digit": [7, 4][:members]}):
+                V.extend(ramp(4, members, 1))
+    with gpulog.open(*exported(path, "nwb", "nwb", member=1)) as back:
+        assert [trial["digit"] for trial in back.trials] == [4, None]
+        equal(back["acquisition/V"][:], [ramp(4, 2, 1)[:3, 1].mean(axis=0)])
+        np.testing.assert_allclose(back["acquisition/V"].gaps, [(3 * DT, 8 * DT)])
+
+
 def test_a_changed_export_is_read_as_the_format_says(path):
     with logger(path) as log, log.trial(dose=1):
         log.create_array("a/V", 2, ids=[8, 5], units="mV").extend(ramp(4, 2))

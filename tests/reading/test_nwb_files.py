@@ -89,6 +89,8 @@ def test_info_plot_xarray_and_exports(nwb_path, recording, tmp_path):
     figure = gpulog.plot(recording, ["acquisition", "processing/behavior", "/"], start=0.2)
     (speed,) = (axes for axes in figure.axes if "speed" in axes.get_ylabel())
     equal(speed.lines[0].get_xdata(), UNEVEN)
+    ticks = gpulog.plot(recording, "/").axes[2].collections[0].get_segments()
+    close([tick[0, 0] for tick in ticks], [0.14997, 0.14997, 0.89987, 0, 0.25001, 1.5, 1.9])
     dataset = recording.to_xarray("acquisition")
     equal(dataset.speed[dataset.speed.dims[0]], UNEVEN)
     cli_here("export", nwb_path, "--format", "nwb", "-o", again := tmp_path / "again.nwb")

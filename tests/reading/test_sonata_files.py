@@ -49,8 +49,8 @@ def test_reports_of_somas_and_of_compartments(path):
 @pytest.mark.parametrize("order", ["none", "by_id", "by_time", "mislabelled"])
 def test_spikes_in_any_order(path, monkeypatch, order):
     monkeypatch.setattr(events, "_BUCKET", 256)
-    random = np.random.default_rng(1)
-    nodes, times = random.choice([5, 2, 1 << 40, 11], 3000), random.integers(0, 400, 3000) * 0.25
+    random, last = np.random.default_rng(1), 1 << 40 if order == "none" else 70
+    nodes, times = random.choice([5, 2, last, 11], 3000), random.integers(0, 400, 3000) * 0.25
     rows = np.argsort({"by_id": nodes, "by_time": times}.get(order, np.arange(3000)))
     with h5py.File(path, "w") as file:
         sorting = {"none": 0, "by_id": 1}.get(order, 2)
@@ -61,7 +61,7 @@ def test_spikes_in_any_order(path, monkeypatch, order):
         assert sorted((t, n) for n, t in libsonata.SpikeReader(path)["net"].get()) == expected
     with gpulog.open(path) as recording:
         spikes = recording["spikes/net"]
-        equal(spikes.ids, [2, 5, 11, 1 << 40])
+        equal(spikes.ids, [2, 5, 11, last])
         equal(spikes.times, [time / 1e3 for time, _ in expected])
         equal(spikes.ids[spikes.columns], [node for _, node in expected])
         own = np.sort(times[(nodes == 11) & (times >= 20.25) & (times < 70.5)]) / 1e3

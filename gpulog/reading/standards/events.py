@@ -72,6 +72,16 @@ def steps_of(times: np.ndarray, clock: Clock, stretches: np.ndarray) -> np.ndarr
     return steps
 
 
+def _order(times: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """As a stable sort by time and column. Only equal times need that, which is far slower."""
+    order = np.arange(len(times)) if (times[1:] >= times[:-1]).all() else times.argsort()
+    is_equal = np.diff(times[order]) == 0
+    tied = np.flatnonzero(np.r_[is_equal, False] | np.r_[False, is_equal])
+    own = np.sort(order[tied])
+    order[tied] = own[np.lexsort([columns[own], times[own]])]
+    return order
+
+
 class _Spill:
     """A file without a name, in which each run of events is sorted by bucket."""
 
@@ -140,8 +150,8 @@ class SortedEvents(ArraySource):
         else:
             rows = slice(*self._cuts()[number : number + 2].tolist())
             events = self._records(rows, self._raw.times(rows))
-        order = np.lexsort([events["column"], events["time" if self._spec.exact else "step"]])
-        return as_bytes(events)[order]
+        times = events["time" if self._spec.exact else "step"]
+        return as_bytes(events)[_order(np.ascontiguousarray(times), events["column"])]
 
     def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
         result = np.empty(len(places[0]), self.dtype)

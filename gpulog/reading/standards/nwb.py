@@ -47,7 +47,7 @@ SI_UNITS = {
 }
 TRIALS_TABLE = "intervals/trials"
 _REGIONS = "electrodes", "rois", "source_channels"  # the rows of a table that the columns are
-_BOOKKEEPING = {"namespace", "neurodata_type", "object_id", "nwb_version"}
+_BOOKKEEPING = {"namespace", "neurodata_type", "object_id"}
 
 
 def is_nwb(file: h5py.File) -> bool:
@@ -162,6 +162,7 @@ def _groups(file: h5py.File) -> list[h5py.Group]:
 
 
 def read_nwb(contents: Contents, file: h5py.File) -> None:
+    contents.attrs = plain_attrs(file, sorted(set(file.attrs) - _BOOKKEEPING))
     originals, trials = read_originals(contents, file, PLACES["nwb"])
     contents.used |= {"general", "specifications"}
     contents.used |= {name for name in file if isinstance(file.get(name), h5py.Dataset)}

@@ -60,24 +60,31 @@ class Original:
     def vector(self, name: str) -> np.ndarray | None:
         return labels_in(part(self.group, name)) if has(self.group, name) else None
 
-    def _timeline(self) -> Timeline:
-        return Timeline(Clock(**self.about["clock"]), labels_in(part(self.group, "gaps")))
+    @property
+    def _clock(self) -> Clock:
+        return Clock(**self.about["clock"])
+
+    def _gaps(self) -> np.ndarray:
+        return labels_in(part(self.group, "gaps"))
 
     def _array(self, contents: Contents, spec: Any, source: ArraySource) -> StoredArray:
         array = StoredArray(spec, source, self.about["steps"], self.about["attrs"])
-        array.read_gaps, array.recorded_as = self._timeline().gaps.copy, self.about["name"]
+        array.read_gaps, array.recorded_as = self._gaps, self.about["name"]
         names = enumerate(self.about["coords"])
         coords = {key: labels_in(part(self.group, f"coord_{number}")) for number, key in names}
         return contents.labelled(array, self.vector("ids"), coords)
 
     def trace(self, contents: Contents, name: str, source: ArraySource) -> StoredArray:
-        clock, units, shape = self._timeline().clock, self.about["units"], source.shape[1:]
+        clock, units, shape = self._clock, self.about["units"], source.shape[1:]
         spec = TraceSpec(name, source.dtype, shape, clock=clock, units=units, given_shape=shape)
         return self._array(contents, spec, source)
 
     def spikes(self, contents: Contents, name: str, raw: RawEvents) -> StoredArray:
-        timeline, (width,), exact = self._timeline(), self.about["shape"], self.about["exact"]
-        clock, dtype = timeline.clock, event_dtype(width, None, exact, self.fields)
+        clock, (width,), exact = self._clock, self.about["shape"], self.about["exact"]
+        timeline, dtype = (
+            Timeline(clock, self._gaps()),
+            event_dtype(width, None, exact, self.fields),
+        )
         spec = SpikeSpec(name, dtype, clock=clock, given_shape=(width,), columns=width, exact=exact)
         stretches = timeline.stretches(clock.start, clock.clipped(self.about["steps"]))
         return self._array(contents, spec, SortedEvents(raw, spec, stretches, contents.cache))

@@ -150,6 +150,13 @@ def _fields(group: h5py.Group) -> dict[str, h5py.Dataset]:
     return {name: part(own, name) for name in own} if isinstance(own, h5py.Group) else {}
 
 
+def _finder(ids: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Gives the places of nodes among these ascending ids, by a table if that is small."""
+    if not len(ids) or ids[0] < 0 or ids[-1] > 8 * len(ids) + (1 << 17):
+        return ids.searchsorted
+    return ids.searchsorted(np.arange(ids[-1] + 1)).take
+
+
 def _spikes(contents: Contents, group: h5py.Group) -> StoredArray:
     times, nodes = vector_part(group, "timestamps"), vector_part(group, *_NODES)
     fields = renamed(_fields(group), EVENT_KEYS.__contains__)
@@ -161,7 +168,7 @@ def _spikes(contents: Contents, group: h5py.Group) -> StoredArray:
 
     def labels(rows: slice) -> dict[str, np.ndarray]:
         own = {name: read_dataset(dataset, rows) for name, dataset in fields.items()}
-        return own | {"column": ids.searchsorted(nodes_of(rows))}
+        return own | {"column": places_of(nodes_of(rows))}
 
     raw = RawEvents(len(times), functools.partial(_seconds, times), labels)
     ids, observed = np.empty(0, np.int64), None
@@ -170,7 +177,9 @@ def _spikes(contents: Contents, group: h5py.Group) -> StoredArray:
     if has(group, "recorded_time"):
         observed = [_seconds(vector_part(group, "recorded_time")).reshape(1, 2)]
     for rows in raw.blocks():
-        ids = np.union1d(ids, nodes_of(rows))
+        found = nodes_of(rows)
+        ids = np.union1d(ids, found[~np.isin(found, ids)])
+    places_of = _finder(ids)
     types = {name: np.dtype(dataset.dtype.name) for name, dataset in fields.items()}
     array = spike_array(contents, path_of(group), raw, len(ids), types, observed)
     return contents.labelled(array, _named(group, "node_names", ids), {})

@@ -32,7 +32,7 @@ class ListedClock(Clock):
     __eq__, __hash__, __repr__ = object.__eq__, object.__hash__, object.__repr__
 
     @property
-    def dt(self) -> float:  # type: ignore[override]
+    def dt(self) -> float:
         raise ValueError(
             f"{self._name} has timestamps that are not evenly spaced, and this needs a fixed "
             "step: use its times, sel, xarray, Neo or pynapple"
