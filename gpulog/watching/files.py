@@ -22,6 +22,7 @@ class WatchedFile:
         self.path, self.state, self.size = path, LIVE, 0
         self.arrays: dict[str, StoredArray] = {}
         self.attrs: dict[str, Any] = {}
+        self.is_standard = False  # SONATA or NWB, where nothing was logged in advance
         self._handles = contextlib.ExitStack()
         self._file = self._handles.enter_context(path.open("rb", buffering=0))
         self._tracker: JournalTracker | None = None
@@ -75,5 +76,6 @@ class WatchedFile:
     def _read_closed(self) -> None:
         snapshot = self._handles.enter_context(FileReader(self.path)).snapshot
         self.arrays, self.attrs = snapshot.arrays(), snapshot.attrs
+        self.is_standard = snapshot.is_standard
         self.size = self.path.stat().st_size
         self.state = ORPHANED if snapshot.is_orphaned else CLOSED

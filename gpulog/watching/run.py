@@ -152,7 +152,6 @@ class WatchedRun:
 
 def _time_reached(file: WatchedFile) -> float | None:
     arrays = (array for array in file.arrays.values() if array.spec.has_steps and array.steps)
-    times = (
-        a.spec.clock.time_of(a.steps) for a in arrays if a.spec.clock and not a.spec.clock.ahead
-    )
+    clocks = ((array.spec.clock, array.steps) for array in arrays if array.spec.clock)
+    times = (own.time_of(steps) for own, steps in clocks if file.is_standard or not own.ahead)
     return max(times, default=None)
