@@ -36,9 +36,13 @@ def _seconds(time: float) -> float:
 
 def _describe_time(item: View, damage: list[str]) -> dict[str, Any]:
     clock, steps = item.clock, item.steps
+    if not clock.is_even:
+        duration = _seconds(clock.time_of(steps) - clock.t0)
+        return {"steps": steps, "dt": None, "t0": clock.t0, "duration": duration, "uneven": True}
     about: dict[str, Any] = {"steps": steps, "dt": clock.dt, "t0": clock.t0, "every": clock.every}
     about["over"] = clock.over
     about |= {"stamp": clock.stamp, "ahead": clock.ahead, "duration": _seconds(steps * clock.dt)}
+    about["ahead"] &= not item.reader.snapshot.is_standard  # there it only says how trials cut it
     try:
         gaps = [[_seconds(start), _seconds(stop)] for start, stop in item.gaps]
         absences = item.absences.tolist()
