@@ -141,11 +141,6 @@ class TrialRaster:
         """The trials' places among these, row by row."""
         return self.groups.order if self.groups else np.arange(len(self.numbers))
 
-    @property
-    def order(self) -> np.ndarray:
-        """The trials' places among these, row by row."""
-        return np.arange(len(self.numbers))
-
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Each event's step and time in its trial, and that trial's row."""
         clock, row_of = self.spikes.clock, np.full(len(self.numbers), -1)
