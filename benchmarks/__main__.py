@@ -20,6 +20,7 @@ CPU += ["somas.peers", "somas.variants", "neurons.receptors", "neurons.scaling",
 CPU += ["main_job.parts"]
 CPU += ["adapters.torch", "adapters.multi_step", "adapters.jax", "adapters.brian2"]
 CPU += ["adapters.trials"]
+CPU += ["genn.on_the_cpu"]
 CPU += ["analysis.trains", "analysis.bins", "health.nonfinite", "health.watch"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
 GPU += ["gpu_steps.calls", "graph.steps", "gpu_windows.means", "shares.step", "gpu_codec.delta"]

@@ -41,7 +41,7 @@ _HOMES = {
     "plot": "plotting",
     "recover": "writer.recovery",
 }
-_ADAPTERS = ("brian2", "jax", "neurokernel", "torch")
+_ADAPTERS = ("brian2", "genn", "jax", "neurokernel", "torch")
 
 
 def __getattr__(name: str) -> Any:

@@ -114,6 +114,10 @@ def plan_array(
         given_dtype="bfloat16" if dtype == BFLOAT16 else dtype.name,
         batch=chosen.batch,
     )
+    if padded := get("padded"):  # the length of a given vector, and where the columns lie in it
+        length, places = padded
+        chosen.shape = (length,)
+        chosen.columns = places if chosen.columns is None else places[chosen.columns]
     return spec, chosen
 
 

@@ -80,12 +80,14 @@ class SpikeAppender(Appender):
         self.report_news()
 
     def _take_bits(self, words: Rows, stream: Any) -> None:
+        words = words if isinstance(words, DeviceArray) else np.ascontiguousarray(words)
+        self._take_in_form(self.form_of_bits(words, stream), words, len(words), stream)
+
+    def form_of_bits(self, words: Rows, stream: Any = None) -> native.RowForm:
+        """Words on the host must be contiguous."""
         if isinstance(words, DeviceArray):
-            form = self.device_forms(words, stream).for_bits(self, words)
-        else:
-            words = np.ascontiguousarray(words)
-            form = self.describe(*describe_bits(words, self._chosen), None)
-        self._take_in_form(form, words, len(words), stream)
+            return self.device_forms(words, stream).for_bits(self, words)
+        return self.describe(*describe_bits(words, self._chosen), None)
 
     def append_indices(self, given: Any, stream: Any = None, count: Any = None) -> None:
         self._refuse_fields()

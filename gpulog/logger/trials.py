@@ -73,6 +73,8 @@ class Trials:
         self._open: _Unfinished | None = None
         # Those who will make arrays whose batch is not known yet.
         self.unknown_batches: weakref.WeakSet[Any] = weakref.WeakSet()
+        # Simulations that know their time. At a trial's edges, each is asked to `catch_up`.
+        self.followers: list[Any] = []
         self._interrupted = _Unfinished.from_json(interrupted) if interrupted else None
 
     @property
@@ -166,6 +168,7 @@ class Trials:
             self._set_open(trial)
             self.cut_windows_at_start(list(self._arrays))
             yield
+            self._let_followers_catch_up()
         except BaseException:
             self._cut_windows_after_error()
             raise
@@ -189,8 +192,13 @@ class Trials:
         interrupted, self._interrupted = self._interrupted, None
         if interrupted and interrupted.has_labels(labels, member_labels):
             return interrupted
+        self._let_followers_catch_up()
         start = TrialStart(self._timekeeper.axis.reach())
         return _Unfinished(labels, start, self._steps(), member_labels)
+
+    def _let_followers_catch_up(self) -> None:
+        for follower in self.followers:
+            follower.catch_up()
 
     def _captured_samples(self) -> int:
         arrays = list(self._arrays.values())

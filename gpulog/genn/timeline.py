@@ -1,0 +1,95 @@
+"""Where a model's steps lie in the recording. All monitors of one model and logger share this."""
+
+import math
+import weakref
+from typing import Any
+
+from gpulog.genn.sources import Source, runtime_of
+from gpulog.logger.appenders import Appender
+from gpulog.logger.recorder import Recorder
+
+
+class Track:
+    """One array. Its positions are the recording's times in steps of the model."""
+
+    def __init__(self, array: Appender, source: Source) -> None:
+        self.array, self.source = array, source
+        self.first = round(array.clock.t0 / array.clock.dt)
+
+    @property
+    def position(self) -> int:
+        """At which its next step would begin. An open trial may have put that after its end."""
+        return self.first + self.array.going_on()[1]
+
+
+class Timeline:
+    """A position is the model's `timestep` plus an offset, which is 0 until that is turned back."""
+
+    def __init__(self, recorder: Recorder, model: Any, name: str) -> None:
+        self._recorder, self._model = recorder, weakref.ref(model)
+        self._runtime = weakref.ref(runtime_of(model))
+        self.dt = model.dt / 1000
+        self.timestep: int = model.timestep  # as it was last seen
+        self._key = f"genn {name}"
+        self.offset: int = recorder.remember(self._key, 0)
+        self.tracks: weakref.WeakSet[Track] = weakref.WeakSet()
+        # It changes whenever a sample can no longer just follow the one before.
+        self.stretch = 0
+
+    @classmethod
+    def of(cls, recorder: Recorder, model: Any, name: str) -> "Timeline":
+        """A new one is known in checkpoints by the `name` of its first array."""
+        for known in recorder.trials.followers:
+            if isinstance(known, cls) and known._model() is model:  # noqa: SLF001
+                return known
+        recorder.trials.followers.append(timeline := cls(recorder, model, name))
+        return timeline
+
+    @property
+    def position(self) -> int:
+        return self.offset + self.timestep
+
+    def origin(self, t0: float) -> float:
+        """When the recording's first step began, for a new array that starts at `t0`."""
+        if reach := self._recorder.timekeeper.axis.reach():
+            return reach.origin
+        return min([t0, *(track.array.clock.t0 for track in self.tracks)])
+
+    def go_on_after(self, name: str) -> None:
+        """If that array is stored, the model counts as having been seen at its end."""
+        stored = self._recorder.registry.resumable(name)
+        if not (stored and (clock := stored.spec.clock)):
+            return
+        first = clock.t0 / self.dt
+        if not math.isclose(first, round(first), abs_tol=1e-6):
+            raise ValueError(f"{name} cannot be continued: its t0 is no whole step of the model")
+        self.timestep = max(self.timestep, round(first) + stored.steps - self.offset)
+
+    def is_turned_back(self, runtime: Any) -> bool:
+        return runtime is not self._runtime() or runtime.timestep < self.timestep
+
+    def follow(self, runtime: Any) -> None:
+        """After a reset, the model's time 0 lies where it was last seen."""
+        timestep, offset, before = runtime.timestep, self.offset, self.timestep
+        if self.is_turned_back(runtime):
+            offset, before = self.position, 0
+        if timestep > before and self._recorder.trials.start and self.tracks:
+            # Other arrays may have run on, and so have given the trial a later start.
+            offset = max(offset, min(track.position for track in self.tracks) - before)
+        self.stretch += offset != self.offset
+        self._recorder.remember(self._key, offset)
+        self.offset, self.timestep, self._runtime = offset, timestep, weakref.ref(runtime)
+
+    def skip(self, track: Track, position: int) -> None:
+        if position > track.position:
+            time = track.array.clock.time_of(position - track.first)
+            self._recorder.timekeeper.skip_to(track.array, time)
+
+    def catch_up(self) -> None:
+        """At a trial's edge, so that steps without a sample count on their own side of it."""
+        self.stretch += 1
+        model = self._model()
+        if self.tracks and model is not None and (runtime := runtime_of(model)) is not None:
+            self.follow(runtime)
+            for track in list(self.tracks):
+                self.skip(track, self.position)
