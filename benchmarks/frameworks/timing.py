@@ -1,6 +1,6 @@
 """What the programs beside this share. Each runs one way, in a process of its own.
 
-Usage: python -m benchmarks.frameworks.NAME_run WAY STEPS PATH
+Usage: python -m benchmarks.frameworks.NAME_run WAY STEPS PATH [BUFFER_BYTES]
 """
 
 import json
@@ -31,7 +31,8 @@ def save(path: Path, **arrays: object) -> None:
 def _timed(run: Callable[..., None], is_ours: bool, steps: int, path: Path) -> dict[str, float]:
     began = time.perf_counter()
     if is_ours:
-        with gpulog.Logger(path, DT) as log:
+        options = {"buffer_bytes": int(sys.argv[4])} if sys.argv[4:] else {}
+        with gpulog.Logger(path, DT, **options) as log:
             run(steps, log)
             log.flush()
             saved = time.perf_counter()

@@ -9,7 +9,7 @@ from typing import Any
 from gpulog.cuda.arrays import DeviceArray, address_of
 from gpulog.errors import listed, printable, unknown
 from gpulog.genn.sources import Source, find_sources, loaded_runtime_of, runtime_of, slot_finder
-from gpulog.genn.timeline import Timeline, Track
+from gpulog.genn.timeline import Timeline, Track, seconds_per_step
 from gpulog.logger.layout import Rows
 from gpulog.logger.logger import Logger, recorder_of
 from gpulog.logger.settings import plan_array, plan_spikes
@@ -122,14 +122,13 @@ class Monitor:
         _refuse_same_paths(sources)
         _check_by_variable(array_options, sources)
         self._recorder.connection.check(sources[0].path)
-        self._timeline = timeline = Timeline.of(self._recorder, model, sources[0].path)
-        if not timeline.is_turned_back(runtime):
-            timeline.follow(runtime)
-        options = {own: _options_for(own, array_options) | {"dt": timeline.dt} for own in sources}
+        array_options["dt"] = seconds_per_step(model)
+        options = {source: _options_for(source, array_options) for source in sources}
         for source in sources:
             self._check(source, options[source])
+        self._timeline = Timeline.of(self._recorder, model, [source.path for source in sources])
         self._tracks = [self._create(source, options[source]) for source in sources]
-        timeline.tracks.update(self._tracks)
+        self._timeline.tracks.update(self._tracks)
         self._is_narrowed = array_options.get("store_as") is not None
         self._stretch = -1  # that of the timeline in which a sample needs no care
         self._bind(runtime)
@@ -152,7 +151,6 @@ class Monitor:
         else:
             compression = recorder.compression or (stored.spec.compression if stored else None)
             plan_array(path, source.size, source.slots.dtype, compression, **options)
-        self._timeline.go_on_after(path)
 
     def _create(self, source: Source, options: dict[str, Any]) -> Track:
         recorder, path, timeline = self._recorder, source.path, self._timeline
@@ -181,6 +179,9 @@ class Monitor:
         self._may_refuse = self._is_narrowed and len(fixed) < traces
         self._takers, self._runtime = takers, weakref.ref(runtime)
 
+    def _is_bound_to(self, runtime: Any) -> bool:
+        return runtime is not None and runtime is self._runtime()
+
     def _bind_again(self, runtime: Any) -> None:
         """After `unload` and `load`, which give the model other memory."""
         sources = self._find_sources()
@@ -203,7 +204,7 @@ class Monitor:
             monitor.sample()
         """
         runtime, timeline = runtime_of(self._model), self._timeline
-        if runtime is None or runtime is not self._runtime() or self._stretch != timeline.stretch:
+        if not self._is_bound_to(runtime) or self._stretch != timeline.stretch:
             return self._sample_with_care()
         timestep = runtime.timestep
         if timestep < timeline.timestep:
@@ -244,7 +245,7 @@ class Monitor:
         """The first sample, and each one after a gap, a reset, a trial's edge or an error."""
         runtime, timeline = loaded_runtime_of(self._model), self._timeline
         self._recorder.connection.check(self._tracks[0].array.name)
-        if runtime is not self._runtime():
+        if not self._is_bound_to(runtime):
             self._bind_again(runtime)
         self._require_a_step(runtime)
         timeline.follow(runtime)

@@ -82,7 +82,8 @@ def runtime_of(model: Any) -> Any:
 
 
 def loaded_runtime_of(model: Any) -> Any:
-    if not isinstance(model, getattr(sys.modules.get("pygenn"), "GeNNModel", ())):
+    is_model = isinstance(model, getattr(sys.modules.get("pygenn"), "GeNNModel", ()))
+    if not is_model:
         raise TypeError(f"model must be a pygenn.GeNNModel, not {type(model).__name__}")
     with _using_internals():
         if not model._loaded:

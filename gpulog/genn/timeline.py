@@ -9,6 +9,10 @@ from gpulog.logger.appenders import Appender
 from gpulog.logger.recorder import Recorder
 
 
+def seconds_per_step(model: Any) -> float:
+    return model.dt / 1000
+
+
 class Track:
     """One array. Its positions are the recording's times in steps of the model."""
 
@@ -25,25 +29,47 @@ class Track:
 class Timeline:
     """A position is the model's `timestep` plus an offset, which is 0 until that is turned back."""
 
-    def __init__(self, recorder: Recorder, model: Any, name: str) -> None:
+    def __init__(self, recorder: Recorder, model: Any, paths: list[str]) -> None:
         self._recorder, self._model = recorder, weakref.ref(model)
         self._runtime = weakref.ref(runtime_of(model))
-        self.dt = model.dt / 1000
-        self.timestep: int = model.timestep  # as it was last seen
-        self._key = f"genn {name}"
+        self.dt, self._key = seconds_per_step(model), f"genn {paths[0]}"
         self.offset: int = recorder.remember(self._key, 0)
+        # As it was last seen. In a file that is continued, that was at the arrays' end.
+        self.timestep: int = max(self._stored_timesteps(paths), default=model.timestep)
         self.tracks: weakref.WeakSet[Track] = weakref.WeakSet()
         # It changes whenever a sample can no longer just follow the one before.
         self.stretch = 0
 
     @classmethod
-    def of(cls, recorder: Recorder, model: Any, name: str) -> "Timeline":
-        """A new one is known in checkpoints by the `name` of its first array."""
+    def of(cls, recorder: Recorder, model: Any, paths: list[str]) -> "Timeline":
+        """For a new monitor, whose arrays have these paths."""
         for known in recorder.trials.followers:
-            if isinstance(known, cls) and known._model() is model:  # noqa: SLF001
+            if isinstance(known, cls) and known.is_of(model):
+                known.admit(runtime_of(model), paths)
                 return known
-        recorder.trials.followers.append(timeline := cls(recorder, model, name))
+        recorder.trials.followers.append(timeline := cls(recorder, model, paths))
         return timeline
+
+    def is_of(self, model: Any) -> bool:
+        return self._model() is model
+
+    def admit(self, runtime: Any, paths: list[str]) -> None:
+        stored = self._stored_timesteps(paths)
+        if not stored and not self.is_turned_back(runtime):
+            self.follow(runtime)
+        self.timestep = max([self.timestep, *stored])
+
+    def _stored_timesteps(self, paths: list[str]) -> list[int]:
+        """At which those arrays end that an earlier opening has left."""
+        found = []
+        for node in filter(None, map(self._recorder.registry.resumable, paths)):
+            first = node.spec.clock.t0 / self.dt if node.spec.clock else 0.0
+            if not math.isclose(first, round(first), abs_tol=1e-6):
+                raise ValueError(
+                    f"{node.spec.name} cannot be continued: its t0 is no whole step of the model"
+                )
+            found.append(max(0, round(first) + node.steps - self.offset))
+        return found
 
     @property
     def position(self) -> int:
@@ -55,18 +81,8 @@ class Timeline:
             return reach.origin
         return min([t0, *(track.array.clock.t0 for track in self.tracks)])
 
-    def go_on_after(self, name: str) -> None:
-        """If that array is stored, the model counts as having been seen at its end."""
-        stored = self._recorder.registry.resumable(name)
-        if not (stored and (clock := stored.spec.clock)):
-            return
-        first = clock.t0 / self.dt
-        if not math.isclose(first, round(first), abs_tol=1e-6):
-            raise ValueError(f"{name} cannot be continued: its t0 is no whole step of the model")
-        self.timestep = max(self.timestep, round(first) + stored.steps - self.offset)
-
     def is_turned_back(self, runtime: Any) -> bool:
-        return runtime is not self._runtime() or runtime.timestep < self.timestep
+        return runtime.timestep < self.timestep or runtime is not self._runtime()
 
     def follow(self, runtime: Any) -> None:
         """After a reset, the model's time 0 lies where it was last seen."""

@@ -114,7 +114,7 @@ def plan_array(
         given_dtype="bfloat16" if dtype == BFLOAT16 else dtype.name,
         batch=chosen.batch,
     )
-    if padded := get("padded"):  # the length of a given vector, and where the columns lie in it
+    if padded := options.get("padded"):  # a given row's length, and the columns' places in it
         length, places = padded
         chosen.shape = (length,)
         chosen.columns = places if chosen.columns is None else places[chosen.columns]

@@ -401,7 +401,8 @@ def test_a_file_is_continued(load, path):
 @pytest.mark.parametrize("crash", [(1, 3), (2, 0)], ids=["inside a trial", "between trials"])
 def test_a_run_is_resumed(load, path, crash):
     def script(crash):
-        model = load()
+        advance(model := load(), 20)  # a warm-up, which each start runs again
+        model.timestep = model.timestep if path.exists() else 0
         with logger(path, mode="resume") as log:
             monitor = Monitor(model, log, variables(model, "b/now", "a/spikes"))
             state = log.restored or {"trial": 0, "timestep": 0}
