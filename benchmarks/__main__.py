@@ -22,6 +22,7 @@ CPU += ["somas.peers", "somas.variants", "neurons.receptors", "neurons.scaling",
 CPU += ["main_job.parts"]
 CPU += ["adapters.torch", "adapters.multi_step", "adapters.jax", "adapters.brian2"]
 CPU += ["adapters.trials"]
+CPU += ["genn.on_the_cpu"]
 CPU += ["analysis.trains", "analysis.bins", "health.nonfinite", "health.watch"]
 CPU += ["answers.per_trial", "answers.around"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]

@@ -114,6 +114,10 @@ def plan_array(
         given_dtype="bfloat16" if dtype == BFLOAT16 else dtype.name,
         batch=chosen.batch,
     )
+    if padded := options.get("padded"):  # a given row's length, and the columns' places in it
+        length, places = padded
+        chosen.shape = (length,)
+        chosen.columns = places if chosen.columns is None else places[chosen.columns]
     return spec, chosen
 
 
