@@ -133,7 +133,7 @@ class TrialRaster:
     numbers: np.ndarray
     starts: np.ndarray  # in steps, as the next two are
     lengths: np.ndarray  # up to the array's last step in each
-    durations: np.ndarray
+    durations: np.ndarray  # which may end inside a step if the trials have only times
     groups: Groups | None = None
 
     @property
@@ -175,15 +175,23 @@ def across_trials(raster: Raster, trials: list[Trial]) -> TrialRaster | None:
         return None
     spikes, shown = raster.spikes, []
     (first, last), clock = spikes.span, spikes.clock
+    is_timed, durations = clock.ahead and spikes.spec.exact, []
     for number, trial in enumerate(trials):
         start, stop = spikes.steps_in(trial)
         if first <= start < stop <= last:
             if not start and (clock.ahead or clock.elapsed(0)):  # it may have begun in the trial
                 start = min(0, round((trial.start - clock.time_of(0)) / clock.dt))
-            duration = int((trial.stop - trial.start) / clock.dt + 1e-6)
-            shown.append((number, start, stop - start, max(stop - start, duration)))
-    kind = TimedTrialRaster if clock.ahead and spikes.spec.exact else TrialRaster
-    return kind(raster.name, spikes, *np.transpose(shown)) if shown[1:] else None
+            duration = round((trial.stop - trial.start) / clock.dt, 6)
+            length = max(1, math.ceil(duration)) if is_timed else stop - start
+            shown.append((number, start, length))
+            durations.append(duration if is_timed else max(length, int(duration)))
+    if len(shown) < 2:
+        return None
+    kind, (numbers, starts, lengths) = (
+        TimedTrialRaster if is_timed else TrialRaster,
+        np.transpose(shown),
+    )
+    return kind(raster.name, spikes, numbers, starts, lengths, np.array(durations))
 
 
 def raster_of(name: str, spikes: SpikeView, trial: Trial | None) -> Raster:

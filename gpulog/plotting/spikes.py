@@ -19,6 +19,7 @@ from gpulog.reading.stretches import recorded_until
 from gpulog.reading.thinning import bin_edges, edges_along, spike_histogram
 
 _MOST_TICKS, _RATE_BINS = 30_000, 200
+_ROUNDING = 1e-3  # of a sum of steps
 # Silence is left blank, and no colour is pale, so that a lone spike stands out.
 _RATE_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.8, 256)))
 
@@ -110,8 +111,8 @@ def _watched(raster: TrialRaster, rows: np.ndarray, steps: np.ndarray) -> np.nda
     """How many steps the trials have in each bin, and how many of those were recorded."""
     stretches, found = raster.spikes.stretches, []
     for own in np.split(raster.order, rows[1:-1]):
-        edges = raster.starts[own, None] + np.minimum(steps, raster.lengths[own, None])
         lasted = np.minimum(steps, raster.durations[own, None])
+        edges = raster.starts[own, None] + np.minimum(lasted, raster.lengths[own, None])
         found.append(np.diff([lasted, recorded_until(stretches, edges)]).sum(axis=1))
     return np.stack(found, axis=1)
 
@@ -157,7 +158,7 @@ def draw_trials(axes: Any, rate_axes: Any, raster: TrialRaster, progress: Progre
 
     _draw_raster(axes, bins, times, rows, events, groups)
     _draw_trial_rates(rate_axes, bins, times, rows, raster)
-    if has_gaps := bool((watched < lasted).any()):
+    if has_gaps := bool((watched < lasted - _ROUNDING).any()):
         shade(axes, times, rows - 0.5, (lasted - watched) / np.maximum(lasted, 1))
         shade(
             rate_axes,

@@ -13,7 +13,15 @@ from gpulog.reading.cutting import cut
 from gpulog.reading.labelling import labelled, trial_coords
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.trial_counts import trial_counts
-from gpulog.reading.trial_places import TrialPlaces, Window, choose_trials, places_of, tidy
+from gpulog.reading.trial_grid import TrialGrid
+from gpulog.reading.trial_places import (
+    TrialPlaces,
+    Window,
+    choose_trials,
+    places_of,
+    tidy,
+    trials_holding,
+)
 from gpulog.reading.views import ArrayView
 from gpulog.units import in_seconds
 
@@ -66,7 +74,7 @@ def _hide(values: np.ndarray, is_shown: np.ndarray, has_batch: bool) -> np.ndarr
 
 
 def _per_trial_coords(
-    view: ArrayView | SpikeView, trials: TrialPlaces, steps: np.ndarray
+    view: ArrayView | SpikeView, trials: TrialPlaces, steps: np.ndarray, **more: Any
 ) -> dict[str, Any]:
     stored = view.reader.trials()
     own = [stored[number] for number in trials.numbers]
@@ -75,47 +83,27 @@ def _per_trial_coords(
         "time": ("time", _seconds(steps, view.clock.dt), _SECONDS),
         "start": ("trial", [trial.start for trial in own], _SECONDS),
         "stop": ("trial", [trial.stop for trial in own], _SECONDS),
+        **more,
     }
     return coords | trial_coords(view, trials.numbers, "trial", coords)
-
-
-def _slots_in_window(
-    clock: Clock, trials: TrialPlaces, start: float | None, stop: float | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The slots first < j <= last of each trial. An open end takes in every row of each."""
-    firsts = trials.steps_before(start or 0, clock.stamp)
-    lasts = trials.steps_before(trials.lengths.max() if stop is None else stop, clock.stamp)
-    firsts = np.minimum(firsts, trials.firsts) if start is None else firsts
-    lasts = np.maximum(lasts, trials.lasts) if stop is None else lasts
-    if (has_steps := trials.lengths > 0).any():  # the others add no times of their own
-        lasts = np.where(has_steps, lasts, firsts)
-    return clock.multiples(firsts), clock.multiples(np.maximum(firsts, lasts))
 
 
 def trace_per_trial(array: ArrayView, where: Mapping[str, Any] | None, window: Any) -> Any:
     import_extra("xarray", "xarray")
     clock = array.clock
-    window = _window_steps(window, clock)
-    trials, is_shown = choose_trials(array, where)
-    firsts, lasts = _slots_in_window(clock, trials, *window)
-    # A trial whose start lies otherwise between two rows has its rows at other times.
-    first_steps = (firsts + 1) * clock.period - clock.lead - (clock.stamp == "start")
-    layouts = np.stack([tidy(first_steps - trials.firsts - trials.shifts), lasts - firsts], axis=1)
-    layouts, layout_of = np.unique(layouts, axis=0, return_inverse=True)
-    own_steps = [tidy(first + np.arange(count) * clock.period) for first, count in layouts]
-    steps, length = np.unique(np.concatenate(own_steps)), int((lasts - firsts).max())
+    window, places = _window_steps(window, clock), places_of(array)
+    trials, is_shown = choose_trials(array, places, where)
+    grid = TrialGrid(clock, places)
+    points, (zeros, moved) = grid.points(trials, window), grid.place(trials)
     floors, ceilings = map(clock.multiples, trials.allowed(window))
 
     def read(field: str | None) -> np.ndarray:
-        values = cut(array, firsts, length, (floors, np.minimum(lasts, ceilings)), field)
-        if any(len(own) and not np.array_equal(own, steps[: len(own)]) for own in own_steps):
-            packed = values
-            values = np.full((len(packed), len(steps), *packed.shape[2:]), np.nan, packed.dtype)
-            for trial, own in enumerate(own_steps[layout] for layout in layout_of.ravel()):
-                values[trial, steps.searchsorted(own)] = packed[trial, : len(own)]
+        values = cut(array, zeros + points.start - 1, len(points), (floors, ceilings), field)
         return _hide(values, is_shown, bool(array.batch))
 
-    return _by_field(array, read, "trial", _per_trial_coords(array, trials, steps))
+    own = {"moved": ("trial", _seconds(moved, clock.dt), _SECONDS)}
+    coords = _per_trial_coords(array, trials, grid.steps_of(points), **own)
+    return _by_field(array, read, "trial", coords)
 
 
 def spikes_per_trial(
@@ -125,7 +113,7 @@ def spikes_per_trial(
     clock = spikes.clock
     seconds, whole_steps = steps_of_a_bin(spikes, width)
     window = _window_steps(window, clock)
-    trials, is_shown = choose_trials(spikes, where)
+    trials, is_shown = choose_trials(spikes, places_of(spikes), where)
     steps, first = whole_steps or seconds / clock.dt, window.start or 0.0
     last = trials.lengths.max() if window.stop is None else window.stop
     count = max(0, math.floor((last - first) / steps + 1e-6 / max(1, steps)))
@@ -144,15 +132,6 @@ def _event_times(given: Any) -> np.ndarray:
     if not np.isfinite(times).all():
         raise ValueError(f"times must be finite, unlike {times[~np.isfinite(times)][0]}")
     return times
-
-
-def _trials_holding(array: ArrayView, times: np.ndarray) -> np.ndarray:
-    """The number of each time's trial, or -1."""
-    trials = places_of(array, array.reader.trials())
-    trials, steps = trials[trials.lasts > trials.firsts], array.clock.steps_holding(times)
-    trials = trials[trials.firsts.argsort(kind="stable")]
-    latest = trials.firsts.searchsorted(steps)
-    return np.where(steps <= np.r_[-1, trials.lasts][latest], np.r_[-1, trials.numbers][latest], -1)
 
 
 def around(array: ArrayView, times: Any, before: Any, after: Any) -> Any:
@@ -175,7 +154,7 @@ def around(array: ArrayView, times: Any, before: Any, after: Any) -> Any:
         "row_time": ("event", clock.stamp_of(nearest * clock.period - clock.lead), _SECONDS),
     }
     if array.reader.trials():
-        coords["trial"] = "event", (numbers := _trials_holding(array, times))
+        coords["trial"] = "event", (numbers := trials_holding(array, times))
         coords |= trial_coords(array, numbers, "event", coords)
     limits = nearest + first - 1, nearest + last
 

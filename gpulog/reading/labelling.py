@@ -23,6 +23,13 @@ def _row_dimensions(view: ArrayView | SpikeView) -> dict[str, np.ndarray]:
     return batch | {"electrode" if electrodes_of(view.spec) else "neuron": view.ids}
 
 
+def _column(labels: list[Any]) -> np.ndarray:
+    """Bools with some missing become numbers, which unlike text still equal True or False."""
+    if {type(label) for label in labels} == {bool, type(None)}:
+        return np.array(labels, float)
+    return np.asarray(plain_column(labels))
+
+
 def trial_coords(
     view: ArrayView | SpikeView, numbers: np.ndarray, along: str, taken: Collection[str]
 ) -> dict[str, Any]:
@@ -36,7 +43,7 @@ def trial_coords(
     coords = {}
     for key in dict.fromkeys(key for trial in stored for key in trial.labels):
         rows = by_member if key in of_members else by_trial
-        values = np.asarray(plain_column([labels.get(key) for labels in rows]))
+        values = _column([labels.get(key) for labels in rows])
         values = values.reshape(-1, len(members)) if key in of_members else values
         coords[key] = (along, "batch")[: values.ndim], values[places]
     return renamed(coords, {*taken, "batch", "neuron", "electrode"}.__contains__)

@@ -35,12 +35,16 @@ class TrialPlaces:
     firsts: np.ndarray  # the trial has the steps first < n <= last
     lasts: np.ndarray
     shifts: np.ndarray  # from `firsts` to the trial's start, which may lie inside a step
-    lengths: np.ndarray  # from that start to the array's end in the trial, or 0 without a step
+    lengths: np.ndarray  # from that start to the array's end in the trial, or 0 if it is absent
     floors: np.ndarray  # no other trial has the steps floor < n <= ceiling
     ceilings: np.ndarray
 
     def __getitem__(self, chosen: np.ndarray) -> "TrialPlaces":
         return TrialPlaces(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @property
+    def have_steps(self) -> np.ndarray:
+        return (self.lasts > self.firsts) & (self.lengths > 0)
 
     def steps_before(self, offsets: Any, stamp: str) -> np.ndarray:
         """As `Clock.steps_before`, for limits that lie so many steps after each trial's start."""
@@ -50,45 +54,69 @@ class TrialPlaces:
     def allowed(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """The steps first < n <= last that each may show. A window reaches into the pauses."""
         firsts = self.firsts if window.start is None else self.floors
-        lasts = self.lasts if window.stop is None else self.ceilings
-        return firsts, np.where(self.lengths > 0, lasts, firsts)
+        lasts = np.minimum(self.lasts, self.ceilings) if window.stop is None else self.ceilings
+        return firsts, lasts
 
 
-def _has_one_step_size(view: View, trials: list[Trial]) -> bool:
-    arrays = map(view.reader.find, {name for trial in trials for name in trial.steps})
-    clocks = [array.spec.clock for array in arrays if array]
+def _has_one_step_size(view: View) -> bool:
+    names = {name for trial in view.reader.trials() for name in trial.steps}
+    clocks = [array.spec.clock for array in map(view.reader.find, names) if array]
     return all(clock.dt == view.clock.dt for clock in clocks if clock)
 
 
-def _shifts(view: View, trials: list[Trial], firsts: np.ndarray) -> np.ndarray:
-    """A trial's times may be another array's, whose t0 differs. Then it starts with `firsts`."""
+def _shifts(view: View, times: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """From the steps at the trials' edges to their times.
+
+    These may be another array's, whose t0 differs. Then a trial's edge is that of its steps.
+    """
     clock = view.clock
-    starts = np.array([trial.start for trial in trials])
-    shifts = tidy((starts - clock.time_of(firsts)) / clock.dt)
+    shifts = tidy((times - clock.time_of(steps)) / clock.dt)
     if clock.ahead:
         return shifts
     is_inside_step = (shifts != 0) & (abs(shifts) < 1)
-    if is_inside_step.any() and _has_one_step_size(view, trials):
+    if is_inside_step.any() and _has_one_step_size(view):
         is_inside_step[:] = False
-    began_in_trial = (firsts == 0) & (shifts < 0) & bool(clock.elapsed(0))
-    return np.where(is_inside_step | began_in_trial, shifts, 0.0)
+    began_later = (steps == 0) & (shifts < 0) & bool(clock.elapsed(0))
+    return np.where(is_inside_step | began_later, shifts, 0.0)
 
 
-def places_of(view: View, trials: list[Trial]) -> TrialPlaces:
-    clock = view.clock
-    firsts, lasts = np.array([view.steps_in(trial) for trial in trials], np.int64).reshape(-1, 2).T
-    has_steps = lasts > firsts
-    for number in np.flatnonzero(~has_steps):
-        trial = trials[number]
-        firsts[number], lasts[number] = view.steps_between(trial.start, trial.stop)
-    shifts = _shifts(view, trials, firsts)
-    durations = tidy(np.array([trial.stop - trial.start for trial in trials]) / clock.dt)
-    lengths = np.where(has_steps, durations if clock.ahead else lasts - firsts - shifts, 0.0)
-    is_empty = lasts <= firsts
-    before = np.maximum.accumulate(np.r_[0, np.where(is_empty, 0, lasts)])[:-1]
-    after = np.minimum.accumulate(np.r_[FOREVER, np.where(is_empty, FOREVER, firsts)[::-1]])
-    floors, ceilings = np.minimum(before, firsts), np.maximum(after[-2::-1], lasts)
+def _floors(firsts: np.ndarray, lasts: np.ndarray, least: int) -> np.ndarray:
+    """Where the pause before each trial begins. Another program's may overlap, in any order."""
+    order = np.flatnonzero(lasts > firsts)
+    order = order[firsts[order].argsort()]
+    reached = np.maximum.accumulate(np.r_[least, lasts[order]])
+    return np.minimum(reached[firsts[order].searchsorted(firsts)], firsts)
+
+
+def places_of(view: View) -> TrialPlaces:
+    clock, trials = view.clock, view.reader.trials()
+    if not trials:
+        raise ValueError(f"{view.name} cannot be cut by trial: {view.reader.path.name} has none")
+    firsts, lasts = np.array([view.steps_in(trial) for trial in trials], np.int64).T
+    starts, stops = np.array([(trial.start, trial.stop) for trial in trials]).T
+    is_absent = (lasts <= firsts) & (not clock.ahead)
+    for number in np.flatnonzero(is_absent):
+        firsts[number], lasts[number] = view.steps_between(starts[number], stops[number])
+    shifts = _shifts(view, starts, firsts)
+    lengths = tidy((stops - starts) / clock.dt) if clock.ahead else lasts - firsts - shifts
+    floors, ceilings = _floors(firsts, lasts, 0), -_floors(-lasts, -firsts, -FOREVER)
+    lengths[is_absent], ceilings[is_absent] = 0, floors[is_absent]
     return TrialPlaces(np.arange(len(trials)), firsts, lasts, shifts, lengths, floors, ceilings)
+
+
+def trials_holding(view: View, times: np.ndarray) -> np.ndarray:
+    """The number of each time's trial, or -1. Of several, it is the one that began last."""
+    clock, trials = view.clock, places_of(view)
+    ends = _shifts(view, np.array([trial.stop for trial in view.reader.trials()]), trials.lasts)
+    edges = clock.time_of(np.stack([trials.firsts + trials.shifts, trials.lasts + ends], axis=1))
+    # A time on an edge belongs to the side that the stamp says, however it was rounded.
+    exact, order = times.astype(float), times.argsort()
+    slack = 10.0**-_DIGITS * clock.dt + 1e-15 * abs(exact) + clock.rounding_of(times)
+    places = (exact + slack if clock.stamp == "start" else exact - slack)[order].searchsorted(edges)
+    numbers = np.full(len(times), -1)
+    for number in edges[:, 0].argsort(kind="stable"):
+        numbers[order[slice(*places[number])]] = number
+    return numbers
 
 
 def require_label(reader: FileReader, label: str) -> None:
@@ -134,7 +162,9 @@ def _presence(view: View, trials: list[Trial]) -> np.ndarray:
     return members < np.array(counts, np.int64)[:, None]
 
 
-def choose_trials(view: View, where: Mapping[str, Any] | None) -> tuple[TrialPlaces, np.ndarray]:
+def choose_trials(
+    view: View, places: TrialPlaces, where: Mapping[str, Any] | None
+) -> tuple[TrialPlaces, np.ndarray]:
     """Those that the view's selection touches and that have these labels.
 
     They come with a bool for each trial and member, or for each trial in one column, which says
@@ -142,9 +172,8 @@ def choose_trials(view: View, where: Mapping[str, Any] | None) -> tuple[TrialPla
     """
     if not isinstance(where, Mapping | None):
         raise TypeError(f"where must be a dict of labels and values, not {where!r:.80}")
-    if not (trials := view.reader.trials()):
-        raise ValueError(f"{view.name} cannot be cut by trial: {view.reader.path.name} has none")
-    places, is_shown = places_of(view, trials), _presence(view, trials)
+    trials = view.reader.trials()
+    is_shown = _presence(view, trials)
     is_chosen = view.selects_trials(places.firsts, places.lasts)
     if not is_chosen.any():
         raise ValueError(f"{view.name} has no trial between the selection's start and stop")

@@ -121,20 +121,44 @@ def in_seconds(window):
 
 
 @pytest.mark.parametrize("name", TRACES)
-def test_each_row_of_a_trace_lies_at_its_own_time_in_its_trial(made, name):
+def test_each_row_of_a_trace_lies_at_the_nearest_time_of_one_grid(made, name):
     rows, is_end = rows_by_stamp(made, name), TRACES[name]["stamp"] == "end"
+    every = TRACES[name].get("every", 1)
     for window in WINDOWS:
         found = made.recording[name].per_trial(window=in_seconds(window))
         steps, expected = np.rint(found.time.values / DT).astype(int), np.full(found.shape, np.nan)
+        start, stop = window or (None, None)
         for number, (first, _, _, digits) in enumerate(TRIALS):
-            low, high, start, stop = reach_of(number, window)
+            low, high, *_ = reach_of(number, window)
             for stamp, row in rows.items():
-                if max(low, first + start) <= stamp - is_end < min(high, first + stop):
-                    place = steps.tolist().index(stamp - first)
+                near = every * round((stamp - first) / every + (0.01 if is_end else -0.01))
+                assert found.moved.values[number] == pytest.approx((near - stamp + first) * DT)
+                is_asked = (start is None or start <= near - is_end) and (
+                    stop is None or near - is_end < stop
+                )
+                if is_asked and low <= stamp - is_end < high:
+                    place = steps.tolist().index(near)
                     expected[number, place, : len(digits)] = row[: len(digits)]
         equal(found, expected)
-        assert start <= steps[0] - is_end and steps[-1] - is_end < stop
-        assert (np.diff(steps) > 0).all() and np.isfinite(expected).any()
+        assert start is None or start <= steps[0] - is_end < start + every
+        assert stop is None or stop - every <= steps[-1] - is_end < stop
+        assert (np.diff(steps) == every).all() and np.isfinite(expected).any()
+        equal(made.recording[name].per_trial({"dose": 0.5}, (0, 8 * DT)).moved, found.moved[3])
+
+
+@pytest.mark.parametrize("stamp", ["end", "start"])
+def test_trials_in_phase_keep_their_rows_true_times(path, stamp):
+    with logger(path, dt=1.0) as log:
+        V = log.create_array("V", 1, every=4, stamp=stamp)
+        V.append([0.0])
+        for is_right in (True, False):
+            with log.trial(is_right=is_right):
+                V.extend(np.arange(8.0)[:, None] + (stamp == "end"))
+    with gpulog.open(path) as recording:
+        found = recording["V"].per_trial().squeeze()
+        equal(recording["V"].around([0.5, 3, 12], 0, 0).is_right, [np.nan, True, False])
+    equal([*found.values, found.time], [[3, 7]] * 3)
+    equal(found.moved, [0, 0])
 
 
 def expected_counts(made, width, window, limits=(0, STEPS), is_exact=False):
@@ -297,7 +321,7 @@ def test_arrays_on_other_clocks_count_from_the_trials_start(path):
     with gpulog.open(path) as recording:
         for name, count in {"fine": 18, "coarse": 4, "ahead": 9, "late": 9}.items():
             found = recording[name].per_trial().squeeze("neuron")  # each value is its own time
-            equal(found, (found.start + found.time).where(found.notnull()))
+            equal(found, (found.start + found.time - found.moved).where(found.notnull()))
             assert found.count() == count
         equal(recording["rare"].per_trial(3.0).squeeze(), [[np.nan] * 2, [3, 3], [np.nan] * 2])
         equal(recording["grid"].per_trial().squeeze(), [[1j, 0], [1j, 1], [1j, 2]])

@@ -64,8 +64,12 @@ def trials_in(table: h5py.Group) -> list[Trial]:
     starts, stops = (labels_in(vector_part(table, f"{end}_time")) for end in ("start", "stop"))
     if starts.shape != stops.shape or not (np.isfinite(stops - starts) & (starts <= stops)).all():
         raise ValueError("a trial lacks its start or its stop, or ends before it starts")
+    if len(starts) != len(ids := integers_in(table, "id")):
+        raise ValueError(f"it has {len(ids)} ids for {len(starts)} trials")
     columns: dict[str, Any] = {key: own.tolist() for key, own in plain_columns(table).items()}
     columns |= {key: [own.tolist() for own in lists_in(table, key)] for key in list_columns(table)}
+    if not np.array_equal(ids, np.arange(len(ids))):  # else they are the trials' numbers
+        columns = {"id": ids.tolist()} | columns
     labels = {key: own for key, own in columns.items() if key not in ("start_time", "stop_time")}
     labels = renamed(labels, ("start", "stop").__contains__)
     return [
