@@ -35,6 +35,8 @@ def _limits(job: ExportJob, items: list[View]) -> np.ndarray:
 
 def _note_strays(job: ExportJob, items: list[View], limits: np.ndarray) -> None:
     def has_strays(item: View) -> bool:
+        if item.clock.ahead and is_exact(item.spec):  # its events go by the trials' times anyway
+            return False
         first, last = np.array([item.steps_in(trial) for trial in job.reader.trials()]).T
         earliest, latest = item.clock.stamp_of(first + 1), item.clock.stamp_of(last)
         return bool(((first < last) & ((earliest < limits[:, 0]) | (latest > limits[:, 1]))).any())

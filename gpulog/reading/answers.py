@@ -95,6 +95,8 @@ def trace_per_trial(array: ArrayView, where: Mapping[str, Any] | None, window: A
     trials, is_shown = choose_trials(array, places, where)
     grid = TrialGrid(clock, places)
     points, (zeros, moved) = grid.points(trials, window), grid.place(trials)
+    if not points and window.stop is not None:
+        raise ValueError(f"{array.name} has a row every {array.dt:g} s, and the window holds none")
     floors, ceilings = map(clock.multiples, trials.allowed(window))
 
     def read(field: str | None) -> np.ndarray:
@@ -117,6 +119,11 @@ def spikes_per_trial(
     steps, first = whole_steps or seconds / clock.dt, window.start or 0.0
     last = trials.lengths.max() if window.stop is None else window.stop
     count = max(0, math.floor((last - first) / steps + 1e-6 / max(1, steps)))
+    if not count and last > first:
+        raise ValueError(
+            f"{spikes.name}: a bin of {seconds:g} s does not fit into the "
+            f"{(last - first) * clock.dt:g} s of the window, or of the longest trial"
+        )
     counts = trial_counts(spikes, trials, window, steps, count)
     coords = _per_trial_coords(spikes, trials, first + (np.arange(count) + 0.5) * steps)
     found = labelled(spikes, {None: _hide(counts, is_shown, bool(spikes.batch))}, "trial", coords)

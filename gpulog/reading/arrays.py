@@ -158,7 +158,8 @@ class Array(_Recorded[ArrayView], NDArrayOperatorsMixin):
         The trials' labels are coordinates, and `where` has a value or a list for some of them.
         `window` is (start, stop) in seconds from each trial's start, as the result's `time` is. It
         may reach into a pause, but not into another trial. What was not recorded is NaN. A table
-        gives a Dataset of its fields.
+        gives a Dataset of its fields. If trials start at different places between two rows, each
+        row goes to the nearest multiple of `dt`, and the coordinate `moved` says by how much.
 
             means = V.per_trial({"odour": "cineole"}, (-0.1, 0.5)).groupby("dose").mean()
         """

@@ -134,9 +134,17 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list | tuple | range | Set) else value
 
 
+def _in_float32(value: Any) -> Any:
+    """The float32 that is printed as this value, or else the value."""
+    if isinstance(value, float) and abs(value) < 1e38 and float(str(np.float32(value))) == value:
+        return float(np.float32(value))
+    return value
+
+
 def _is_wanted(label: Any, wanted: Any) -> bool:
-    """A label may itself be a list, and may be NaN."""
+    """A label may itself be a list, may be NaN, and may have been rounded to float32."""
     choices = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+    choices += [_in_float32(one) for one in choices]
     return label in choices or (label != label and any(one != one for one in choices))
 
 

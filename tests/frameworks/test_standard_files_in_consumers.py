@@ -2,7 +2,8 @@
 
 import numpy as np
 import pynapple
-from standard_files import PAUSED, TRAINS, TRIALS, UNEVEN, session
+import pynwb
+from standard_files import PAUSED, TRAINS, TRIALS, UNEVEN, new_nwb, save, session
 
 import gpulog
 
@@ -30,3 +31,19 @@ def test_an_nwb_session(path):
             close(
                 train.magnitude, [t for t in TRAINS[train.annotations["id"]] if start <= t < stop]
             )
+
+
+def test_jittered_trials_have_pynapples_rows_and_counts(path):
+    nwb, random = new_nwb(), np.random.default_rng(0)
+    nwb.add_acquisition(pynwb.TimeSeries(name="F", data=random.random(900), unit="n.a.", rate=30.0))
+    nwb.add_unit(spike_times=np.sort(random.uniform(0, 30, 900)))
+    for start in 1 + 2 * np.arange(12) + random.uniform(0, 0.5, 12):
+        nwb.add_trial(start, start + 1)
+    with gpulog.open(path := save(nwb, path.with_suffix(".nwb"))) as recording:
+        rows, counts = recording["acquisition/F"].per_trial(), recording["units"].per_trial(0.1)
+    theirs = pynapple.load_file(str(path))
+    assert rows.shape == (12, 31)
+    # pynapple lines up the first rows, even if one is nearly a period after its trial's start.
+    packed = [own.dropna("time") for own in rows]
+    close(packed, pynapple.build_tensor(theirs["F"], theirs["trials"]))
+    close(counts[..., 0], pynapple.build_tensor(theirs["units"], theirs["trials"], 0.1)[0])

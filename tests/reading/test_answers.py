@@ -285,6 +285,8 @@ def test_mistakes_are_named(made, path, monkeypatch):
             (lambda: V.per_trial(window=(0, np.inf)), "window's stop must be a finite"),
             (lambda: V.per_trial(window=(0, 1e300)), "too far"),
             (lambda: spikes.per_trial(2.5 * DT), "multiple of dt"),
+            (lambda: spikes.per_trial(10), "a bin of 10 s does not fit into the 0.0035 s"),
+            (lambda: V.per_trial(window=(0, DT / 2)), "the window holds none"),
             (lambda: spikes.per_trial(0), "width must be above 0"),
             (lambda: V.around([np.nan], 1, 1), "times must be finite"),
             (lambda: V.around(spikes, 1, 1), "such as spikes.times"),

@@ -28,6 +28,7 @@ def session(tmp_path_factory):
     nwb.add_trial_column("correct", "d")
     for number, (start, stop) in enumerate(zip(STARTS, STOPS, strict=True)):
         nwb.add_trial(start, stop, correct=number % 2 == 0, id=101 + number)
+    nwb.add_trial_column("contrast", "d", data=(np.arange(9) / 10).astype("f4"))
     with gpulog.open(save(nwb, tmp_path_factory.mktemp("nwb") / "session.nwb")) as recording:
         yield recording
 
@@ -53,6 +54,11 @@ def test_jittered_trials_share_one_grid(session):
         near = TIMES[abs(TIMES - wanted[:, None]).argmin(axis=1)]
         is_shown = (abs(near - wanted) <= 0.5 / RATE) & (low <= near) & (near < high)
         equal(found[number], np.where(is_shown, near, np.nan))
+
+
+def test_a_label_in_float32_is_found_as_it_is_printed(session):
+    wanted = [0.1, 0.5, np.float32(0.7), 0.30000000001, 1e300]
+    equal(session["units"].per_trial(0.25, {"contrast": wanted}).trial, [1, 5, 7])
 
 
 def test_spikes_of_jittered_trials(session):

@@ -70,7 +70,8 @@ def test_units_that_were_not_always_observed(path):
     nwb.add_unit(id=8, spike_times=[1.0, 2.0, 3.5], obs_intervals=usual)
     nwb.add_unit(id=2, spike_times=[3.25], obs_intervals=[[3.0, 4.0]])
     nwb.add_unit(id=5, spike_times=[2.5, 3.75], obs_intervals=usual)
-    with gpulog.open(save(nwb, path.with_suffix(".nwb"))) as recording:
+    warns = pytest.warns(UserWarning, match="units/0 at some spikes: these lie outside")
+    with warns, gpulog.open(save(nwb, path.with_suffix(".nwb"))) as recording:
         assert list(recording) == ["units/0", "units/1"]
         alike, whole = recording["units/0"], recording["units"]
         assert alike.ids.tolist() == [8, 5]
@@ -93,7 +94,8 @@ def test_info_plot_xarray_and_exports(nwb_path, recording, tmp_path):
     close([tick[0, 0] for tick in ticks], [0.14997, 0.14997, 0.89987, 0, 0.25001, 1.5, 1.9])
     dataset = recording.to_xarray("acquisition")
     equal(dataset.speed[dataset.speed.dims[0]], UNEVEN)
-    cli_here("export", nwb_path, "--format", "nwb", "-o", again := tmp_path / "again.nwb")
+    said = cli_here("export", nwb_path, "--format", "nwb", "-o", again := tmp_path / "again.nwb")
+    assert "times outside" not in said.stderr
     with gpulog.open(again) as back:
         for name in SERIES:
             own = back[f"acquisition/{name.replace('/', '_')}"]

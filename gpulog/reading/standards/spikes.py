@@ -83,7 +83,12 @@ def spike_array(
     clock = contents.clock(dt, start - dt * math.ceil(early / dt))  # so a step begins at `start`
     if clock.steps_until(max([start, *limits, *intervals[:, 1]])) >= 1 << 52:
         raise ValueError(f"its times span too many steps of {dt:g} s")
-    stretches = _with_strays(raw, clock, _stretches(intervals, clock))
+    stretches = _with_strays(raw, clock, said := _stretches(intervals, clock))
+    if not np.array_equal(stretches, said):
+        contents.skipped[f"the gaps of {name} at some spikes"] = (
+            "these lie outside the intervals in which it was observed, so only rates within "
+            "those are true"
+        )
     steps = int(stretches.max(initial=0))
     common = [stretches] if len(observed) == 1 else [_stretches(own, clock) for own in observed]
     gaps = _united(np.concatenate([_gaps(own, steps) for own in common]))
