@@ -75,13 +75,25 @@ def test_units_that_were_not_always_observed(path):
         assert list(recording) == ["units/0", "units/1"]
         alike, whole = recording["units/0"], recording["units"]
         assert alike.ids.tolist() == [8, 5]
-        close(alike.gaps, [(2, 2.5), (2.501, 3)])  # a spike shows that its step was recorded
+        close(alike.gaps, [(2, 2.5)])  # a spike shows that the pause was shorter
         equal(alike.sel(stop=2.0).bin(0.5), [[1, 0], [1, 0]])
         equal(whole.times, [1, 2, 2.5, 3.25, 3.5, 3.75])
         equal(whole.sel(start=3.0).bin(0.5), [[0, 1, 0], [1, 0, 1]])
         with pytest.raises(ValueError, match="would count as silence"):
             whole.sel(stop=2.0).bin(0.5)
         assert recording.to_xarray("units")["0"].sum() == 5
+
+
+@pytest.mark.filterwarnings("ignore:.*these lie outside")
+@pytest.mark.parametrize("pauses_have_spikes", [True, False])
+def test_spikes_outside_the_observed_intervals_leave_the_rate_true(path, pauses_have_spikes):
+    times, nwb = np.arange(0.01, 9, 0.02), new_nwb()
+    times = times if pauses_have_spikes else times[times % 4 < 1.1]
+    nwb.add_unit(id=0, spike_times=times, obs_intervals=[[0.0, 1.0], [4.0, 5.0], [8.0, 9.0]])
+    with gpulog.open(save(nwb, path.with_suffix(".nwb"))) as recording:
+        equal(recording["units"].times, times)
+        seconds = 9 - np.diff(recording["units"].gaps).sum()
+    assert len(times) / seconds == pytest.approx(50, rel=0.01)
 
 
 def test_info_plot_xarray_and_exports(nwb_path, recording, tmp_path):

@@ -39,7 +39,7 @@ def _gaps(stretches: np.ndarray, steps: int) -> np.ndarray:
 
 
 def _with_strays(raw: RawEvents, clock: Clock, stretches: np.ndarray) -> np.ndarray:
-    """A spike outside them shows that its step was recorded too."""
+    """Spikes in a pause show that it was shorter. Its longest silence is what remains of it."""
     limits = steps_of(raw.survey.limits, clock, stretches)
     if len(stretches) == 1 and is_recorded(limits, stretches).all():
         return stretches
@@ -48,7 +48,11 @@ def _with_strays(raw: RawEvents, clock: Clock, stretches: np.ndarray) -> np.ndar
         steps = steps_of(raw.times(rows), clock, stretches)
         strays = np.unique(steps[~is_recorded(steps, stretches)])
         found.append(_united(np.stack([strays - 1, strays], axis=1)))
-    return _united(np.concatenate(found))
+    steps = int((known := _united(np.concatenate(found))).max(initial=0))
+    silences = _gaps(known, steps)
+    pauses = stretches[:, 0].searchsorted(silences[:, 0])
+    order = np.lexsort([silences[:, 0] - silences[:, 1], pauses])
+    return _gaps(silences[order[np.unique(pauses[order], return_index=True)[1]]], steps)
 
 
 def _assumed_interval(contents: Contents, raw: RawEvents, dt: float) -> np.ndarray:
@@ -86,8 +90,8 @@ def spike_array(
     stretches = _with_strays(raw, clock, said := _stretches(intervals, clock))
     if not np.array_equal(stretches, said):
         contents.skipped[f"the gaps of {name} at some spikes"] = (
-            "these lie outside the intervals in which it was observed, so only rates within "
-            "those are true"
+            "these lie outside the intervals in which it was observed, so only the longest "
+            "silence of each such pause is a gap"
         )
     steps = int(stretches.max(initial=0))
     common = [stretches] if len(observed) == 1 else [_stretches(own, clock) for own in observed]
