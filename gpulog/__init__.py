@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpulog.merging.merge import merge
     from gpulog.models import HodgkinHuxley, OlfactoryReceptor, load_model
     from gpulog.plotting import plot
+    from gpulog.reading.many import open_many
     from gpulog.reading.recording import open
     from gpulog.writer.recovery import recover
 
@@ -24,6 +25,7 @@ __all__ = [
     "load_model",
     "merge",
     "open",
+    "open_many",
     "plot",
     "recover",
 ]
@@ -38,6 +40,7 @@ _HOMES = {
     "load_model": "models",
     "merge": "merging.merge",
     "open": "reading.recording",
+    "open_many": "reading.many",
     "plot": "plotting",
     "recover": "writer.recovery",
 }

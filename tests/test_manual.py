@@ -81,6 +81,8 @@ def test_the_mpi_driver():
         ("analysis", 3),
         ("coords", 3),
         ("health", 3),
+        ("sweeps", 5),
+        ("provenance", 2),
         ("events", 1),
         ("commits", 8),
         ("delta", 14),

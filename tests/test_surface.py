@@ -109,6 +109,7 @@ def test_the_top_level():
         "load_model": "path",
         "merge": "paths, output, *, virtual=False",
         "open": "path, *, dt=None",
+        "open_many": "paths_or_pattern, group=None",
         "plot": "recording, group=None, *, ids=None, start=None, stop=None, axes=None, "
         "trial=None, batch=None",
         "recover": "path, output=None",
@@ -140,7 +141,7 @@ def test_writing_and_reading(path):
         **plain("attrs time restored"),
     }
     with gpulog.open(path) as recording:
-        assert surface(recording) == plain("dt attrs trials") | {
+        assert surface(recording) == plain("dt attrs provenance trials") | {
             "refresh": "",
             "close": "",
             "check": "",

@@ -7,6 +7,7 @@ from gpulog.cli.output import complain, say
 from gpulog.errors import describe
 from gpulog.experiment.ranks import Ranks
 from gpulog.experiment.runner import Outcome, Request, Run
+from gpulog.logger.provenance import running_as
 from gpulog.reading.reader import FileReader
 from gpulog.reading.summary import summarise
 from gpulog.sizes import size_text
@@ -45,7 +46,8 @@ def run(request: Request) -> int:
     if ranks.rank:
         warnings.filterwarnings("ignore", category=UserWarning)
     try:
-        outcome = Run(request, ranks).run()
+        with running_as("gpulog run", request.source):
+            outcome = Run(request, ranks).run()
     except ValueError as error:
         if ranks.rank == 0:
             complain(describe(error))

@@ -219,12 +219,14 @@ def _new_file(job: ExportJob) -> Any:
     if started is None:
         started = path.stat().st_mtime
         job.notes.append(f"{path.name} has no start time, so NWB's is that of its last change")
+    provenance = job.reader.snapshot.provenance
     return pynwb.NWBFile(
         session_description=f"A simulation, exported from {path.name}.",
         identifier=str(uuid.uuid4()),
         session_start_time=datetime.fromtimestamp(started).astimezone(),
         subject=subject,
         notes=json.dumps(attrs) if attrs else None,
+        data_collection=json.dumps(provenance) if provenance else None,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.format.bands import Band
+from gpulog.format.provenance import PROVENANCE
 from gpulog.format.spec import FORMAT_VERSION, Spec
 
 UNKNOWN = -1  # in place of a checksum that only the chunk itself holds
@@ -52,7 +53,7 @@ class Catalog:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.nodes or self.attrs)
+        return not (self.nodes or self.attrs.keys() - {PROVENANCE})
 
     def drop(self, group: str) -> None:
         """Removes a node and all that lies in it."""

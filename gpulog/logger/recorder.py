@@ -41,6 +41,7 @@ from gpulog.logger.fixed import Item, record_dtype, vector_item
 from gpulog.logger.health import Health
 from gpulog.logger.host_buffer import HostBuffer
 from gpulog.logger.probes import make_probe
+from gpulog.logger.provenance import Provenance
 from gpulog.logger.ragged import RaggedAppender
 from gpulog.logger.registry import Registry
 from gpulog.logger.selection import Selection, numeric_dtype, storable_dtype
@@ -78,6 +79,8 @@ class Recorder:
         self.connection = connection = Connection(lifetime.shared_writer(), request.path)
         letter = None
         try:
+            self._provenance = Provenance(connection)
+            request = replace(request, facts=self._provenance.facts)
             self.buffer = HostBuffer(connection, budget)
             opened = connection.wait_for(letter := connection.post(request, self.buffer.files))
         except BaseException as error:
@@ -96,6 +99,7 @@ class Recorder:
         self.trials = Trials(connection, self.buffer, self.appenders, self.timekeeper, opened.trial)
         self.health = Health(connection, self.buffer, self.appenders, request.checks_values)
         lifetime.open_recorders.add(self)
+        self._provenance.follow_git()
 
     def _give_up(self, error: BaseException) -> None:
         self.connection.post_close()  # if this was interrupted, the writer may yet open the file
@@ -195,6 +199,7 @@ class Recorder:
     def _with_all_rows(self, who: str) -> Iterator[None]:
         """Goes around a commit. By then every earlier row is in the shared memory."""
         self.connection.check(who)
+        self._provenance.update()
         began = time.monotonic()
         try:
             for appender in list(self.appenders.values()):
@@ -263,6 +268,7 @@ class Recorder:
                 self._device_buffer.close()
                 self._collect_reports(self._device_buffer)
                 self._captures.release()
+            self._provenance.finish()
             is_finished = error is None or (isinstance(error, SystemExit) and not error.code)
             closing = self.connection.post_close(
                 is_finished, open_windows_of(self.appenders.values())
@@ -352,6 +358,7 @@ class Recorder:
             chosen = replace(chosen, coords=None)  # or the appender would keep them in memory
         with self._lock:
             self.connection.check(spec.name)
+            self._provenance.update()
             spec = self._placed(self._complete(spec), has_t0)
             (channel,) = self.registry.create([spec], vectors)
             appender = kind(self.connection, spec, channel, chosen, self._on_device)
@@ -379,6 +386,7 @@ class Recorder:
                 # The writer takes up to an interval of its own on top.
                 buffer = DeviceBuffer(self.connection, self.buffer, context, self._interval / 2)
                 self._device_buffer = buffer
+                self._provenance.update(context.device)
             if self.is_closed:  # by a signal handler
                 buffer.close()
                 self.connection.check(name)

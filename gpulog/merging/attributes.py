@@ -7,6 +7,7 @@ from typing import Any
 import h5py
 
 from gpulog.format.closed import plain_attrs
+from gpulog.format.provenance import PROVENANCE, distinct, facts_in, to_store
 from gpulog.reading.reader import FileReader
 
 Attrs = dict[str, Any]
@@ -33,6 +34,12 @@ def _one_value(found: dict[Path, Any]) -> Any:
     return {path.name if distinct_names else str(path): value for path, value in found.items()}
 
 
+def _provenance(files: list[FileReader]) -> Attrs:
+    """That of each file, the oldest first."""
+    snapshots = sorted((file.snapshot for file in files), key=lambda own: own.started or 0)
+    return to_store(distinct(f for own in snapshots for f in facts_in(own.attrs_of(PROVENANCE))))
+
+
 def merged_attrs(files: list[FileReader], nodes: Collection[str]) -> dict[str, Attrs]:
     """By owner. An attribute on which the files differ becomes a dict by file name."""
     found: dict[str, dict[str, dict[Path, Any]]] = {}
@@ -43,4 +50,4 @@ def merged_attrs(files: list[FileReader], nodes: Collection[str]) -> dict[str, A
     return {
         owner: {key: _one_value(values) for key, values in attrs.items()}
         for owner, attrs in found.items()
-    }
+    } | {PROVENANCE: _provenance(files)}

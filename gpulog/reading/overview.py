@@ -10,13 +10,32 @@ from gpulog.sizes import size_text
 COLUMNS = ["array", "shape", "type", "units", "duration", "size", ""]
 _STATES = {"live": "being written", "crashed": "not closed: gpulog recover makes it plain HDF5"}
 _MOST_ROWS = 100
+_TREES = {True: ", with changes", False: "", None: ", perhaps with changes"}
+
+
+def _maker(facts: dict[str, Any]) -> str:
+    versions = {"gpulog": facts.get("gpulog"), "Python": facts.get("python")}
+    versions |= facts.get("frameworks", {})
+    parts = [facts.get("script")]
+    if commit := facts.get("commit"):
+        parts.append(f"commit {commit[:12]}{_TREES[facts.get('changed')]}")
+    parts.append(", ".join(f"{name} {version}" for name, version in versions.items() if version))
+    return "; ".join(filter(None, [*parts, facts.get("gpu")]))
+
+
+def _origin(report: dict[str, Any]) -> list[str]:
+    first, created = report["provenance"], report["created"]
+    lines = [f"created: {created.replace('T', ' ')}"] if created else []
+    if first:
+        lines.append(f"made by: {_maker(first) or 'unknown'}")
+    return lines + [f"and by: {_maker(other) or 'unknown'}" for other in first.get("others", ())]
 
 
 def heading(report: dict[str, Any]) -> list[str]:
     version, dt = report["format_version"], report["dt"]
     facts = [f"gpulog format {version}" if version else "HDF5", size_text(report["bytes"])]
     facts += [f"dt = {dt:g} s" if dt else "no dt", _STATES.get(report["state"], "closed")]
-    lines = [f"{report['path']}: {', '.join(facts)}"]
+    lines = [f"{report['path']}: {', '.join(facts)}", *_origin(report)]
     if lpus := [lpu for lpu in report["lpus"] if lpu]:
         lines.append(f"LPUs: {', '.join(lpus)}")
     if report["attrs"]:

@@ -88,6 +88,11 @@ class Recording:
         return self._reader.snapshot.attrs
 
     @property
+    def provenance(self) -> dict[str, Any]:
+        """What made it: versions, the GPU, and the script with its git commit, as far as known."""
+        return self._reader.snapshot.provenance
+
+    @property
     def trials(self) -> list[dict[str, Any]]:
         """A dict for each trial, with its labels and its `start` and `stop` in seconds."""
         return self._reader.listed_trials()

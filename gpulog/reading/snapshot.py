@@ -15,6 +15,7 @@ from gpulog.format.closed import flaws_of, open_foreign, plain_attrs
 from gpulog.format.kinds import TraceSpec
 from gpulog.format.loading import Loaded, Opening, current_opening, load, load_for_reading
 from gpulog.format.openings import rows_kept_since
+from gpulog.format.provenance import PROVENANCE, Facts, as_shown
 from gpulog.format.sources import Cache
 from gpulog.format.spec import Spec
 from gpulog.format.trials import TRIALS, Trial, whole_trials
@@ -152,6 +153,10 @@ class Snapshot:
     def attrs_of(self, owner: str) -> dict[str, Any]:
         """For the attributes that gpulog keeps for itself, under a name that no node has."""
         return self._shown.attrs.get(owner, {}) if self.identity else {}
+
+    @property
+    def provenance(self) -> Facts:
+        return as_shown(self.attrs_of(PROVENANCE))
 
     def steps_of(self, name: str) -> int | None:
         return array.steps if (array := self.find(name)) else None

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ def _state(reader: FileReader) -> str:
 
 def _seconds(time: float) -> float:
     return float(f"{time:.15g}")
+
+
+def _moment(unix_time: float | None) -> str | None:
+    if unix_time is None:
+        return None
+    return datetime.fromtimestamp(unix_time, UTC).astimezone().isoformat(timespec="seconds")
 
 
 def _describe_time(item: View, damage: list[str]) -> dict[str, Any]:
@@ -229,6 +236,8 @@ def _report(reader: FileReader, check: bool, stats: bool, show: bool) -> dict[st
         "bytes": reader.path.stat().st_size,
         "lpus": list(dict.fromkeys(name.rpartition("/")[0] for name in timed)),
         "attrs": reader.snapshot.attrs,
+        "created": _moment(snapshot.started),
+        "provenance": snapshot.provenance,
         "arrays": arrays,
         "trials": _trials(reader, check),
         "checkpoints": _checkpoint_times(reader, unread),

@@ -52,29 +52,11 @@ def open_shared(path: Path, dt: float | None) -> tuple[Opened, FileReader]:
     return opened, _shared_reader(opened, reader)
 
 
-class _Lazy(BackendArray):
-    """Holds names only, so that it can be sent to Dask's worker processes."""
+class Lazy(BackendArray):
+    """Answers any index of xarray's through `take`."""
 
     shape: tuple[int, ...]
     _chunk: tuple[int, ...]
-
-    def __init__(self, opened: Opened, item: ArrayView | SpikeView) -> None:
-        self._opened, self._name = opened, item.name
-        self._has_absences = item.reader.members_of(item.name) is not None
-
-    def _shown(self, dtype: np.dtype) -> np.dtype:
-        """An absent member is NaN, or a mean would count it."""
-        return np.dtype(float) if self._has_absences and dtype.kind in "biu" else dtype
-
-    def _without_absent(
-        self, item: ArrayView | SpikeView, places: Sequence[Places], values: np.ndarray
-    ) -> np.ndarray:
-        members = item.reader.members_of(self._name)
-        if members is None or (dtype := self._shown(values.dtype)) == values.dtype:
-            return values
-        values = values.astype(dtype)
-        values[members.absent(item.timeline, places[0], places[1])] = np.nan
-        return values
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, indexing.VectorizedIndexer) and slice not in map(type, key.tuple):
@@ -97,7 +79,29 @@ class _Lazy(BackendArray):
         raise NotImplementedError
 
 
-class LazyValues(_Lazy):
+class _Recorded(Lazy):
+    """Holds names only, so that it can be sent to Dask's worker processes."""
+
+    def __init__(self, opened: Opened, item: ArrayView | SpikeView) -> None:
+        self._opened, self._name = opened, item.name
+        self._has_absences = item.reader.members_of(item.name) is not None
+
+    def _shown(self, dtype: np.dtype) -> np.dtype:
+        """An absent member is NaN, or a mean would count it."""
+        return np.dtype(float) if self._has_absences and dtype.kind in "biu" else dtype
+
+    def _without_absent(
+        self, item: ArrayView | SpikeView, places: Sequence[Places], values: np.ndarray
+    ) -> np.ndarray:
+        members = item.reader.members_of(self._name)
+        if members is None or (dtype := self._shown(values.dtype)) == values.dtype:
+            return values
+        values = values.astype(dtype)
+        values[members.absent(item.timeline, places[0], places[1])] = np.nan
+        return values
+
+
+class LazyValues(_Recorded):
     """Of an array, or of one field of a table."""
 
     def __init__(self, opened: Opened, array: ArrayView, field: str | None = None) -> None:
@@ -116,7 +120,7 @@ class LazyValues(_Lazy):
         return self._without_absent(array, places, values)
 
 
-class LazyEvents(_Lazy):
+class LazyEvents(_Recorded):
     """A value of each event: its "time", "id" or "member", or a field."""
 
     def __init__(self, opened: Opened, spikes: SpikeView, key: str) -> None:
@@ -134,7 +138,7 @@ class LazyEvents(_Lazy):
         return self._values(spikes, spikes.reader.take(self._name, places, keep))
 
 
-class LazyCounts(_Lazy):
+class LazyCounts(_Recorded):
     """The number of each neuron's spikes in each recorded step."""
 
     def __init__(self, opened: Opened, spikes: SpikeView) -> None:

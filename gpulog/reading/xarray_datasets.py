@@ -17,7 +17,15 @@ from gpulog.reading.views import ArrayView, View
 from gpulog.reading.xarray_arrays import LazyCounts, LazyEvents, LazyValues, Opened
 
 _COUNTS_IN_A_TASK = 1 << 23
-_EVENTS_IN_A_TASK = 1 << 20
+EVENTS_IN_A_TASK = 1 << 20
+
+
+def task_shape(item: ArrayView | SpikeView) -> tuple[int, ...]:
+    """Along its first axes. One task for each stored chunk would be too small to pay for itself."""
+    if isinstance(item, SpikeView):
+        return (max(1, _COUNTS_IN_A_TASK // max(1, item.neuron_count)),)
+    height, *sizes = item.stored.source.chunk
+    return 32 * height, *sizes
 
 
 class DatasetBuilder:
@@ -109,20 +117,12 @@ class DatasetBuilder:
         attrs = {} if field else array.attrs | ({"units": array.units} if array.units else {})
         if (clock := array.spec.clock) and clock.over:
             attrs["over"] = clock.over
-        height, *sizes = array.stored.source.chunk
-        # One task for each stored chunk would be too small to pay for itself.
-        self._add(leaf, dims, LazyValues(self._opened, array, field), attrs, (32 * height, *sizes))
+        self._add(leaf, dims, LazyValues(self._opened, array, field), attrs, task_shape(array))
 
     def add_spikes(self, leaf: str, spikes: SpikeView) -> None:
         lazy = LazyCounts(self._opened, spikes)
         dims = [self.add_time(leaf, spikes, lazy.shape[0]), *self._neurons(leaf, spikes, True)]
-        self._add(
-            leaf,
-            dims,
-            lazy,
-            spikes.attrs,
-            [max(1, _COUNTS_IN_A_TASK // max(1, spikes.neuron_count))],
-        )
+        self._add(leaf, dims, lazy, spikes.attrs, task_shape(spikes))
 
     def add_events(self, leaf: str, spikes: SpikeView) -> None:
         """For what counts cannot hold. The fields are variables, and the rest coordinates."""
@@ -132,7 +132,7 @@ class DatasetBuilder:
             name = free_name(f"{leaf}_{key}", self._is_in_use)
             lazy = LazyEvents(self._opened, spikes, key)
             attrs = {"units": "s"} if key == "time" else {}
-            self._add(name, [event], lazy, attrs, [_EVENTS_IN_A_TASK])
+            self._add(name, [event], lazy, attrs, [EVENTS_IN_A_TASK])
             if key in labels:
                 self._coords[name] = self._variables.pop(name)
 

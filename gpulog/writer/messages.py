@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpulog.format.catalog import Catalog, Node
+from gpulog.format.provenance import Facts
 from gpulog.format.windows import OpenWindows
 
 # Before each message: the number of the request, or 0 for news or a failure, and of the logger.
@@ -27,6 +28,7 @@ class Open:
     flush_interval: float
     sync: bool
     checks_values: bool = False  # for NaN and infinities
+    facts: Facts = field(default_factory=dict)  # of its provenance
 
 
 @dataclass
@@ -72,6 +74,13 @@ class RemoveAttribute:
 
 
 @dataclass
+class AddFacts:
+    """To this logger's provenance. They reach the disk with the next commit."""
+
+    facts: Facts
+
+
+@dataclass
 class ReadRows:
     """Of a fixed array."""
 
@@ -110,6 +119,7 @@ Request = (
     | Publish
     | SetAttribute
     | RemoveAttribute
+    | AddFacts
     | ReadRows
     | Checkpoint
     | Commit

@@ -19,6 +19,7 @@ from gpulog.format.clock import Clock
 from gpulog.format.kinds import RaggedOffsetsSpec, stored_gaps, stored_members
 from gpulog.format.locks import SILENCE
 from gpulog.format.marker import process_name
+from gpulog.format.provenance import PROVENANCE, Facts
 from gpulog.format.sources import NodeSource
 from gpulog.format.spec import VECTORS
 from gpulog.writer import messages, resuming, windows
@@ -130,6 +131,8 @@ class OpenFile:
                 self._set_attr(name, key, value)
             case messages.RemoveAttribute(name, key):
                 self._set_attr(name, key)
+            case messages.AddFacts(facts):
+                self._add_facts(facts)
             case messages.ReadRows(name, first, end):
                 return self._read(name, first, end)
             case messages.Checkpoint():
@@ -172,6 +175,11 @@ class OpenFile:
         self._checkpoints.note_attr(name, key)
         if not name or self._store.catalog.nodes[name].steps:
             self._store.sync()
+
+    def _add_facts(self, facts: Facts) -> None:
+        self._prepare_journal()
+        *_, (key, known) = self._store.catalog.attrs[PROVENANCE].items()
+        self._store.set_attr(PROVENANCE, key, known | facts)
 
     def _band(self, channel: _Channel, slot: int, rows: int) -> Band:
         memory = self._memory[slot : slot + channel.layout.nbytes]

@@ -17,6 +17,7 @@ from gpulog.format.loading import current_opening, load
 from gpulog.format.locks import open_locked
 from gpulog.format.marker import CLOSED, Marker, make_folder, new_token, read_marker
 from gpulog.format.openings import note_opening, row_counts
+from gpulog.format.provenance import PROVENANCE, distinct, facts_in, to_store
 from gpulog.format.windows import OpenWindows
 from gpulog.writer import resuming, rewinding, windows
 from gpulog.writer.additions import has_additions, linked_nodes
@@ -72,12 +73,19 @@ def _is_unborn(file: BinaryIO, dt: float) -> bool:
     )
 
 
+def _add_provenance(catalog: Catalog, request: Open) -> None:
+    """Earlier loggers count only if something is left of what they wrote."""
+    earlier = distinct(facts_in(catalog.attrs.get(PROVENANCE, {}))) if catalog.nodes else []
+    catalog.attrs[PROVENANCE] = to_store([*earlier, request.facts])
+
+
 def _create(request: Open, file: BinaryIO, options: Options) -> Store:
     path, catalog = request.path, Catalog(request.dt)
     if request.rewind is not None:
         resuming.require_reached(catalog, None, request.rewind, path)
     if request.mode == "resume":
         resuming.count_start_as_checkpoint(catalog)
+    _add_provenance(catalog, request)
     try:
         return Store.create(path, file, catalog, options)
     except Exception:
@@ -144,6 +152,7 @@ def open_store(
     note_opening(catalog, token, rows_before)
     if request.rewind is not None and not resumption:
         rewinding.skip_all_to(catalog, file, request.rewind)
+    _add_provenance(catalog, request)
     store = Store(request.path, file, catalog, options, _dropped_names(catalog, rows_before))
     try:
         for change in resumption.attr_changes(catalog) if resumption else ():

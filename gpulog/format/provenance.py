@@ -1,0 +1,31 @@
+"""What made a recording: a dict of facts for each logger that has written to it."""
+
+import copy
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gpulog.format.spec import PRIVATE
+
+# The loggers' facts are attributes of this name, which no node has, under "0", "1", ... in order.
+PROVENANCE = f"{PRIVATE}/provenance"
+Facts = dict[str, Any]
+
+
+def facts_in(stored: Mapping[str, Facts]) -> list[Facts]:
+    """A file from before there was any provenance had one logger, of which nothing is known."""
+    return list(stored.values()) or [{}]
+
+
+def distinct(facts: Iterable[Facts]) -> list[Facts]:
+    return list({json.dumps(own, sort_keys=True): own for own in facts}.values())
+
+
+def to_store(facts: Iterable[Facts]) -> dict[str, Facts]:
+    return {str(number): own for number, own in enumerate(facts)}
+
+
+def as_shown(stored: Mapping[str, Facts]) -> Facts:
+    """The first logger's facts, and under "others" those of later ones that differ."""
+    first, *others = copy.deepcopy(distinct(facts_in(stored)))
+    return first | ({"others": others} if others else {})
