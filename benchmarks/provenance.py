@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, output_of, require
 
-# The writer is started first: it takes so much longer that its spread would hide the rest.
+# The writer is started first, and nothing is synced: the spread of either would hide the rest.
 _SCRIPT = """
 import sys, time
 from unittest import mock
@@ -20,7 +20,7 @@ with mock.patch.object(recorder, "Provenance", nothing):
 if not gathers:
     recorder.Provenance = nothing
 began = time.perf_counter()
-with gpulog.Logger(path, 1e-4, mode="w") as log:
+with gpulog.Logger(path, 1e-4, mode="w", sync=False) as log:
     log.create_array("V", 1000)
     taken = time.perf_counter() - began
 with gpulog.open(path) as recording:
@@ -51,6 +51,6 @@ def start(bench: Bench) -> None:
 
         ways = {"with": lambda: milliseconds(True), "without": lambda: milliseconds(False)}
         title = f"A logger and its first array, in a tree of {files:,} files: provenance"
-        own, bare = bench.race(title, "ms", ways).values()
+        own, bare = bench.race(title, "ms", ways, 2 * bench.rounds).values()
         bench.verdict(f"provenance with {files:,} files, ms more", max(0, own - bare), most=20)
         shutil.rmtree(script.parent)

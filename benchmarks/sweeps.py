@@ -51,7 +51,8 @@ def opening(bench: Bench) -> None:
         f"open_mfdataset, {few} in netCDF": lambda: _by_xarray(copies, "scipy"),
     }
     timed = {name: lambda way=way: seconds_of(way) for name, way in ways.items()}
-    short, long, same, netcdf = bench.race("Opening the files of a sweep", "s", timed).values()
+    costs = bench.race("Opening the files of a sweep", "s", timed, min(bench.rounds, 3), warm=False)
+    short, long, same, netcdf = costs.values()
     for files, other in (("the same files", same), ("netCDF copies", netcdf)):
         bench.verdict(f"open_many, time against open_mfdataset on {files}", short / other, most=1)
     bench.verdict("ten times as many files, against open_mfdataset's time", long / same, most=10)

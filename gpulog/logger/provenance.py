@@ -7,6 +7,7 @@ import functools
 import os
 import platform
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -101,6 +102,7 @@ class Provenance:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._git: GitLookup | None = None
+        self._gpu_due = 0.0
         self.facts: Facts = {"gpulog": gpulog.__version__, "python": platform.python_version()}
         self.facts |= self._news(None)
         with contextlib.suppress(Exception):
@@ -111,7 +113,8 @@ class Provenance:
 
     def _news(self, device: int | None) -> Facts:
         found: Facts = {"frameworks": self.facts.get("frameworks", {}) | _frameworks()}
-        if device is not None or "gpu" not in self.facts:
+        if device is not None or ("gpu" not in self.facts and time.monotonic() >= self._gpu_due):
+            self._gpu_due = time.monotonic() + 1  # a look for a missing library slows a flush
             with contextlib.suppress(Exception):
                 found["gpu"] = driver.device_name(_current_device() if device is None else device)
         return found
@@ -132,6 +135,7 @@ class Provenance:
         self._tell(self._news(device))
 
     def finish(self) -> None:
+        self._gpu_due = 0.0
         self.update()
         if self._git:
             self._git.wait()
