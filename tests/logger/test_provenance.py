@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from importlib import metadata, util
 
@@ -198,14 +199,15 @@ def test_the_gpu_is_named(cuda_context, tmp_path):
     name, row = cuda_context.get_device().name(), gpuarray.to_gpu(np.zeros(2))
     logger(tmp_path / "host.h5").close()
     assert provenance(tmp_path / "host.h5")["gpu"] == name  # since its context is current
-    cuda_context.pop()
-    try:
+
+    def without_a_context():
         with logger(tmp_path / "device.h5") as log:
             V = log.create_array("V", 2)
             assert "gpu" not in provenance(tmp_path / "device.h5")
             V.append(row)
-    finally:
-        cuda_context.push()
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(without_a_context).result()
     assert provenance(tmp_path / "device.h5")["gpu"] == name
 
 

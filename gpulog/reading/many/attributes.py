@@ -20,6 +20,12 @@ def _entries(value: Any) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else {} if value is None else None
 
 
+def _vector(values: list[Any]) -> np.ndarray:
+    """NumPy's own strings would give every run four bytes for each letter of the longest."""
+    column = plain_column(values)
+    return column if isinstance(column, np.ndarray) else np.array(column, object)
+
+
 def compare(
     attrs: Sequence[dict[str, Any]], prefix: str = ""
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -32,10 +38,11 @@ def compare(
             shared[key] = values[0]
             continue
         entries = [own for own in map(_entries, values) if own is not None]
-        rest, found = (
-            compare(entries, f"{prefix}{key}.") if len(entries) == len(attrs) else ({}, {})
-        )
-        shared |= {key: rest} if rest else {}
-        for name, vector in (found or {prefix + key: np.asarray(plain_column(values))}).items():
+        if len(entries) == len(attrs):
+            rest, found = compare(entries, f"{prefix}{key}.")
+            shared |= {key: rest} if rest else {}
+        else:
+            found = {prefix + key: _vector(values)}
+        for name, vector in found.items():
             differing[free_name(name, differing.__contains__)] = vector
     return shared, differing

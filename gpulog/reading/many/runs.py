@@ -106,11 +106,7 @@ def _events(opened: Opened, spikes: SpikeView) -> dict[tuple[str, str], Series]:
 
 
 def _read_run(reader: FileReader, name: str, group: str, vectors: _Vectors) -> Run:
-    try:
-        lpu = choose_lpu(reader, group)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-    snapshot = reader.snapshot
+    lpu, snapshot = choose_lpu(reader, group), reader.snapshot
     opened = Opened(reader.path, None, snapshot.standpoint, os.urandom(8).hex())
     items: dict[str, Item] = {**lpu.traces, **lpu.spikes}
     series = {leaf: _series(opened, item, vectors) for leaf, item in items.items()}
@@ -125,7 +121,11 @@ def read_runs(paths: list[Path], group: str | None) -> list[Run]:
     for path in paths:
         with FileReader(path) as reader, reader.held():
             group = choose_lpu(reader, None).name if group is None else group
-            runs.append(run := _read_run(reader, str(path.relative_to(folder)), group, vectors))
+            name = str(path.relative_to(folder))
+            try:
+                runs.append(run := _read_run(reader, name, group, vectors))
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
         if run.series.keys().isdisjoint(runs[0].series):
             held = {own.name: listed(own.series) for own in (runs[0], run)}
             raise misfit(group or "/", "arrays", held)
