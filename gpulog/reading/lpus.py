@@ -38,11 +38,11 @@ def is_parameter_change(name: str) -> bool:
     return name.split("/")[-2:-1] == ["parameter_changes"]
 
 
-def _lpu_of(reader: FileReader, group: str, names: Iterable[str]) -> Lpu | None:
+def _lpu_of(reader: FileReader, group: str, names: Iterable[str], with_silent: bool) -> Lpu | None:
     lpu = Lpu(group)
     for name in names:
         spec, leaf = reader.stored(name).spec, name.rpartition("/")[2]
-        if isinstance(spec, SpikeSpec) and spec.columns:
+        if isinstance(spec, SpikeSpec) and (spec.columns or with_silent):
             lpu.spikes[leaf] = SpikeView(reader, name)
         elif isinstance(spec, TraceSpec) and spec.dtype.kind in "biufc" and spec.row_bytes:
             lpu.traces[leaf] = ArrayView(reader, name)
@@ -52,29 +52,30 @@ def _lpu_of(reader: FileReader, group: str, names: Iterable[str]) -> Lpu | None:
     return lpu if lpu.traces or lpu.spikes else None
 
 
-def find_lpus(reader: FileReader) -> dict[str, Lpu]:
-    """The groups that hold traces or spikes, by name."""
+def find_lpus(reader: FileReader, with_silent: bool = False) -> dict[str, Lpu]:
+    """The groups that hold traces or spikes, by name. `with_silent` counts spikes of no neuron."""
     groups: dict[str, list[str]] = {}
     for name, stored in reader.listed().items():
         if isinstance(stored.spec, TraceSpec | SpikeSpec):
             groups.setdefault(name.rpartition("/")[0], []).append(name)
-    lpus = {group: lpu for group in groups if (lpu := _lpu_of(reader, group, groups[group]))}
+    found = (_lpu_of(reader, group, names, with_silent) for group, names in groups.items())
+    lpus = {lpu.name: lpu for lpu in found if lpu}
     if not lpus:
         raise ValueError(f"{reader.path} holds no traces and no spikes")
     return lpus
 
 
-def choose_lpu(reader: FileReader, name: str | None) -> Lpu:
+def choose_lpu(reader: FileReader, name: str | None, with_silent: bool = False) -> Lpu:
     """The LPU of this name or, without a name, the only one."""
     if name is None:
-        lpus = find_lpus(reader)
+        lpus = find_lpus(reader, with_silent)
         if len(lpus) > 1:
             listed = ", ".join(repr(lpu or "/") for lpu in lpus)
             raise ValueError(f"{reader.path.name} holds several LPUs; choose one of {listed}")
         return next(iter(lpus.values()))
     group = name.strip("/")
     members = [] if group.split("/")[0] == PRIVATE else reader.members(group)
-    if lpu := _lpu_of(reader, group, filter(reader.find, members)):
+    if lpu := _lpu_of(reader, group, filter(reader.find, members), with_silent):
         return lpu
     raise ValueError(unknown("LPU", name, [lpu or "/" for lpu in find_lpus(reader)]))
 

@@ -27,6 +27,7 @@ class StoredArray:
     labels: Callable[[], np.ndarray] | None = None  # None: 0, 1, 2, ...
     stored_bytes: int = 0
     silent_before: bool = False  # spikes: the simulation began with their first step
+    omits_silence: bool = False  # spikes: it names only those that fired, and ends at the last
     damage: str | None = None  # why none of it can be read
     read_gaps: Callable[[], np.ndarray] | None = None
     undated: str | None = None  # why no dt can give it times

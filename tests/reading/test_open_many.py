@@ -256,3 +256,14 @@ def test_wrong_arguments(tmp_path):
     ]:
         with pytest.raises(error, match=said):
             gpulog.open_many(*arguments)
+
+
+def test_a_link_keeps_its_name(tmp_path):
+    """As in git-annex, whose files are links to names that say nothing."""
+    (tmp_path / "store").mkdir()
+    (link := tmp_path / "dose_5.h5").symlink_to(target := simple(tmp_path / "store/f3a9"))
+    runs = gpulog.open_many([link, simple(tmp_path / "dose_7.h5")])
+    assert runs.file.values.tolist() == ["dose_5.h5", "dose_7.h5"]
+    np.testing.assert_array_equal(runs.V[0], ramp(4, 2))
+    with pytest.raises(ValueError, match="listed twice"):
+        gpulog.open_many([link, target])

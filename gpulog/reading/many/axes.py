@@ -19,6 +19,7 @@ class Rows(NamedTuple):
     edges: np.ndarray  # the first row of each stretch, and then the number of rows
     steps: np.ndarray  # of each stretch's first row
     trials: np.ndarray  # the first row and the end of each
+    uneven: np.ndarray | None  # the time of each row, if the clock has no step
     name: str = "time"
 
     @classmethod
@@ -28,7 +29,16 @@ class Rows(NamedTuple):
         edges = np.array(sorted({0, *cuts, count}))
         limits = (step for trial in item.reader.trials() for step in item.steps_in(trial))
         trials = np.fromiter(map(timeline.rows_after, limits), np.int64).reshape(-1, 2)
-        return cls(timeline.clock, edges, timeline.step_of(edges[:-1]), np.minimum(trials, count))
+        uneven = None if timeline.clock.is_even else timeline.times(range(count))
+        steps = timeline.step_of(edges[:-1])
+        return cls(timeline.clock, edges, steps, np.minimum(trials, count), uneven)
+
+    def times(self) -> np.ndarray:
+        if self.uneven is not None:
+            return self.uneven
+        period = self.clock.period
+        offsets = np.repeat(self.steps - self.edges[:-1] * period, np.diff(self.edges))
+        return self.clock.stamp_of(offsets + np.arange(self.edges[-1]) * period)
 
     @property
     def period(self) -> float:
@@ -100,6 +110,17 @@ def _covered(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     starts = np.maximum(starts[order], np.r_[starts.min(), ends[:-1]])
     lengths = ends - starts
     return np.arange(lengths.sum()) + np.repeat(ends - np.cumsum(lengths), lengths)
+
+
+def _join_timestamps(axes: dict[str, Rows]) -> JointAxis:
+    """A time that a run repeats gets a row for each repeat, which its imaginary part counts."""
+    keys = {}
+    for run, axis in axes.items():
+        times = axis.times()
+        keys[run] = times + 1j * (np.arange(len(times)) - times.searchsorted(times))
+    joint = np.unique(np.concatenate([*keys.values()]))
+    placements = {run: Placement.of_places(joint.searchsorted(own)) for run, own in keys.items()}
+    return JointAxis(len(joint), joint.real.copy(), placements)
 
 
 def _join_rows(name: str, axes: dict[str, Rows]) -> JointAxis:
@@ -179,7 +200,8 @@ def join(name: str, axes: dict[str, Any], runs: list[str]) -> JointAxis:
     """`axes` are of one kind. They are those of the array `name`, in the runs that have it."""
     first = next(iter(axes.values()))
     if isinstance(first, Rows):
-        return _join_rows(name, axes)
+        is_even = all(axis.uneven is None for axis in axes.values())
+        return _join_rows(name, axes) if is_even else _join_timestamps(axes)
     if isinstance(first, Columns):
         return _join_columns(name, axes, runs)
     placements = {size: Placement.of_first(size) for size in {axis.size for axis in axes.values()}}

@@ -13,7 +13,7 @@ from gpulog.reading.free_names import free_name
 from gpulog.reading.many.attributes import compare
 from gpulog.reading.many.axes import JointAxis, Rows, join, require_same
 from gpulog.reading.many.runs import Run, Series
-from gpulog.reading.many.stack import Stack
+from gpulog.reading.many.stack import Layer, Stack
 from gpulog.reading.many.trials import Spans, add_spans, trial_coords
 from gpulog.reading.plain_values import netcdf_attrs
 from gpulog.reading.xarray_datasets import EVENTS_IN_A_TASK
@@ -88,7 +88,10 @@ class _Builder:
             for run, axis in axes.items():
                 if isinstance(axis, Rows):
                     add_spans(self._dimensions[name].trials, run, axis, joint.placements[run])
-        layers = {run: (s.values, [a.placements[run] for a in joined]) for run, s in held.items()}
+        layers = {
+            run: Layer(own.values, [axis.placements[run] for axis in joined], own.is_zero_elsewhere)
+            for run, own in held.items()
+        }
         stack = Stack(list(map(layers.get, self._run_names)), [axis.size for axis in joined])
         longest = max(held.values(), key=lambda series: series.values.shape)
         return _lazy(dims, stack, longest.task, attrs)

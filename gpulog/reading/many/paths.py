@@ -45,8 +45,8 @@ def paths_of(given: Any) -> list[Path]:
         raise ValueError("there is no file to open")
     if isinstance(given, set | frozenset):
         names = sorted(map(os.fspath, names), key=_by_value)
-    paths = [Path(name).resolve() for name in names]
-    path, count = collections.Counter(paths).most_common(1)[0]
+    paths = [Path(name).absolute() for name in names]  # a link keeps its own name
+    path, count = collections.Counter(map(Path.resolve, paths)).most_common(1)[0]
     if count > 1:
         raise ValueError(f"{path} is listed twice")
     return paths

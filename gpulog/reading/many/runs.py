@@ -33,6 +33,7 @@ class Series:
     task: tuple[int, ...]  # the shape that is worth reading at once, along the first axes
     traits: dict[str, Any] = field(default_factory=dict)  # which all runs must share
     attrs: dict[str, Any] = field(default_factory=dict)
+    is_zero_elsewhere: bool = False  # at the times and ids that only other runs have
 
 
 @dataclass
@@ -90,7 +91,8 @@ def _series(opened: Opened, item: Item, vectors: _Vectors) -> Series:
         axes.append(vectors.columns(item))
     for axis in range(len(axes), values.ndim):
         axes.append(Count(f"{item.leaf}_axis_{axis}", values.shape[axis], has_labels=False))
-    return Series(values, axes, task_shape(item), _traits(item, axes), item.attrs)
+    traits = _traits(item, axes)
+    return Series(values, axes, task_shape(item), traits, item.attrs, item.stored.omits_silence)
 
 
 def _events(opened: Opened, spikes: SpikeView) -> dict[tuple[str, str], Series]:
@@ -106,7 +108,7 @@ def _events(opened: Opened, spikes: SpikeView) -> dict[tuple[str, str], Series]:
 
 
 def _read_run(reader: FileReader, name: str, group: str, vectors: _Vectors) -> Run:
-    lpu, snapshot = choose_lpu(reader, group), reader.snapshot
+    lpu, snapshot = choose_lpu(reader, group, with_silent=True), reader.snapshot
     opened = Opened(reader.path, None, snapshot.standpoint, os.urandom(8).hex())
     items: dict[str, Item] = {**lpu.traces, **lpu.spikes}
     series = {leaf: _series(opened, item, vectors) for leaf, item in items.items()}
@@ -119,8 +121,8 @@ def read_runs(paths: list[Path], group: str | None) -> list[Run]:
     folder, vectors = os.path.commonpath([path.parent for path in paths]), _Vectors()
     runs: list[Run] = []
     for path in paths:
-        with FileReader(path) as reader, reader.held():
-            group = choose_lpu(reader, None).name if group is None else group
+        with FileReader(path.resolve()) as reader, reader.held():
+            group = choose_lpu(reader, None, with_silent=True).name if group is None else group
             name = str(path.relative_to(folder))
             try:
                 runs.append(run := _read_run(reader, name, group, vectors))

@@ -64,7 +64,10 @@ class Placement(NamedTuple):
         return self.starts[piece] + own - self.own_starts[piece]
 
 
-Layer = tuple[Values, list[Placement]]
+class Layer(NamedTuple):
+    values: Values
+    placements: list[Placement]
+    is_zero_elsewhere: bool = False  # rather than NaN
 
 
 def _every_combination(places: Sequence[Places]) -> tuple[Any, ...]:
@@ -79,9 +82,10 @@ class Stack(Lazy):
     def __init__(self, layers: list[Layer | None], shape: Sequence[int]) -> None:
         self._layers, self.shape = layers, (len(layers), *shape)
         self._chunk = (1, *(max(1, size) for size in shape))
-        held = [layer[0] for layer in layers if layer]
-        dtype = np.result_type(*{values.dtype for values in held})
-        self._is_full = sum(math.prod(values.shape) for values in held) == math.prod(self.shape)
+        held = [layer for layer in layers if layer]
+        dtype = np.result_type(*{layer.values.dtype for layer in held})
+        known = (shape if layer.is_zero_elsewhere else layer.values.shape for layer in held)
+        self._is_full = sum(map(math.prod, known)) == math.prod(self.shape)
         self.dtype = dtype if self._is_full else blank((), dtype).dtype
 
     def take(self, places: Sequence[Places], keep: bool = True) -> np.ndarray:
@@ -90,7 +94,9 @@ class Stack(Lazy):
         wanted = [np.arange(p.start, p.stop, p.step) if isinstance(p, range) else p for p in places]
         for target, run in zip(result, wanted[0], strict=True):
             if layer := self._layers[run]:
-                values, placements = layer
+                values, placements, is_zero_elsewhere = layer
+                if is_zero_elsewhere:
+                    target.fill(0)
                 found, own = zip(*map(Placement.find, placements, wanted[1:]), strict=True)
                 if all(map(len, own)):
                     target[_every_combination(found)] = values.take(own, keep)

@@ -8,7 +8,7 @@ from gpulog.format.sources import Places
 from gpulog.format.trials import by_label
 from gpulog.reading.many.axes import Rows
 from gpulog.reading.many.runs import Run
-from gpulog.reading.many.stack import Placement, Stack
+from gpulog.reading.many.stack import Layer, Placement, Stack
 from gpulog.reading.plain_values import plain_column
 
 # For each run, a row for each trial that an array has rows in: the first place, the last, and it.
@@ -67,4 +67,4 @@ def trial_coords(
         if all(map(layers[0].equals, layers)):
             yield key, layers[0].take([np.arange(size)])
         else:
-            yield key, Stack([(layer, whole) for layer in layers], [size])
+            yield key, Stack([Layer(layer, whole) for layer in layers], [size])

@@ -182,6 +182,7 @@ def _spikes(contents: Contents, group: h5py.Group) -> StoredArray:
     places_of = _finder(ids)
     types = {name: np.dtype(dataset.dtype.name) for name, dataset in fields.items()}
     array = spike_array(contents, path_of(group), raw, len(ids), types, observed)
+    array.omits_silence = not (observed or has(group, "recorded_node_ids"))
     return contents.labelled(array, _named(group, "node_names", ids), {})
 
 
