@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,9 +32,11 @@ def _names_by_group(variables: Any) -> dict[Any, list[str]]:
         )
     if not variables:
         raise ValueError("variables names nothing to record")
-    found = {key: [own] if isinstance(own, str) else list(own) for key, own in variables.items()}
-    for group, names in found.items():
-        check_variables(f"the list for {getattr(group, 'name', group)}", names)
+    found = {}
+    for group, names in variables.items():
+        is_one = isinstance(names, str) or not isinstance(names, Iterable)
+        found[group] = [names] if is_one else list(names)
+        check_variables(f"the list for {getattr(group, 'name', group)}", found[group])
     return found
 
 

@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import platform
 import sys
 import time
 from collections.abc import Iterator
@@ -103,7 +102,7 @@ class Provenance:
         self._connection = connection
         self._git: GitLookup | None = None
         self._gpu_due = 0.0
-        self.facts: Facts = {"gpulog": gpulog.__version__, "python": platform.python_version()}
+        self.facts: Facts = {"gpulog": gpulog.__version__, "python": sys.version.split()[0]}
         self.facts |= self._news(None)
         with contextlib.suppress(Exception):
             if script := _script():

@@ -437,6 +437,7 @@ def test_mistakes_are_refused_and_leave_no_array(model, path):
             ({"a": ["V"]}, {}, ValueError, "no neuron population"),
             ({a: ["spikes", "v"]}, {}, ValueError, "did you mean 'V'"),
             ({a: ["V", "V"]}, {}, ValueError, "twice"),
+            ({a: None}, {}, TypeError, "the list for a must hold names"),
             (variables(model, "dense/spikes"), {}, ValueError, "unknown variable"),
             ({a: "V"}, {"dt": 1}, TypeError, "finds dt by itself"),
             ({a: "V"}, {"units": {"g": "nS"}}, ValueError, "unknown recorded variable"),
