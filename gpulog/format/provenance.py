@@ -10,6 +10,16 @@ from gpulog.format.spec import PRIVATE
 # The loggers' facts are attributes of this name, which no node has, under "0", "1", ... in order.
 PROVENANCE = f"{PRIVATE}/provenance"
 Facts = dict[str, Any]
+_NO_TEXT = {"frameworks": dict, "changed": bool, "others": list}
+
+
+def is_provenance(shown: Any) -> bool:
+    """For what an export holds in a place that other programs use too."""
+    return (
+        isinstance(shown, dict)
+        and all(isinstance(value, _NO_TEXT.get(key, str)) for key, value in shown.items())
+        and all(map(is_provenance, shown.get("others", ())))
+    )
 
 
 def facts_in(stored: Mapping[str, Facts]) -> list[Facts]:

@@ -78,6 +78,7 @@ class Snapshot:
         self._foreign: list[str] = []
         self._flaws: list[str] = []
         self._skipped: dict[str, str] = {}  # what has been warned of, with the reason
+        self._exported_provenance: Facts = {}
         self.dt, self.attrs = dt, dict[str, Any]()
         self.identity: str | None = None
         self.version: int | None = None  # of gpulog's format
@@ -159,7 +160,7 @@ class Snapshot:
 
     @property
     def provenance(self) -> Facts:
-        return as_shown(self.attrs_of(PROVENANCE))
+        return copy.deepcopy(self._exported_provenance) or as_shown(self.attrs_of(PROVENANCE))
 
     def steps_of(self, name: str) -> int | None:
         return array.steps if (array := self.find(name)) else None
@@ -201,7 +202,7 @@ class Snapshot:
     def _read_standard_file(self, opened: h5py.File) -> None:
         found = read_standard(opened, self.dt, self._cache)
         self.dt, self.attrs, self.trials = found.dt, found.attrs, found.trials
-        self.started = nwb.started(opened)
+        self.started, self._exported_provenance = nwb.started(opened), nwb.provenance(opened)
         self._contents = _Contents(Directory(found.arrays, found.unlisted), None)
         name_skipped(self._path, found.skipped)
 

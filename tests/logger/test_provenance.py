@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from importlib import metadata, util
 
+import h5py
 import numpy as np
 import pytest
 from support import DT, ROOT, cli_here, copy_as_crashed, logger, ramp, wait_until
@@ -239,6 +240,11 @@ def test_continuing_merging_copying_and_exporting(tmp_path, run_by):
     cli_here("export", one, "--format", "nwb", "-o", tmp_path / "1.nwb")
     with pytest.importorskip("pynwb").NWBHDF5IO(tmp_path / "1.nwb") as file:
         assert json.loads(file.read().data_collection) == provenance(one)
+    assert provenance(tmp_path / "1.nwb") == provenance(one)
+    for edited in ("By hand.", '{"commit": 5}', '{"others": [1]}'):
+        with h5py.File(tmp_path / "1.nwb", "r+") as file:
+            file["general/data_collection"][()] = edited
+        assert provenance(tmp_path / "1.nwb") == {}
     assert scripts(write("1.h5", "new.py", mode="w")) == ["new.py"]
     with pytest.raises(KeyError), logger(tmp_path / "5.h5", mode="resume") as log:
         log.create_array("V", 1).append([1.0])

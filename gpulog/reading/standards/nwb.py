@@ -1,6 +1,7 @@
 """NWB's series, units and trials. They are known by their parts, so extensions' types work too."""
 
 import contextlib
+import json
 import math
 import re
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 from gpulog.format.clock import STAMPS
 from gpulog.format.closed import HDF5_ERRORS, plain_attrs
 from gpulog.format.kinds import TraceSpec
+from gpulog.format.provenance import Facts, is_provenance
 from gpulog.format.sources import ArraySource
 from gpulog.format.timeline import Timeline
 from gpulog.format.trials import Trial
@@ -58,6 +60,15 @@ def started(file: h5py.File) -> float | None:
     with contextlib.suppress(*HDF5_ERRORS):
         return datetime.fromisoformat(labels_in(file["session_start_time"]).item()).timestamp()
     return None
+
+
+def provenance(file: h5py.File) -> Facts:
+    """That of the recording, if gpulog exported it."""
+    with contextlib.suppress(*HDF5_ERRORS):
+        if has(file, PLACES["nwb"]):
+            shown = json.loads(labels_in(part(file, "general/data_collection")).item())
+            return shown if is_provenance(shown) else {}
+    return {}
 
 
 def _number(node: h5py.HLObject, key: str, default: float = math.nan) -> float:
