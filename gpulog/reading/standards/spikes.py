@@ -48,11 +48,11 @@ def _with_strays(raw: RawEvents, clock: Clock, stretches: np.ndarray) -> np.ndar
         steps = steps_of(raw.times(rows), clock, stretches)
         strays = np.unique(steps[~is_recorded(steps, stretches)])
         found.append(_united(np.stack([strays - 1, strays], axis=1)))
-    steps = int((known := _united(np.concatenate(found))).max(initial=0))
-    silences = _gaps(known, steps)
+    last = int((known := _united(np.concatenate(found))).max(initial=0))
+    silences = _gaps(known, last)
     pauses = stretches[:, 0].searchsorted(silences[:, 0])
     order = np.lexsort([silences[:, 0] - silences[:, 1], pauses])
-    return _gaps(silences[order[np.unique(pauses[order], return_index=True)[1]]], steps)
+    return _gaps(silences[order[np.unique(pauses[order], return_index=True)[1]]], last)
 
 
 def _assumed_interval(contents: Contents, raw: RawEvents, dt: float) -> np.ndarray:
