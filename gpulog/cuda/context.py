@@ -65,6 +65,12 @@ class Context(native.CudaContext):
         driver.device_count()
         return cls(_device_of(pointer), _context_of(pointer))
 
+    @classmethod
+    def primary(cls, ordinal: int) -> Self:
+        """That which CUDA's runtime takes in a new thread, whichever is current in this one."""
+        device = cls(ordinal).device
+        return cls(ordinal, _primary(device))
+
     def require_own(self, pointer: int, what: str, user: str) -> None:
         """Nothing would order our work with that of another context, or of another GPU."""
         if self.owns(pointer):

@@ -80,6 +80,11 @@ class Trials:
         return self._open is not None
 
     @property
+    def current(self) -> object | None:
+        """Tells the open trial from any other."""
+        return self._open
+
+    @property
     def members(self) -> int | None:
         """How many the open trial has labels for, if it has such labels."""
         return member_count(self._open.labels, self._open.member_labels) if self._open else None
