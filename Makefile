@@ -23,7 +23,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PIP_COMPILE = 0
 
 .PHONY: demo native test native-tests frameworks quick lint faults sanitize fuzz bench dist wheels
-.PHONY: gpu-check gpu-check-1 gpu-check-2 test-tools pycuda-wheel
+.PHONY: gpu-check gpu-check-1 gpu-check-2 gpu-check-3 test-tools pycuda-wheel
 
 demo: native
 	$(BIN)/gpulog run examples/odour_pulses.yaml --overwrite -o demo.h5
@@ -91,8 +91,8 @@ wheels:
 gpu-check:
 	$(PYTHON) -m tools.gpu_check $(CHECK_OPTIONS) "$(RESULTS)" $(PARTS)
 
-# The two halves, each of which ends within 9 minutes.
-gpu-check-1 gpu-check-2: gpu-check-%:
+# The three sections, each of which ends within 9 minutes.
+gpu-check-1 gpu-check-2 gpu-check-3: gpu-check-%:
 	$(PYTHON) -m tools.gpu_check $(CHECK_OPTIONS) "$(RESULTS)" $*
 
 $(BIN)/python:

@@ -19,10 +19,11 @@ CPU += ["time_axis.gaps", "time_axis.checkpoints"]
 CPU += ["somas.peers", "somas.variants", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
 CPU += ["main_job.parts"]
 CPU += ["adapters.torch", "adapters.multi_step", "adapters.jax", "adapters.brian2"]
-CPU += ["adapters.trials"]
+CPU += ["adapters.trials", "brian2_projects.standalone"]
 CPU += ["analysis.trains", "analysis.bins", "health.nonfinite", "health.watch"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
 GPU += ["gpu_steps.calls", "graph.steps", "gpu_windows.means", "shares.step", "gpu_codec.delta"]
+GPU += ["brian2_projects.cuda"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(

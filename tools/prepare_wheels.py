@@ -2,7 +2,8 @@
 
 Usage: python3.12 tools/prepare_wheels.py FOLDER, with the Python version that the host has.
 
-SciPy, matplotlib and CMake would not fit, so the host must have them.
+SciPy, matplotlib and CMake would not fit, so the host must have them. Nor would SymPy, which Brian2
+needs, with Jinja2 and setuptools: a host with Torch has these.
 """
 
 import subprocess

@@ -19,7 +19,7 @@ SIZE, DT = 1000, 1e-4
 DRIVE = np.linspace(0.9, 1.5, SIZE, dtype="float32")  # V leaks towards this, and fires at 1
 
 
-def _peak_mib(process: object) -> float:
+def peak_mib(process: object) -> float:
     return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
@@ -64,6 +64,6 @@ def main(**ways: Callable[..., None]) -> None:
     is_ours = way in ("ours", "callback")
     for count in (min(steps, 100), steps):
         figures = _timed(ways[way], is_ours, count, path)
-        peak = _peak_mib("self") + (_peak_mib(shared_writer().process.pid) if is_ours else 0)
+        peak = peak_mib("self") + (peak_mib(shared_writer().process.pid) if is_ours else 0)
         found = _fingerprint(is_ours, path)
     print(json.dumps(figures | {"peak": peak, "found": found}))

@@ -149,7 +149,9 @@ def test_what_cannot_work_is_refused_before_compiling(path, monkeypatch):
         links.connect()
         with monkeypatch.context() as patches:
             patches.delattr(device, "dynamic_arrays_2d")
-            with pytest.raises(RuntimeError, match=r"lacks device.dynamic_arrays_2d; it was tested"):
+            with pytest.raises(
+                RuntimeError, match=r"lacks device.dynamic_arrays_2d; it was tested"
+            ):
                 Monitor(cells, log, "a", "v")
         monitors = Monitor(cells, log, "a", "v"), Monitor(links, log, "b", "w")
         network = brian2.Network(cells, links, monitors)
@@ -178,7 +180,9 @@ def test_the_example_and_its_rows_after_a_kill(tmp_path):
     assert counts == [0, 3, 10]
 
     endless = (ROOT / "examples/brian2_standalone.py").read_text().replace("100 * ms", "1e9 * ms")
-    endless = endless.replace("cortex.h5", "killed.h5").replace('"spikes"])', '"spikes"], every=100)')
+    endless = endless.replace("cortex.h5", "killed.h5").replace(
+        '"spikes"])', '"spikes"], every=100)'
+    )
 
     def committed_rows():
         assert process.poll() is None

@@ -13,11 +13,12 @@ from pathlib import Path
 from tools.gpu_check.install import PYTHON, ROOT
 from tools.gpu_check.steps import FIGURES, IS_REHEARSAL, JUNIT, Check, Step
 
-HALVES = {
+SECTIONS = {
     "1": ["main_job", "libraries", "assumptions", "benchmarks"],
     "2": ["examples", "tests", "frameworks", "profile", "sanitizer"],
+    "3": ["brian2cuda"],
 }
-HALF_SECONDS = 525  # which leaves time to clean up within 9 minutes
+SECTION_SECONDS = 525  # which leaves time to clean up within 9 minutes
 # Not the package itself, so that only the installed one can be imported.
 COPIED = ["benchmarks", "docs", "examples", "kernels", "tests", "tools"]
 ENVIRONMENT = {
@@ -34,6 +35,10 @@ def tool(name: str, *arguments: object) -> list[object]:
 def pytest(*arguments: object) -> list[object]:
     required = "--require-cuda" if IS_REHEARSAL else "--require-gpu"
     return [PYTHON, "-m", "pytest", required, JUNIT, "--tb=short", "-v", *arguments]
+
+
+def framework_tests(name: str, *options: object) -> list[object]:
+    return tool("framework", name, *pytest(*options, f"tests/frameworks/test_{name}.py"))
 
 
 def cuda_test_files() -> list[str]:
@@ -54,6 +59,7 @@ def plan(results: Path) -> dict[str, list[Step]]:
     benchmarks = {"graph.steps": 75, "gpu_steps.calls": 75, "gpu.slow_step": 90}
     benchmarks |= {"gpu.own_kernel": 75, "gpu.transfer": 30, "gpu.million": 100}
     benchmarks |= {"gpu_codec.delta": 60, "gpu_windows.means": 45}
+    brian2cuda = [*judged, "brian2_projects.cuda"]
     main_job = tool("main_job", FIGURES, "--seconds", 1 if IS_REHEARSAL else 25)
     return {
         "main_job": [Step("main_job", 150, main_job)],
@@ -69,32 +75,36 @@ def plan(results: Path) -> dict[str, list[Step]]:
         "examples": [Step("examples", 90, pytest(manual, *workers))],
         "tests": [Step("tests", 300, pytest(*tests, *workers))],
         "frameworks": [
-            Step(f"frameworks:{name}", 150, tool("framework", name, *pytest(*side_by_side)))
+            Step(f"frameworks:{name}", 150, framework_tests(name, *side_by_side))
             for name in ("torch", "training", "jax", "neurodriver")
         ],
         "profile": [
             Step("profile:shares", 60, [*bench, "shares.step"], is_shown=True),
             Step("profile:ncu", 60, tool("ncu", FIGURES, results / "kernels"), is_shown=True),
         ],
+        "brian2cuda": [
+            Step("brian2cuda:tests", 240, framework_tests("brian2cuda", *side_by_side)),
+            Step("brian2cuda:benchmark", 360, tool("framework", "brian2cuda", *brian2cuda), True),
+        ],
         "sanitizer": [Step("sanitizer", 300, tool("sanitizer", FIGURES))],
     }
 
 
 def main() -> None:
-    known = ", ".join(part for half in HALVES.values() for part in half)
+    known = ", ".join(part for section in SECTIONS.values() for part in section)
     parser = argparse.ArgumentParser(prog="make gpu-check", description=__doc__)
     parser.add_argument("results", type=Path, help="the folder for the logs and the figures")
-    parser.add_argument("parts", nargs="*", help=f"1, 2, or some of {known}")
+    parser.add_argument("parts", nargs="*", help=f"1, 2, 3, or some of {known}")
     parser.add_argument(
         "--allow-missed-targets", action="store_true", help="report them, but do not fail"
     )
     options = parser.parse_args()
     steps = plan(options.results.resolve())
-    parts = [part for name in options.parts or HALVES for part in HALVES.get(name, [name])]
+    parts = [part for name in options.parts or SECTIONS for part in SECTIONS.get(name, [name])]
     if unknown := set(parts) - set(steps):
-        parser.error(f"there is no part {unknown.pop()}; choose from 1, 2, {known}")
-    halves = [name for name, own in HALVES.items() if set(own) & set(parts)]
-    deadline = time.monotonic() + HALF_SECONDS * len(halves)
+        parser.error(f"there is no part {unknown.pop()}; choose from 1, 2, 3, {known}")
+    sections = [name for name, own in SECTIONS.items() if set(own) & set(parts)]
+    deadline = time.monotonic() + SECTION_SECONDS * len(sections)
     if IS_REHEARSAL:
         print("A rehearsal on the stand-in driver: it shows nothing about a GPU.")
     options.results.mkdir(parents=True, exist_ok=True)
@@ -107,7 +117,7 @@ def main() -> None:
         environment = os.environ | ENVIRONMENT | {"PYTHONPATH": f"{folder}/tests"}
         check = Check(options.results.resolve(), Path(folder), environment)
         command = [sys.executable, ROOT / "tools/gpu_check/install.py"]
-        install = Step(f"install-{''.join(halves)}", 420, command, is_shown=True)
+        install = Step(f"install-{''.join(sections)}", 420, command, is_shown=True)
         check.run([install, *(step for part in parts for step in steps[part])], deadline)
     sys.exit(not check.conclude(options.allow_missed_targets))
 

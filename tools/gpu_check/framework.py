@@ -1,4 +1,4 @@
-"""Runs a command on one file of tests/frameworks, if its framework can use the GPU."""
+"""Runs a command if a framework can use the GPU."""
 
 import os
 import subprocess
@@ -11,6 +11,7 @@ TRIALS = {
     "training": "import norse.torch, snntorch, spikingjelly.activation_based.neuron, torch; "
     "torch.ones(1, device='cuda')",
     "jax": "import jax; jax.devices('gpu')",
+    "brian2cuda": "import brian2cuda",
     "neurodriver": "import neurokernel, pandas, tqdm; from mpi4py import MPI",
 }
 
@@ -20,4 +21,4 @@ if __name__ == "__main__":
     if trial.returncode:
         print(f"{name} cannot use a GPU here:", *trial.stderr.splitlines()[-1:])
         sys.exit(CANNOT_RUN)
-    os.execv(command[0], [*command, f"tests/frameworks/test_{name}.py"])
+    os.execv(command[0], command)

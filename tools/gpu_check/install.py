@@ -58,6 +58,8 @@ def install(folder: Path) -> None:
     requirements = Path(__file__).with_name("requirements.txt")
     python("-m", "pip", "install", *options, wheel, "pycuda", "-r", requirements)
     python("-m", "pip", "install", *options, "--no-deps", "-r", ROOT / "tests/frameworks/bare.txt")
+    if not WHEELS.is_dir():  # Brian2 needs these, which a host with Torch has
+        python("-m", "pip", "install", *options, "jinja2", "setuptools", "sympy")
 
 
 def require_gpu() -> None:
