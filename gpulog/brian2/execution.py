@@ -8,6 +8,7 @@ from typing import Any
 import brian2
 import numpy as np
 
+from gpulog.brian2.internals import is_asked_to_stop
 from gpulog.brian2.library import Library, State, Told
 from gpulog.brian2.timing import begin_run, end_run
 from gpulog.brian2.track import Track, next_tick, pairs_of
@@ -36,7 +37,7 @@ class Execution:
         library = self._library
         try:
             with library.running(command, len(self._tracks), stdout, self._in_context()):
-                while (state := library.wait()) < State.FINISHED:
+                while (state := library.wait()) < State.FINISHED and not is_asked_to_stop():
                     self._attend(state)
         finally:
             self.has_results = library.has_results
@@ -86,3 +87,5 @@ class Execution:
             raise WriteError(errno.EINVAL, reason, str(recorder.path))
         if reason:
             raise RuntimeError(f"Project run failed: {reason}. The rows until then are recorded")
+        if not self.has_results:  # it was stopped before its first run
+            raise KeyboardInterrupt

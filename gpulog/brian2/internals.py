@@ -13,7 +13,7 @@ from brian2.devices.cpp_standalone import device as device_module
 
 from gpulog.brian2.taps import DELETIONS
 
-TESTED = "Brian2 2.9.0 and 2.10.1, and Brian2CUDA 1.0a7 and 1.0b1"
+TESTED = "Brian2 2.9.0 and 2.10.1, and Brian2CUDA 1.0b1"
 _IS_CUDA = {"CPPStandaloneDevice": False, "CUDAStandaloneDevice": True}
 _ATTRIBUTES = ["arrays", "code_objects", "compile_source", "dynamic_arrays", "dynamic_arrays_2d"]
 _ATTRIBUTES += ["extra_compile_args", "headers", "main_queue", "project_dir", "run", "writer"]
@@ -72,11 +72,17 @@ def require_internals(device: Any) -> bool:
 def instead_of_a_process(call: Callable[..., int]) -> Iterator[None]:
     """`device.run` does all its usual work, but leaves the start of `main` to `call`."""
     subprocess, device_module.subprocess = device_module.subprocess, SimpleNamespace(call=call)
+    brian2.Network._globally_stopped = False  # noqa: SLF001
     try:
         yield
     finally:
         device_module.subprocess = subprocess
         brian2.Network._globally_running = False  # noqa: SLF001
+
+
+def is_asked_to_stop() -> bool:
+    """Brian2's handler answers a first Ctrl-C with `stop()`, and raises nothing."""
+    return brian2.Network._globally_stopped  # noqa: SLF001
 
 
 def route(device: Any, method: str, wrapper: Callable[..., None]) -> None:

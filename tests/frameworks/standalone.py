@@ -48,7 +48,7 @@ def quick_builds(threads=0):
     flags = ["-w", "-O0", "-std=c++17", "-fPIC"]
     header = _compiled_headers(flags + ["-fopenmp"] * bool(threads))
     return {
-        "codegen.cpp.extra_compile_args_gcc": [*flags, "-include", str(header)],
+        "codegen.cpp.extra_compile_args_gcc": [*flags, f"-include{header}"],
         "devices.cpp_standalone.extra_make_args_unix": ["-j2", "DEPS="],
         "devices.cpp_standalone.openmp_threads": threads,
     }
@@ -83,7 +83,7 @@ def plan_everything(log):
     neurons.gain = 3
     part = neurons[7:15]
     synapses = brian2.Synapses(
-        neurons[2:12], neurons[5:], "w : 1", on_pre="w += 1", delay=0.5 * ms, name="links"
+        neurons[2:12], neurons, "w : 1", on_pre="w += 1", delay=0.5 * ms, name="links"
     )
     synapses.connect("(i + j) % 3 == 0")
     of_neurons, of_synapses = ["v", "I", "count", "gain", "not_refractory"], ["w", "v_post", "j"]

@@ -303,6 +303,39 @@ def test_synapses_may_be_connected_after_their_monitor_is_made(path):
     equal(read(path, "s/w"), [[7], [7]])
 
 
+@pytest.mark.parametrize("had_pairs", [True, False])
+@pytest.mark.parametrize("mode", ["a", "resume"])
+def test_synapses_have_their_ends_unless_they_were_stored_without(path, had_pairs, mode):
+    synapses = brian2.Synapses((neurons := population())[3:9], neurons[10:], "w : 1")
+    synapses.connect(i=[0, 5, 2], j=[7, 1, 1])
+    network = brian2.Network(neurons, synapses)
+    with logger(path, mode=mode) as log:
+        if had_pairs:
+            network.add(monitor := Monitor(synapses, log, "s", "w", select=[2, 0]))
+        else:
+            log.create_array("s/w", 3, select=[2, 0], t0=0, stamp="start").extend(np.zeros((2, 3)))
+        network.run(0.2 * ms)
+        log.checkpoint({})
+    if had_pairs:
+        network.remove(monitor)
+    with logger(path, mode=mode) as log:
+        network.add(Monitor(synapses, log, "s", "w", select=[2, 0]))
+        network.add(Monitor(synapses, log, "mean", "w", reduce="mean"))
+        network.add(Monitor(synapses, log, "own", "w", coords={"pre": list("abc")}))
+        network.run(0.2 * ms)
+    with gpulog.open(path) as recording:
+        coords = {
+            name: {key: list(own) for key, own in recording[f"{name}/w"].coords.items()}
+            for name in ("s", "mean", "own")
+        }
+        assert len(recording["s/w"]) == 4
+    assert coords == {
+        "s": {"pre": [2, 0], "post": [1, 7]} if had_pairs else {},
+        "mean": {},
+        "own": {"pre": ["a", "b", "c"], "post": [7, 1, 1]},
+    }
+
+
 def test_mistakes(path):
     neurons = population()
     with logger(path) as log:

@@ -1,9 +1,11 @@
 """Brian2's cpp_standalone. A project takes long to compile, so each serves many checks."""
 
+import ctypes
 import os
 import signal
 import subprocess
 import sys
+import threading
 
 import brian2
 import numpy as np
@@ -44,9 +46,15 @@ def make_trouble(trouble, step):
     raise NotImplementedError
 
 
-def resident_bytes():
-    with open("/proc/self/statm") as sizes:
-        return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+class MallocFigures(ctypes.Structure):
+    _fields_ = (("figures", ctypes.c_size_t * 10),)
+
+
+def allocated_bytes():
+    """Unlike the resident size, this leaves out what malloc keeps for later."""
+    (ask := ctypes.CDLL(None).mallinfo2).restype = MallocFigures
+    figures = ask().figures
+    return figures[4] + figures[7]  # mapped, and in use on the heaps
 
 
 def test_it_equals_brians_monitors_with_openmp(path):
@@ -65,13 +73,13 @@ def test_it_equals_brians_monitors_with_openmp(path):
         assert not list(folder.glob("gpulog*"))
 
 
-def test_trouble_becomes_an_exception_and_the_next_trial_works(path, capfd):
+def test_trouble_becomes_an_exception_and_the_next_trial_works(path, capfd, monkeypatch):
     with standalone("cpp_standalone", quick_builds(), build_on_run=False) as device:
         cells = brian2.NeuronGroup(1, "n : 1\ntrouble : 1", name="cells")
         cells.run_regularly("n += make_trouble(trouble, n)")
         first, second = logger(path, on_nonfinite="raise"), logger(path.with_name("b.h5"))
-        monitors = [Monitor(cells, log, "a", "n") for log in (first, second)]
-        brian2.Network(cells, monitors).run(1e6 * brian2.second)
+        monitors = [Monitor(cells, log, "a", "n", "before_start") for log in (first, second)]
+        brian2.Network(cells, monitors).run(1000 * brian2.second)
         device.insert_code("after_start", 'std::cout << "I have started" << std::endl;')
         device.build(str(path.with_name("project")), run=False)
 
@@ -85,16 +93,22 @@ def test_trouble_becomes_an_exception_and_the_next_trial_works(path, capfd):
         for trouble, cause in enumerate(["status 3", "threw a tantrum", "Segmentation fault"], 1):
             assert run(RuntimeError, cause, {cells.trouble: trouble}) == 51
         assert run(RuntimeError, "status 1", ["cells.unknown=1"]) == 0
-        steps = run(KeyboardInterrupt, None, {cells.trouble: 4})
-        assert steps > 50 and cells.n[0] == steps == second["a/n"].steps - 153
+        signal.signal(signal.SIGINT, brian2._int_handler)  # whatever earlier tests have done
+        with monkeypatch.context() as patches:
+            patches.setitem(brian2.prefs, "core.stop_on_keyboard_interrupt", False)
+            steps = run(KeyboardInterrupt, None, {cells.trouble: 4})
+        assert 50 < steps < 1e7 and cells.n[0] == steps == second["a/n"].steps - 153
+        with first.trial(), second.trial():
+            device.run(run_args={cells.trouble: 4}, with_output=False)
+        assert 50 < (more := int(cells.n[0])) < 1e7
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
         first.flush()
-        equal(read(path, "a/n")[:, 0], [*range(51)] * 3 + [*range(steps)])
+        equal(read(path, "a/n")[:, 0], [*range(51)] * 3 + [*range(steps), *range(more)])
         run(FloatingPointError, "a/n", {cells.trouble: 5})
         assert "I have started" not in capfd.readouterr().out
-        kill_writer()
-        with pytest.raises(gpulog.WriteError):
+        with pytest.raises(gpulog.WriteError), second.trial(), first.trial():
+            threading.Timer(0.2, kill_writer).start()
             device.run()
         for log in (first, second):
             with pytest.raises(gpulog.WriteError):
@@ -108,7 +122,7 @@ def test_new_projects_go_on_as_trials_and_leave_no_memory_behind(path):
         device.reinit()
         device.activate(**options)
         brian2.seed(seed)
-        cells = brian2.NeuronGroup(2_000_000, "v : 1", name="cells")
+        cells = brian2.NeuronGroup(200_000, "v : 1", name="cells")
         links = brian2.Synapses(cells[:9], cells[:9], "w : 1", name="links")
         links.connect(p=0.5)
         links.w = "i + j / 10"
@@ -120,11 +134,11 @@ def test_new_projects_go_on_as_trials_and_leave_no_memory_behind(path):
 
     with standalone("cpp_standalone", quick_builds(), **options) as device, logger(path) as log:
         pre, post = simulate(log, 1)
-        before = resident_bytes()
+        before = allocated_bytes()
         for _ in range(10):
             with log.trial():
                 device.run()
-        assert resident_bytes() - before < 50e6  # each has 24 MB
+        assert allocated_bytes() - before < 2e6  # each has 2.4 MB
         simulate(log, 1)
         with pytest.raises(ValueError, match="other values for every"):
             simulate(log, 1, every=2)

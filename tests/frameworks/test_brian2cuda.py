@@ -1,13 +1,11 @@
 """Brian2CUDA on a GPU, or else on the stand-in driver with the stand-in toolkit."""
 
 import importlib.util
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import brian2
-import brian2cuda  # noqa: F401
 import numpy as np
 import pytest
 import standin
@@ -36,6 +34,14 @@ COUNT_WAITS = """{
     extern long long count_on_standin(const char*) asm("standin_count");
     std::ofstream("waits", std::ios::app) << count_on_standin("own_waits") << std::endl;
 }"""
+
+
+@pytest.fixture(autouse=True)
+def brian2cuda(monkeypatch):
+    folder = str(Path(__file__).with_name("for_brian2_2_9"))
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", f"{folder}:{ROOT}")
+    importlib.import_module("brian2cuda")
 
 
 @pytest.fixture
@@ -118,6 +124,5 @@ def test_the_real_nvcc_builds_a_whole_project(tmp_path, driver):
 def test_the_benchmark_works_at_a_small_size(tmp_path, preferences, driver):
     write_preferences(tmp_path, preferences)
     command = [sys.executable, "-m", "benchmarks", "brian2_projects.cuda", "--small"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    said = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    said = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert said.count("=>") == 3

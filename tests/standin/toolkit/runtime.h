@@ -41,6 +41,7 @@ cudaError cudaMemsetAsync(void* to, int value, size_t bytes);
 
 inline cudaError cudaMemset(void* to, int value, size_t bytes) { return cudaMemsetAsync(to, value, bytes); }
 inline cudaError cudaGetLastError() { return cudaSuccess; }
+inline cudaError cudaMemGetInfo(size_t* unused, size_t* all) { return *unused = *all = 1 << 30, cudaSuccess; }
 inline cudaError cudaProfilerStop() { return cudaSuccess; }
 inline cudaError cudaGetDeviceProperties(cudaDeviceProp*, int) { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError) { return "an error of the stand-in"; }
@@ -117,6 +118,7 @@ inline curandStatus_t curandDestroyGenerator(...) { return {}; }
 inline curandStatus_t curandSetGeneratorOffset(...) { return {}; }
 inline curandStatus_t curandSetPseudoRandomGeneratorSeed(...) { return {}; }
 inline void curand_init(...) {}
+inline curandStatus_t curandGeneratePoisson(...) { __builtin_abort(); }
 inline curandStatus_t curandGenerateUniform(...) { __builtin_abort(); }
 inline curandStatus_t curandGenerateUniformDouble(...) { __builtin_abort(); }
 inline curandStatus_t curandGenerateNormal(...) { __builtin_abort(); }
