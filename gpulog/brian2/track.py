@@ -116,7 +116,7 @@ class Track:
 
     def require_same_columns(self) -> None:
         """Each run of a standalone project makes its synapses anew."""
-        sums = [zlib.crc32(ends) for ends in self._pairs().values()] if self._pairs else []
+        sums = [zlib.crc32(ends.data) for ends in self._pairs().values()] if self._pairs else []
         if not self.array:
             self.columns = self._size, sums
         elif self.columns != (self._size, sums):

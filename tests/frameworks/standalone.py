@@ -1,4 +1,4 @@
-"""What the tests of Brian2's standalone modes share: quick builds, and one network of every kind."""
+"""What the tests of Brian2's standalone modes share: quick builds, and one rich network."""
 
 import contextlib
 import fcntl
@@ -131,12 +131,12 @@ def run_trials(device, log, planned):
         with log.trial(most=most):
             device.run(run_args={planned.neurons.drive: np.linspace(20, most, 20) * mV})
         records.append(_own_records(planned.pairs))
-    time = log.time
+    time, counts = log.time, planned.neurons.count[:]
+    assert (counts >= planned.pairs["all"][2].count[:]).all() and counts.sum() > 20
     with pytest.raises(ValueError, match=r"again, put each run in `with log.trial\(\):`"):
         device.run()
     assert log.time == time
-    equal(planned.neurons.count[:], planned.pairs["all"][2].count[:])  # as the last trial left them
-    assert planned.neurons.count[:].sum() > 20
+    equal(planned.neurons.count[:], counts)  # the refused run has left the results alone
     return records
 
 

@@ -100,7 +100,7 @@ def test_the_monitor_holds_one_row_at_most(path):
     with logger(path) as log:
         monitor = Monitor(neurons := population(), log, "a", ["I"])
         brian2.Network(neurons, monitor).run(20 * ms)
-    assert len(monitor._computer.t) == 1 and log["a/I"].steps == 200
+    assert len(monitor._rows._computer.t) == 1 and log["a/I"].steps == 200
 
 
 def test_a_file_is_continued(path):

@@ -100,7 +100,8 @@ def test_trouble_becomes_an_exception_and_the_next_trial_works(path, capfd, monk
         assert 50 < steps < 1e7 and cells.n[0] == steps == second["a/n"].steps - 153
         with first.trial(), second.trial():
             device.run(run_args={cells.trouble: 4}, with_output=False)
-        assert 50 < (more := int(cells.n[0])) < 1e7
+        more = int(cells.n[0])
+        assert 50 < more < 1e7
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
         first.flush()

@@ -1,23 +1,16 @@
 """Brian2CUDA on a GPU, or else on the stand-in driver with the stand-in toolkit."""
 
 import importlib.util
+import json
 import subprocess
 import sys
 from pathlib import Path
 
-import brian2
 import numpy as np
 import pytest
 import standin
 from brian2 import ms
-from standalone import (
-    TRIAL_MS,
-    check_trials,
-    plan_everything,
-    run_trials,
-    standalone,
-    write_preferences,
-)
+from standalone import TRIAL_MS, check_trials, plan_everything, run_trials, standalone
 from standin import toolkit
 from support import ROOT, example, logger, python
 
@@ -38,7 +31,7 @@ COUNT_WAITS = """{
 
 @pytest.fixture(autouse=True)
 def brian2cuda(monkeypatch):
-    folder = str(Path(__file__).with_name("for_brian2_2_9"))
+    folder = str(Path(__file__).with_name("before_import"))
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", f"{folder}:{ROOT}")
     importlib.import_module("brian2cuda")
@@ -77,8 +70,8 @@ def test_it_equals_brian2cudas_monitors_and_never_waits(path, preferences, pytes
 
 
 @pytest.mark.timeout(600)
-def test_the_example(tmp_path, preferences):
-    write_preferences(tmp_path, preferences)
+def test_the_example(tmp_path, monkeypatch, preferences):
+    monkeypatch.setenv("BRIAN2CUDA_PREFERENCES", json.dumps(preferences))
     example("brian2_cuda.py", cwd=tmp_path)
     drive = np.linspace(0.010, 0.040, 1000)
     with gpulog.open(tmp_path / "cortex.h5") as recording:
@@ -90,7 +83,7 @@ def test_the_example(tmp_path, preferences):
 
 
 @pytest.mark.timeout(600)
-def test_the_real_nvcc_builds_a_whole_project(tmp_path, driver):
+def test_the_real_nvcc_builds_a_whole_project(tmp_path, monkeypatch, driver):
     """Its runtime refuses the stand-in, which is an error of CUDA's like any other."""
     curand = Path(importlib.util.find_spec("nvidia.cu13").submodule_search_locations[0])
     (tmp_path / "libcurand.so").symlink_to(next(curand.glob("lib/libcurand.so.*")))
@@ -103,7 +96,7 @@ def test_the_real_nvcc_builds_a_whole_project(tmp_path, driver):
         "codegen.cpp.extra_link_args": [f"-L{folder}" for folder in libraries],
         "codegen.cpp.runtime_library_dirs": [str(curand / "lib")],
     }
-    write_preferences(tmp_path, preferences)
+    monkeypatch.setenv("BRIAN2CUDA_PREFERENCES", json.dumps(preferences))
     program = """
         import brian2, brian2cuda, gpulog
         brian2.set_device("cuda_standalone")
@@ -121,8 +114,8 @@ def test_the_real_nvcc_builds_a_whole_project(tmp_path, driver):
 
 
 @pytest.mark.timeout(600)
-def test_the_benchmark_works_at_a_small_size(tmp_path, preferences, driver):
-    write_preferences(tmp_path, preferences)
+def test_the_benchmark_works_at_a_small_size(tmp_path, monkeypatch, preferences, driver):
+    monkeypatch.setenv("BRIAN2CUDA_PREFERENCES", json.dumps(preferences))
     command = [sys.executable, "-m", "benchmarks", "brian2_projects.cuda", "--small"]
     said = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert said.count("=>") == 3

@@ -148,6 +148,7 @@ class PythonHost : public Host {
 
 static const int FAULTS[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 static struct sigaction earlier_actions[NSIG];
+static std::atomic<bool> has_faulted(false);
 
 // A fault of another thread, or one under the logger's locks, goes where it would have gone.
 static void on_fault(int number) {
@@ -155,8 +156,10 @@ static void on_fault(int number) {
 #ifdef _OPENMP
     is_own = is_own || omp_in_parallel();
 #endif
-    if (is_own)
+    if (is_own) {
+        has_faulted = true;
         crash("it died of the signal", strsignal(number));
+    }
     sigaction(number, &earlier_actions[number], nullptr);
     raise(number);
 }
@@ -255,6 +258,8 @@ int gpulog_brian2_release() {
     if (state == FINISHED)
         pthread_join(thread, nullptr);
 #ifdef GPULOG_CUDA
+    if (has_faulted)  // its thread may hold one of CUDA's locks
+        allocations().clear();
     free_device_memory();
 #endif
     return state;

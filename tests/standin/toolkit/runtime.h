@@ -82,7 +82,7 @@ auto standin_launch(void (*kernel)(Parameters...), unsigned blocks, unsigned thr
     };
 }
 
-inline void __syncthreads() { __builtin_abort(); }
+inline void __syncthreads() {}  // with one delay, it only keeps two spikes from racing
 inline void __threadfence() {}
 
 template <class Value, class Other>
