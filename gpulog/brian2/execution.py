@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+from pathlib import Path
 from typing import Any
 
 import brian2
@@ -41,7 +42,7 @@ class Execution:
                     self._attend(state)
         finally:
             self.has_results = library.has_results
-        self._raise_failure()
+        self._raise_failure(stdout)
 
     def _in_context(self) -> contextlib.AbstractContextManager[Any]:
         return self._context or contextlib.nullcontext()
@@ -78,7 +79,7 @@ class Execution:
                 told = self._library.told[self._tracks.index(track)]
                 told.handle, told.passes_over = array.handle, track.repeats
 
-    def _raise_failure(self) -> None:
+    def _raise_failure(self, stdout: Any) -> None:
         refused, reason = self._library.failure
         if refused is not None:
             recorder = (track := self._tracks[refused]).recorder
@@ -86,6 +87,8 @@ class Execution:
             recorder.connection.report_news()
             raise WriteError(errno.EINVAL, reason, str(recorder.path))
         if reason:
-            raise RuntimeError(f"Project run failed: {reason}. The rows until then are recorded")
+            said = Path(stdout.name).read_text(errors="replace")[-2000:] if stdout else ""
+            message = f"Project run failed: {reason}. The rows until then are recorded.\n{said}"
+            raise RuntimeError(message.strip())
         if not self.has_results:  # it was stopped before its first run
             raise KeyboardInterrupt

@@ -92,7 +92,7 @@ def test_trouble_becomes_an_exception_and_the_next_trial_works(path, capfd, monk
 
         for trouble, cause in enumerate(["status 3", "threw a tantrum", "Segmentation fault"], 1):
             assert run(RuntimeError, cause, {cells.trouble: trouble}) == 51
-        assert run(RuntimeError, "status 1", ["cells.unknown=1"]) == 0
+        assert run(RuntimeError, "status 1.*\nI have started", ["cells.unknown=1"]) == 0
         signal.signal(signal.SIGINT, brian2._int_handler)  # whatever earlier tests have done
         with monkeypatch.context() as patches:
             patches.setitem(brian2.prefs, "core.stop_on_keyboard_interrupt", False)
