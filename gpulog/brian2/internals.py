@@ -16,6 +16,7 @@ from gpulog.brian2.taps import DELETIONS
 TESTED = "Brian2 2.9.0 and 2.10.1, and Brian2CUDA 1.0b1"
 _IS_CUDA = {"CPPStandaloneDevice": False, "CUDAStandaloneDevice": True}
 _ATTRIBUTES = ["arrays", "code_objects", "compile_source", "dynamic_arrays", "dynamic_arrays_2d"]
+_ATTRIBUTES += ["arange_arrays", "zero_arrays"]
 _ATTRIBUTES += ["extra_compile_args", "headers", "main_queue", "project_dir", "run", "writer"]
 # By template: the blocks that ours fill, and the names that code/ uses.
 _IN_BOTH = {
@@ -83,6 +84,12 @@ def instead_of_a_process(call: Callable[..., int]) -> Iterator[None]:
 def is_asked_to_stop() -> bool:
     """Brian2's handler answers a first Ctrl-C with `stop()`, and raises nothing."""
     return brian2.Network._globally_stopped  # noqa: SLF001
+
+
+def allocate_once(device: Any) -> None:
+    """A project allocates each array of indices twice, and would lose the first at every run."""
+    ranges = {variable for variable, *_ in device.arange_arrays if not variable.dynamic}
+    device.zero_arrays[:] = [entry for entry in device.zero_arrays if entry[0] not in ranges]
 
 
 def route(device: Any, method: str, wrapper: Callable[..., None]) -> None:

@@ -14,7 +14,7 @@ import brian2
 
 from gpulog.brian2 import library
 from gpulog.brian2.execution import Execution, PlannedRun
-from gpulog.brian2.internals import instead_of_a_process, require_internals, route
+from gpulog.brian2.internals import allocate_once, instead_of_a_process, require_internals, route
 from gpulog.brian2.taps import CODE, Rows, Spikes, Taps, add_templates
 from gpulog.brian2.track import Track, require_dt
 
@@ -80,6 +80,7 @@ class Project:
         self._require_trials(also_none=True)
         for track in filter(activity.get, tracks):
             self._require_unchanged(track)
+        allocate_once(self._device)
         pause = functools.partial(self._taps.pause, run=len(self._runs), network=network)
         self._runs.append({track: (activity[track], float(track.clock.dt_)) for track in tracks})
         pause("AT_START", tracks=tracks)

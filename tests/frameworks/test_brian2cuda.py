@@ -89,7 +89,12 @@ def test_the_real_nvcc_builds_a_whole_project(tmp_path, monkeypatch, driver):
     (tmp_path / "libcurand.so").symlink_to(next(curand.glob("lib/libcurand.so.*")))
     headers, libraries = standin.cuda_headers(), [tmp_path, curand / "lib"]
     libraries.append(headers.parent / "lib")  # where NVIDIA's wheels have them
+    # Each file takes ten seconds for Thrust's headers, so those that can are compiled as one.
+    parts = ("objects", "main", "network", "rand", "run", "synapses_classes")
+    (tmp_path / "most.cu").write_text("".join(f'#include "{part}.cu"\n' for part in parts))
+    sources = "'SRCS=../most.cu $(wildcard code_objects/*.cu)'"
     preferences = WITHOUT_A_GPU | {
+        "devices.cpp_standalone.extra_make_args_unix": ["-j2", sources],
         f"{BACKEND}.cuda_path": str(headers.parent),
         f"{BACKEND}.extra_compile_args_nvcc": ["-w", "-std=c++17", "-Xptxas=-O0"],
         "codegen.cpp.extra_compile_args_gcc": ["-w", "-O0", f"-I{curand}/include"],
