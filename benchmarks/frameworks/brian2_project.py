@@ -33,7 +33,8 @@ synapses.connect(j="(i + 997 * k) % N_post for k in range(1, 21)")
 network, chosen = brian2.Network(neurons, synapses), range(0, size, 100) if is_cuda else None
 
 if way == "ours":
-    log = gpulog.Logger(folder / "run.h5", DT)
+    # The shorter run must be able to fill the buffer too, or its peak would be no yardstick.
+    log = gpulog.Logger(folder / "run.h5", DT, buffer_bytes=32 << 20)
     network.add(gpulog.brian2.Monitor(neurons, log, "a", "V", select=chosen))
     network.add(gpulog.brian2.Monitor(neurons, log, "a", "spikes"))
 else:

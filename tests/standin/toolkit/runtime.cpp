@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <string>
 
@@ -29,8 +30,9 @@ void standin_queue(std::function<void()> work) {
     if (cuCtxGetCurrent(&function.context) || cuLaunchKernel(&function, 1, 1, 1, 1, 1, 1, 0, nullptr, parameters, nullptr)) abort();
 }
 
-// It belongs to the context, which outlasts this library.
-static const char* const HEAP = "STANDIN_HEAP_BYTES";
+// The heap belongs to the context, which outlasts this library but is no child's.
+static const std::string HEAP_NAME = "STANDIN_HEAP_OF_" + std::to_string(getpid());
+static const char* const HEAP = HEAP_NAME.c_str();
 
 extern "C" {
 
