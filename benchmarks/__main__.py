@@ -22,12 +22,12 @@ CPU += ["sonata.spikes"]
 CPU += ["somas.peers", "somas.variants", "neurons.receptors", "neurons.scaling", "neurons.ranks"]
 CPU += ["main_job.parts"]
 CPU += ["adapters.torch", "adapters.multi_step", "adapters.jax", "adapters.brian2"]
-CPU += ["adapters.trials"]
-CPU += ["genn.on_the_cpu"]
+CPU += ["adapters.trials", "brian2_projects.standalone", "genn.on_the_cpu"]
 CPU += ["analysis.trains", "analysis.bins", "health.nonfinite", "health.watch"]
 CPU += ["answers.per_trial", "answers.around"]
 GPU = ["gpu.own_kernel", "gpu.slow_step", "gpu.transfer", "gpu.million"]
 GPU += ["gpu_steps.calls", "graph.steps", "gpu_windows.means", "shares.step", "gpu_codec.delta"]
+GPU += ["brian2_projects.cuda"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
