@@ -11,9 +11,12 @@ from benchmarks.harness import Bench, output_of, require
 NAMES = {"ours": "gpulog's monitor", "theirs": "Brian2's monitors", "none": "no monitor"}
 
 
-def _run(bench: Bench, python: str, device: str, neurons: int, way: str, steps: int) -> dict:
+def _run(
+    bench: Bench, python: str, device: str, neurons: int, way: str, steps: int, *buffer_bytes: int
+) -> dict:
     program = "benchmarks.frameworks.brian2_project"
-    return json.loads(output_of(python, "-m", program, device, way, neurons, steps, bench.folder))
+    arguments = device, way, neurons, steps, bench.folder, *buffer_bytes
+    return json.loads(output_of(python, "-m", program, *arguments))
 
 
 def _race(bench: Bench, title: str, run: functools.partial, ways: list[str], steps: int) -> list:
@@ -28,9 +31,13 @@ def _race(bench: Bench, title: str, run: functools.partial, ways: list[str], ste
     costs = {NAMES[way]: [1e6 * own["seconds"] / steps for own in runs[way]] for way in ways}
     medians = bench.report(f"{title}, until on disk", "us/step", costs)
     peaks = {f"{NAMES[way]}, peak": [own["peak"] for own in runs[way]] for way in ways[:2]}
-    for way in ways[: bench.size(2, 1)]:
+    for way in ways[: bench.size(2, 0)]:
         peaks[f"{NAMES[way]}, 10x the steps"] = [run(way, 10 * steps)["peak"]]
-    short, _, long, *_ = bench.report(f"{title}, memory", "MiB", peaks).values()
+    # Memory grows until the buffer has been full once, which a small one soon has.
+    for times in (1, 10):
+        peak = run("ours", times * steps, 32 << 20)["peak"]
+        peaks[f"a buffer of 32 MiB, {times}x the steps"] = [peak]
+    *_, short, long = bench.report(f"{title}, memory", "MiB", peaks).values()
     bench.verdict(f"{title}, memory for ten times the steps", long / short, most=1.1)
     return list(medians.values())
 

@@ -1,6 +1,7 @@
 """Builds one standalone project, and times one run of it until its results are on disk.
 
 Usage: python -m benchmarks.frameworks.brian2_project DEVICE ours|theirs|none NEURONS STEPS FOLDER
+[BUFFER_BYTES]
 """
 
 import json
@@ -33,8 +34,8 @@ synapses.connect(j="(i + 997 * k) % N_post for k in range(1, 21)")
 network, chosen = brian2.Network(neurons, synapses), range(0, size, 100) if is_cuda else None
 
 if way == "ours":
-    # The shorter run must be able to fill the buffer too, or its peak would be no yardstick.
-    log = gpulog.Logger(folder / "run.h5", DT, buffer_bytes=32 << 20)
+    options = {"buffer_bytes": int(given) for given in sys.argv[6:]}
+    log = gpulog.Logger(folder / "run.h5", DT, **options)
     network.add(gpulog.brian2.Monitor(neurons, log, "a", "V", select=chosen))
     network.add(gpulog.brian2.Monitor(neurons, log, "a", "spikes"))
 else:
