@@ -34,7 +34,7 @@ synapses.connect(j="(i + 997 * k) % N_post for k in range(1, 21)")
 network, chosen = brian2.Network(neurons, synapses), range(0, size, 100) if is_cuda else None
 
 if way == "ours":
-    options = {"buffer_bytes": int(given) for given in sys.argv[6:]}
+    options = {"buffer_bytes": int(sys.argv[6])} if sys.argv[6:] else {}
     log = gpulog.Logger(folder / "run.h5", DT, **options)
     network.add(gpulog.brian2.Monitor(neurons, log, "a", "V", select=chosen))
     network.add(gpulog.brian2.Monitor(neurons, log, "a", "spikes"))

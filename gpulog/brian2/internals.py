@@ -92,8 +92,14 @@ def allocate_once(device: Any) -> None:
     device.zero_arrays[:] = [entry for entry in device.zero_arrays if entry[0] not in ranges]
 
 
-def route(device: Any, method: str, wrapper: Callable[..., None]) -> None:
-    """`wrapper` gets the device's own method, and then its arguments."""
-    setattr(
-        device, method, functools.partial(wrapper, getattr(type(device), method).__get__(device))
-    )
+def route(device: Any, wrappers: dict[str, Callable[..., None]]) -> None:
+    """Each gets the device's own method of its name, and then its arguments, until `reinit`."""
+
+    def reinit(own_reinit: Callable[[], None]) -> None:
+        for method in (*wrappers, "reinit"):
+            delattr(device, method)
+        own_reinit()
+
+    for method, wrapper in (wrappers | {"reinit": reinit}).items():
+        own = getattr(type(device), method).__get__(device)
+        setattr(device, method, functools.partial(wrapper, own))

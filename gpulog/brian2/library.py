@@ -104,7 +104,14 @@ class Library:
     def __init__(self) -> None:
         with tempfile.NamedTemporaryFile(prefix="gpulog_", suffix=".so", dir=Path.cwd()) as copy:
             shutil.copyfile(LIBRARY, copy.name)
-            self._code = ctypes.CDLL(copy.name)
+            try:
+                self._code = ctypes.CDLL(copy.name)
+            except OSError as error:
+                raise RuntimeError(
+                    f"the project could not be loaded into the logger's process: {error}; "
+                    "set LD_LIBRARY_PATH before Python starts, or Brian2's preference "
+                    "codegen.cpp.runtime_library_dirs"
+                ) from None
         self._code.gpulog_brian2_status.restype = ctypes.POINTER(_Status)
         self._status = self._code.gpulog_brian2_status().contents
 

@@ -52,8 +52,7 @@ class Project:
         add_templates(device.code_object_class().templater)
         device.headers.append(f'"{CODE / "project.h"}"')
         device.extra_compile_args += ["-fPIC", "-fno-semantic-interposition"]
-        route(device, "compile_source", self._compile)
-        route(device, "run", self._run)
+        route(device, {"compile_source": self._compile, "run": self._run})
 
     @property
     def is_current(self) -> bool:
@@ -104,7 +103,7 @@ class Project:
                 )
 
     def _compile(self, compile_source: Any, directory: str, *others: Any, **options: Any) -> None:
-        if not (self.is_current and self._runs):
+        if not self._runs:
             return compile_source(directory, *others, **options)
         self._require_trials()
         library.remove_foreign_objects(Path(directory))
@@ -116,7 +115,7 @@ class Project:
         self._is_linked = True
 
     def _run(self, run: Any, *arguments: Any, **options: Any) -> None:
-        if not (self.is_current and self._runs):
+        if not self._runs:
             return run(*arguments, **options)
         self._require_trials()
         self._trials.clear()  # from now on, each execution may be in a trial of its own

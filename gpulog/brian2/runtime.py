@@ -8,11 +8,11 @@ import brian2
 import numpy as np
 
 from gpulog.brian2.timing import begin_run, end_run
-from gpulog.brian2.track import PAIRS, Track, pairs_of
+from gpulog.brian2.track import PAIRS, Track, first_index, pairs_of
 
 
 def _span(group: Any) -> tuple[int, int]:
-    first = getattr(group, "start", 0)
+    first = first_index(group)
     return first, first + len(group)
 
 

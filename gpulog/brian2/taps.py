@@ -8,7 +8,7 @@ import jinja2
 from brian2.codegen.codeobject import create_runner_codeobj
 from brian2.core.variables import DynamicArrayVariable, Variables
 
-from gpulog.brian2.track import PAIRS, Track
+from gpulog.brian2.track import PAIRS, Track, first_index
 
 CODE = Path(__file__).with_name("code")
 # Brian2CUDA's tables of the arrays that it will delete from the GPU once its synapses are made.
@@ -57,7 +57,7 @@ class Taps:
 
     def rows(self, tracks: list[Track], name: str, run_namespace: Any) -> Any:
         group, results = tracks[0].group, Variables(None)
-        first, stored, computed = getattr(group, "start", 0), [], []
+        first, stored, computed = first_index(group), [], []
         for track in tracks:
             variable, number = group.variables[track.variable], self._tracks.index(track)
             if track.is_stored_densely:
@@ -95,7 +95,7 @@ class Taps:
                 "_track": self._tracks.index(track),
                 "_list": self._name_of(fired),
                 "_neurons": fired.size - 1,
-                "_first": getattr(group, "start", 0),
+                "_first": first_index(group),
                 "_size": len(group),
             },
         )
@@ -104,7 +104,9 @@ class Taps:
         """Has the project say where it stands, at this place of its `main`, and wait for Python."""
         time, lines = f"brian::{network.name}.t", []
         for track in tracks:
-            clock, size = f"brian::{track.clock.name}", self._size_of(track.group)
+            # Brian2 is about to rename a clock that has the name of C's function.
+            clock = "brian::" + "_" * (track.clock.name == "clock") + track.clock.name
+            size = self._size_of(track.group)
             pairs = ["nullptr"] * 2
             if isinstance(track.group, brian2.Synapses):
                 names = (self._name_of(track.group.variables[name]) for name in PAIRS)

@@ -21,6 +21,11 @@ _ENDS = ("source", "target")
 Pairs = Callable[[], dict[str, np.ndarray]]
 
 
+def first_index(group: Any) -> int:
+    """In its parent's arrays. Any other group's `start` would be a variable of its model."""
+    return group.start if isinstance(group, brian2.Subgroup) else 0
+
+
 def next_tick(time: float, dt: float) -> int:
     """The first step of a clock that begins at `time` or later, as Brian2 rounds it."""
     return math.ceil(time / dt - brian2.Clock.epsilon_dt)
@@ -180,7 +185,7 @@ class Track:
     @property
     def is_stored_densely(self) -> bool:
         """Whether it lies in an array with a value for each neuron. Brian2 computes the others."""
-        variables, first = self.group.variables, getattr(self.group, "start", 0)
-        index = "_sub_idx" if isinstance(self.group, brian2.Subgroup) and first else "_idx"
+        variables = self.group.variables
+        index = "_sub_idx" if first_index(self.group) else "_idx"
         is_array = isinstance(variables[self.variable], brian2.core.variables.ArrayVariable)
         return is_array and variables.indices[self.variable] == index

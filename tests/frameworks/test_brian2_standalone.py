@@ -122,9 +122,11 @@ def test_new_projects_go_on_as_trials_and_leave_no_memory_behind(path):
     def simulate(log, seed, **array_options):
         device.reinit()
         device.activate(**options)
+        assert {"run", "compile_source", "reinit"}.isdisjoint(vars(device))
         brian2.seed(seed)
-        cells = brian2.NeuronGroup(200_000, "v : 1", name="cells")
-        links = brian2.Synapses(cells[:9], cells[:9], "w : 1", name="links")
+        clock = brian2.Clock(0.1 * ms, name="clock")  # which Brian2 renames
+        cells = brian2.NeuronGroup(200_000, "v : 1", name="cells", clock=clock)
+        links = brian2.Synapses(cells[:9], cells[:9], "w : 1\nstart : 1", name="links", clock=clock)
         links.connect(p=0.5)
         links.w = "i + j / 10"
         monitor = Monitor(links, log, "links", "w", **array_options)
