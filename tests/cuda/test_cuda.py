@@ -32,6 +32,7 @@ def counting(driver, *names):
 
 
 def test_1000_steps_make_a_handful_of_transfers_and_never_wait(driver, path):
+    driver.set("others_first", True)  # or the stand-in has each signal looked for three times
     row, stream = gpu.array(np.ones(1000)), gpu.stream()
     with (
         counting(driver, "cuMemcpyDtoHAsync_v2") as run,

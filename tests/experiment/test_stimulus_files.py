@@ -537,6 +537,15 @@ def test_ids_and_dt_beside_a_plain_array(feed, tmp_path):
         feed(saved(ids=["a", "c"]))
 
 
+def test_a_refused_file_can_be_saved_again_while_its_error_is_kept(feed, tmp_path):
+    with h5py.File(tmp_path / "s.h5", "w") as file:
+        file.update(array=ROWS, ids=["a"])
+    with pytest.raises(ValueError) as kept:
+        feed(tmp_path / "s.h5")
+    h5py.File(tmp_path / "s.h5", "w").close()
+    assert "1 ids for 2 columns" in str(kept.value)
+
+
 def test_ids_in_a_matlab_cell_array(feed, tmp_path):
     scipy.io.savemat(path := tmp_path / "s.mat", {"I": ROWS, "ids": np.array(["b", "a"], object)})
     equal(feed(path), ROWS[:, ::-1])

@@ -1,5 +1,6 @@
 """Stimuli in files: HDF5, NWB, MATLAB, .npy, CSV and TSV."""
 
+import contextlib
 import csv
 import math
 import re
@@ -104,8 +105,7 @@ def _onset(timeline: Timeline, is_ours: bool) -> float:
     return clock.time_of(timeline.step_of(0) - 1) if is_ours or is_export else label
 
 
-def _from_hdf5(path: Path, neurons: Neurons, dt: float) -> Table:
-    recording = Recording(path)
+def _from_hdf5(path: Path, recording: Recording, neurons: Neurons, dt: float) -> Table:
     name = _recorded_input(recording)
     values, entry = recording[name], reader_of(recording).stored(name)
     if (electrodes_of(entry.spec) or 1) > 1:
@@ -173,6 +173,7 @@ def read_stimulus_file(path: Path, neurons: Neurons, dt: float, unit: str) -> Ta
     """`unit` is that of the model's input, or empty if any will do."""
     with path.open("rb") as file:
         start = file.read(128)
+    unless_read = contextlib.ExitStack()  # HDF5 would not let a refused file be saved again
     try:
         if start.startswith(b"\x93NUMPY"):
             table = Table(path.name, np.load(path, mmap_mode="r", allow_pickle=False))
@@ -181,7 +182,7 @@ def read_stimulus_file(path: Path, neurons: Neurons, dt: float, unit: str) -> Ta
         elif is_matlab(path, start):
             table = _from_matlab(path, neurons, dt)
         elif h5py.is_hdf5(path):
-            table = _from_hdf5(path, neurons, dt)
+            table = _from_hdf5(path, unless_read.enter_context(Recording(path)), neurons, dt)
             _take_from_si(table, unit)
         else:
             table = _from_text(TextFile(path), neurons, dt)
@@ -194,6 +195,9 @@ def read_stimulus_file(path: Path, neurons: Neurons, dt: float, unit: str) -> Ta
         check_times(table, dt)
         if unit:
             _require_unit(table, unit)
+        unless_read.pop_all()
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path.name}: {error}") from None
+    finally:
+        unless_read.close()
     return table
