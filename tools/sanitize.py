@@ -21,7 +21,7 @@ TESTS = [
     "writer/test_delta_recordings.py",
 ]
 # These measure memory or make a process crash, which a sanitizer changes, or only run compilers.
-LEFT_OUT = "flat_memory or poisons or test_compiling"
+LEFT_OUT = "flat_memory or poisons or test_compiling or real_nvcc or nvidias_compiler"
 # A sanitizer adds to what the plug-in links, and makes Debian's HDF5 tools hang as they exit.
 LEFT_OUT += " or only_the_c_library or test_h5dump or test_h5repack"
 
