@@ -9,6 +9,7 @@ from contextlib import chdir
 from typing import Any
 
 import numpy as np
+import pycuda.autoprimaryctx  # noqa: F401
 from pycuda import driver, gpuarray
 
 import gpulog
