@@ -267,14 +267,13 @@ class Monitor:
         if timeline.is_turned_back(runtime) and not self._recorder.trials.is_open:
             raise ValueError(
                 f"{self._tracks[0].array.name} goes on after timestep {timeline.timestep}, but the "
-                f"model has gone back to {runtime.timestep}; after a reset, put the steps in "
-                "`with log.trial():`, across which time runs on, and to continue a file, set "
-                f"model.timestep = {timeline.timestep} first"
+                f"model has gone back to {timeline.least_timestep(runtime)}; after a reset, put "
+                "the steps in `with log.trial():`, across which time runs on, and to continue a "
+                f"file, set model.timestep = {timeline.timestep} first"
             )
 
     def _no_new_step(self) -> RuntimeError:
         return RuntimeError(
             f"{self._tracks[0].array.name}: there is no new step to sample at timestep "
-            f"{self._model.timestep}; call sample() once after each step_time(), and set "
-            "model.timestep = 0 before `with log.trial():`"
+            f"{self._model.timestep}; call sample() once after each step_time()"
         )

@@ -2,6 +2,7 @@
 
 # ruff: noqa: SLF001
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -93,6 +94,19 @@ def loaded_runtime_of(model: Any) -> Any:
                 f"Monitor reads GeNN's back ends {_CUDA} and {_CPU}, not {model.backend_name}"
             )
         return runtime_of(model)
+
+
+@functools.cache
+def report_assigned_timesteps(model_type: Any, report: Callable[[Any, int], None]) -> None:
+    """Wraps the class's setter, once. A reset leaves no trace when the model has run on since."""
+    plain = model_type.timestep
+
+    def assign(model: Any, timestep: int) -> None:
+        plain.fset(model, timestep)
+        report(model, model.timestep)
+
+    with _using_internals():
+        model_type.timestep = plain.setter(assign)
 
 
 def find_sources(model: Any, group: Any, names: list[str]) -> list[Source]:

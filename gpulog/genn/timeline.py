@@ -2,9 +2,9 @@
 
 import math
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
-from gpulog.genn.sources import Source, runtime_of
+from gpulog.genn.sources import Source, report_assigned_timesteps, runtime_of
 from gpulog.logger.appenders import Appender
 from gpulog.logger.recorder import Recorder
 
@@ -29,6 +29,8 @@ class Track:
 class Timeline:
     """A position is the model's `timestep` plus an offset, which is 0 until that is turned back."""
 
+    _all: ClassVar[weakref.WeakSet["Timeline"]] = weakref.WeakSet()
+
     def __init__(self, recorder: Recorder, model: Any, paths: list[str]) -> None:
         self._recorder, self._model = recorder, weakref.ref(model)
         self._runtime = weakref.ref(runtime_of(model))
@@ -39,6 +41,16 @@ class Timeline:
         self.tracks: weakref.WeakSet[Track] = weakref.WeakSet()
         # It changes whenever a sample can no longer just follow the one before.
         self.stretch = 0
+        self._assigned = math.inf  # to the model's timestep, since that was last seen
+        self._all.add(self)
+        report_assigned_timesteps(type(model), self._note_assignment)
+
+    @classmethod
+    def _note_assignment(cls, model: Any, timestep: int) -> None:
+        for timeline in list(cls._all):
+            if timeline.is_of(model):
+                timeline._assigned = timestep  # noqa: SLF001
+                timeline.stretch += 1
 
     @classmethod
     def of(cls, recorder: Recorder, model: Any, paths: list[str]) -> "Timeline":
@@ -81,8 +93,12 @@ class Timeline:
             return reach.origin
         return min([t0, *(track.array.clock.t0 for track in self.tracks)])
 
+    def least_timestep(self, runtime: Any) -> int:
+        """That the model has had since it was last seen."""
+        return int(min(runtime.timestep, self._assigned))
+
     def is_turned_back(self, runtime: Any) -> bool:
-        return runtime.timestep < self.timestep or runtime is not self._runtime()
+        return self.least_timestep(runtime) < self.timestep or runtime is not self._runtime()
 
     def follow(self, runtime: Any) -> None:
         """After a reset, the model's time 0 lies where it was last seen."""
@@ -95,6 +111,7 @@ class Timeline:
         self.stretch += offset != self.offset
         self._recorder.remember(self._key, offset)
         self.offset, self.timestep, self._runtime = offset, timestep, weakref.ref(runtime)
+        self._assigned = math.inf
 
     def skip(self, track: Track, position: int) -> None:
         if position > track.position:

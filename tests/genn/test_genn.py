@@ -250,10 +250,30 @@ def test_trials_after_resets(backend, model, path):
         with log.trial():
             witness.run(2, offset=20)
         model.timestep = 0
-        with pytest.raises(ValueError, match=r"gone back to 1; .*log.trial"):
+        with pytest.raises(ValueError, match=r"gone back to 0; .*log.trial"):
             witness.run(1)
     witness.check(path)
     assert trial_steps(path) == [(0, 7), (7, 20), (20, 26), (30, 32)]
+
+
+@pytest.mark.parametrize("unsampled", [0, 1, 2, 9])
+def test_a_reset_counts_although_the_model_has_passed_its_former_timestep(model, path, unsampled):
+    with logger(path) as log:
+        witness = Witness(model, log, "a/V", "b/now")
+        with log.trial():
+            witness.run(1)
+        with log.trial():
+            model.timestep = 0
+            advance(model, unsampled)
+            witness.run(3, offset=1)
+        model.timestep = 0
+        advance(model, 20)
+        with pytest.raises(ValueError, match="gone back to 0"):
+            witness.run(1)
+        model.timestep = unsampled + 3  # as the message advises
+        witness.run(2, offset=1)
+    witness.check(path)
+    assert trial_steps(path) == [(0, 1), (1, 4 + unsampled)]
 
 
 def test_monitors_of_one_model_agree_on_the_time(model, path):
