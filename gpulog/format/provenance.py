@@ -35,6 +35,12 @@ def to_store(facts: Iterable[Facts]) -> dict[str, Facts]:
     return {str(number): own for number, own in enumerate(facts)}
 
 
+def facts_of(shown: Facts) -> list[Facts]:
+    """The reverse of `as_shown`."""
+    first = {key: value for key, value in shown.items() if key != "others"}
+    return [first, *shown.get("others", ())]
+
+
 def as_shown(stored: Mapping[str, Facts]) -> Facts:
     """The first logger's facts, and under "others" those of later ones that differ."""
     first, *others = copy.deepcopy(distinct(facts_in(stored)))

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 
 from gpulog.format.closed import plain_attrs
-from gpulog.format.provenance import PROVENANCE, distinct, facts_in, to_store
+from gpulog.format.provenance import PROVENANCE, distinct, facts_of, to_store
 from gpulog.reading.reader import FileReader
 
 Attrs = dict[str, Any]
@@ -37,7 +37,7 @@ def _one_value(found: dict[Path, Any]) -> Any:
 def _provenance(files: list[FileReader]) -> Attrs:
     """That of each file, the oldest first."""
     snapshots = sorted((file.snapshot for file in files), key=lambda own: own.started or 0)
-    return to_store(distinct(f for own in snapshots for f in facts_in(own.attrs_of(PROVENANCE))))
+    return to_store(distinct(facts for own in snapshots for facts in facts_of(own.provenance)))
 
 
 def merged_attrs(files: list[FileReader], nodes: Collection[str]) -> dict[str, Attrs]:

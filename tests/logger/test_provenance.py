@@ -241,6 +241,7 @@ def test_continuing_merging_copying_and_exporting(tmp_path, run_by):
     with pytest.importorskip("pynwb").NWBHDF5IO(tmp_path / "1.nwb") as file:
         assert json.loads(file.read().data_collection) == provenance(one)
     assert provenance(tmp_path / "1.nwb") == provenance(one)
+    assert scripts(gpulog.copy(tmp_path / "1.nwb", tmp_path / "back.h5")) == ["one.py", "two.py"]
     for edited in ("By hand.", '{"commit": 5}', '{"others": [1]}'):
         with h5py.File(tmp_path / "1.nwb", "r+") as file:
             file["general/data_collection"][()] = edited
