@@ -1,5 +1,6 @@
 """Runs contenders in turn on the same work, and reports medians, spreads and ratios."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -78,7 +79,7 @@ class Bench:
     def keep(self, what: str, ratio: float, least: float, most: float | None) -> bool:
         """True if the target is met."""
         self.results.append({"what": what, "ratio": ratio, "least": least, "most": most})
-        if ratio >= least and (most is None or ratio <= most):
+        if ratio >= (least or -math.inf) and (most is None or ratio <= most):
             return True
         self.missed.append(f"MISSED {what}: {ratio:.4g}, for a target of {_target(least, most)}")
         return False

@@ -146,7 +146,7 @@ def on_the_standin(*arguments: object, **environment: str) -> None:
     command = [sys.executable, "-m", "standin", sys.executable, *map(str, arguments)]
     environment["PYTHONPATH"] = str(ROOT / "tests")
     if subprocess.run(command, env=os.environ | environment, cwd=ROOT).returncode:
-        sys.exit("the stand-in driver needs PyCUDA and the CUDA toolkit, which `make test` sets up")
+        sys.exit("that failed on the stand-in driver, which needs PyCUDA and the CUDA toolkit")
 
 
 def device_rows(bench: Bench) -> None:

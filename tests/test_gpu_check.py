@@ -7,8 +7,11 @@ import sys
 import time
 
 import pytest
+import standin
 from support import ROOT, is_running, python, wait_until
 
+from benchmarks.harness import Bench
+from tools import build_pycuda
 from tools.gpu_check import ncu, sanitizer
 from tools.gpu_check.steps import CANNOT_RUN, FIGURES, JUNIT, TOO_SLOW, Check, Step
 
@@ -79,6 +82,11 @@ def test_a_missed_target_fails_with_its_figure(tmp_path, ratio, status):
     assert json.loads((tmp_path / "f.json").read_text())["ratios"][0]["ratio"] == ratio
 
 
+@pytest.mark.parametrize(("figure", "is_met"), [(-4.6, True), (5.1, False), (float("nan"), False)])
+def test_an_upper_limit_alone_has_no_lower_one(tmp_path, figure, is_met):
+    assert Bench(tmp_path, 1, small=False).keep("further %", figure, 0, 5) == is_met
+
+
 @pytest.mark.parametrize(
     ("is_right", "allows_missed", "passes", "status"),
     [(True, True, True, "MISSED"), (True, False, False, "MISSED"), (False, True, False, "FAILED")],
@@ -113,6 +121,23 @@ def test_it_fails_without_a_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(SystemExit, match="no GPU can be used"):
         install.require_gpu()
+
+
+@pytest.mark.parametrize("is_same_python", [True, False])
+def test_only_this_pythons_environment_is_used_again(tmp_path, monkeypatch, is_same_python):
+    from tools.gpu_check import install
+
+    monkeypatch.setattr(install, "VENV", tmp_path)
+    monkeypatch.setattr(install, "PYTHON", own := tmp_path / "bin/python")
+    own.parent.mkdir()
+    own.symlink_to(sys.executable if is_same_python else "/bin/sh")
+    (tmp_path / "built").touch()
+    install.make_environment()
+    assert own.samefile(sys.executable) and (tmp_path / "built").exists() == is_same_python
+
+
+def test_a_rehearsal_finds_the_real_headers_for_pycuda(driver):
+    assert build_pycuda.cuda_root() / "include" == standin.cuda_headers()
 
 
 UNDER_A_TOOL = """

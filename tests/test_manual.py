@@ -91,7 +91,11 @@ def test_the_mpi_driver():
         ("delta", 14),
         ("time_axis", 7),
         ("electrodes", 3),
-        pytest.param("gpu", 17, marks=pytest.mark.gpu),
+        # Each module has a process of its own, as in the GPU's check.
+        pytest.param("gpu.", 4, marks=pytest.mark.gpu),
+        pytest.param("gpu_steps", 10, marks=pytest.mark.gpu),
+        pytest.param("gpu_codec", 2, marks=pytest.mark.gpu),
+        pytest.param("gpu_windows", 1, marks=pytest.mark.gpu),
         pytest.param("graph", 3, marks=pytest.mark.gpu),
         pytest.param("shares", 6, marks=pytest.mark.gpu),
     ],

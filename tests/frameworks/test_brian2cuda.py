@@ -12,17 +12,11 @@ import standin
 from brian2 import ms
 from standalone import TRIAL_MS, check_trials, plan_everything, run_trials, standalone
 from standin import toolkit
+from standin.toolkit import BACKEND, BEFORE_IMPORT, WITHOUT_A_GPU
 from support import ROOT, example, logger, python
 
 import gpulog
 
-BACKEND = "devices.cuda_standalone.cuda_backend"
-WITHOUT_A_GPU = {
-    f"{BACKEND}.detect_gpus": False,
-    f"{BACKEND}.gpu_id": 0,
-    f"{BACKEND}.compute_capability": 7.5,
-    "devices.cpp_standalone.extra_make_args_unix": ["-j2"],
-}
 COUNT_WAITS = """{
     extern long long count_on_standin(const char*) asm("standin_count");
     std::ofstream("waits", std::ios::app) << count_on_standin("own_waits") << std::endl;
@@ -31,16 +25,15 @@ COUNT_WAITS = """{
 
 @pytest.fixture(autouse=True)
 def brian2cuda(monkeypatch):
-    folder = str(Path(__file__).with_name("before_import"))
-    monkeypatch.syspath_prepend(folder)
-    monkeypatch.setenv("PYTHONPATH", f"{folder}:{ROOT}")
+    monkeypatch.syspath_prepend(BEFORE_IMPORT)
+    monkeypatch.setenv("PYTHONPATH", f"{BEFORE_IMPORT}:{ROOT}")
     importlib.import_module("brian2cuda")
 
 
 @pytest.fixture
 def preferences(pytestconfig, cuda_context):
     if pytestconfig.standin:
-        return WITHOUT_A_GPU | {f"{BACKEND}.cuda_path": str(toolkit.folder())}
+        return toolkit.preferences()
     return {f"{BACKEND}.extra_compile_args_nvcc": ["-w", "-std=c++17"]}
 
 

@@ -16,6 +16,9 @@ def main(arguments):
     if "--version" in arguments:
         print("stand-in, release 13.0")
         return
+    if "--dryrun" in arguments:  # which asks where the real toolkit is
+        folders = [folder for folder in os.get_exec_path() if "/build/standin/" not in folder]
+        os.execvpe("nvcc", ["nvcc", *arguments], os.environ | {"PATH": os.pathsep.join(folders)})
     if "--list-gpu-code" in arguments:
         print(*(f"sm_{known}" for known in (75, 80, 86, 89, 90, 100, 120)), sep="\n")
         return

@@ -60,6 +60,10 @@ def plan(results: Path) -> dict[str, list[Step]]:
     benchmarks |= {"gpu.own_kernel": 75, "gpu.transfer": 30, "gpu.million": 100}
     benchmarks |= {"gpu_codec.delta": 60, "gpu_windows.means": 45}
     brian2cuda = [*judged, "brian2_projects.cuda"]
+    if IS_REHEARSAL:
+        brian2cuda = [PYTHON, "-m", "standin.toolkit", *brian2cuda]
+    # That one is for a host without a GPU, and needs cuRAND's wheel.
+    brian2cuda_tests = framework_tests("brian2cuda", *side_by_side, "-k", "not real_nvcc")
     main_job = tool("main_job", FIGURES, "--seconds", 1 if IS_REHEARSAL else 25)
     return {
         "main_job": [Step("main_job", 150, main_job)],
@@ -83,7 +87,7 @@ def plan(results: Path) -> dict[str, list[Step]]:
             Step("profile:ncu", 60, tool("ncu", FIGURES, results / "kernels"), is_shown=True),
         ],
         "brian2cuda": [
-            Step("brian2cuda:tests", 240, framework_tests("brian2cuda", *side_by_side)),
+            Step("brian2cuda:tests", 240, brian2cuda_tests),
             Step("brian2cuda:benchmark", 360, tool("framework", "brian2cuda", *brian2cuda), True),
         ],
         "sanitizer": [Step("sanitizer", 300, tool("sanitizer", FIGURES))],

@@ -25,7 +25,8 @@ def python(*arguments: object) -> None:
 
 def make_environment() -> None:
     """The host's packages stay visible, for CuPy and the others, also if they are in a venv."""
-    venv.create(VENV, symlinks=True)
+    is_of_another_python = PYTHON.resolve() != Path(sys.executable).resolve()
+    venv.create(VENV, clear=is_of_another_python, symlinks=True)
     own = next(VENV.glob(f"lib/python3.{sys.version_info.minor}/site-packages"))
     lines = (f"import site; site.addsitedir({folder!r})\n" for folder in site.getsitepackages())
     (own / "host.pth").write_text("".join(lines))

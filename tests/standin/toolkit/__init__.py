@@ -20,6 +20,14 @@ EMPTY_HEADERS = ["cuda", "cuda_profiler_api", "cuda_runtime_api", "curand", "cur
 EMPTY_HEADERS += [f"thrust/{name}" for name in ("copy", "count", "reduce", "sort", "unique")]
 EMPTY_HEADERS += [f"thrust/{name}" for name in ("device_vector", "host_vector")]
 EMPTY_HEADERS += [f"thrust/{name}" for name in ("execution_policy", "system_error")]
+BACKEND = "devices.cuda_standalone.cuda_backend"
+WITHOUT_A_GPU = {
+    f"{BACKEND}.detect_gpus": False,
+    f"{BACKEND}.gpu_id": 0,
+    f"{BACKEND}.compute_capability": 7.5,
+    "devices.cpp_standalone.extra_make_args_unix": ["-j2"],
+}
+BEFORE_IMPORT = HERE.parents[1] / "frameworks/before_import"
 
 
 def _build(folder):
@@ -46,3 +54,7 @@ def folder():
         if not (own / "bin/nvcc").exists():
             _build(own)
     return own
+
+
+def preferences():
+    return WITHOUT_A_GPU | {f"{BACKEND}.cuda_path": str(folder())}
