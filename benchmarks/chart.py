@@ -14,7 +14,8 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
     ]
     figure = Figure(figsize=(8, 1 + 0.35 * len(shown)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([r["what"] for r in shown], [r["ratio"] for r in shown], color="#9ecae1")
+    names, ratios = ([result[key] for result in shown] for key in ("what", "ratio"))
+    bars = axes.barh(range(len(shown)), ratios, color="#9ecae1", tick_label=names)
     targets = [(r["least"], row) for row, r in enumerate(shown) if r["least"]]
     if targets:
         axes.scatter(*zip(*targets, strict=True), marker="|", s=250, color="black", label="target")

@@ -61,5 +61,5 @@ def spikes(bench: Bench) -> None:
         }
         title = f"Opening and binning {count:,} SONATA spikes {order}"
         costs = bench.race(title, "s", timed, rounds=2, warm=False)
-        bench.verdict("processor time, against NumPy's", costs["gpulog"] / costs["h5py and NumPy"])
+        bench.verdict("processor time over NumPy's", costs["gpulog"] / costs["h5py and NumPy"])
         bench.verdict("memory, likewise", peaks["gpulog"] / peaks["h5py and NumPy"], most=0.25)
