@@ -24,6 +24,7 @@ TESTS = [
 LEFT_OUT = "flat_memory or poisons or test_compiling or real_nvcc or nvidias_compiler"
 # A sanitizer adds to what the plug-in links, and makes Debian's HDF5 tools hang as they exit.
 LEFT_OUT += " or only_the_c_library or test_h5dump or test_h5repack"
+NO_TESTS = 5  # pytest's exit status
 
 
 def library(name: str) -> str:
@@ -64,7 +65,6 @@ def main(kinds: str, *options: str) -> None:
         "UBSAN_OPTIONS": f"{reports}:print_stacktrace=1",
         "TSAN_OPTIONS": f"{reports}:die_after_fork=0:suppressions={folder}/suppressions",
     }
-    tests = [ROOT / "tests" / name for name in TESTS]
     pytest = [
         sys.executable,
         "-m",
@@ -75,7 +75,12 @@ def main(kinds: str, *options: str) -> None:
         "--timeout=900",
     ]
     pytest += ["-n", "2", "-k", f"not ({LEFT_OUT})", *options]
-    status = subprocess.run([*pytest, *tests], cwd=folder, env=environment).returncode
+    # ThreadSanitizer keeps gigabytes of shadow memory, so each folder or file has new workers.
+    statuses = {
+        subprocess.run([*pytest, ROOT / "tests" / name], cwd=folder, env=environment).returncode
+        for name in TESTS
+    }
+    status = max(statuses - {NO_TESTS}, key=abs, default=NO_TESTS)
     found = sorted(folder.glob("report.*"))
     for report in found:
         print(report.read_text())
