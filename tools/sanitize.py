@@ -54,16 +54,17 @@ def main(kinds: str, *options: str) -> None:
     subprocess.run(folder / "cmake/native/tests/native_tests", env=strict, check=True)
     # glibc frees an ended thread's variables under a lock that ThreadSanitizer cannot see.
     (folder / "suppressions").write_text("race:_dl_deallocate_tls\n")
-    reports = f"log_path={folder}/report:exitcode=0"
+    # With today's glibc, a sanitizer now and then misreads the size of such a block, and dies.
+    common = f"log_path={folder}/report:exitcode=0:intercept_tls_get_addr=0"
     runtime = library("libtsan.so" if kinds == "thread" else "libasan.so")
     environment = os.environ | {
         "LD_PRELOAD": f"{runtime} {library('libstdc++.so')}",  # the second for C++ exceptions
         "PYTHONPATH": str(folder / "site"),
         "PYTHONMALLOC": "malloc",
         "UCX_MEM_EVENTS": "no",  # MPI's memory hooks crash a threaded process under ThreadSanitizer
-        "ASAN_OPTIONS": f"{reports}:detect_leaks=0",  # Python frees little at exit
-        "UBSAN_OPTIONS": f"{reports}:print_stacktrace=1",
-        "TSAN_OPTIONS": f"{reports}:die_after_fork=0:suppressions={folder}/suppressions",
+        "ASAN_OPTIONS": f"{common}:detect_leaks=0",  # Python frees little at exit
+        "UBSAN_OPTIONS": f"{common}:print_stacktrace=1",
+        "TSAN_OPTIONS": f"{common}:die_after_fork=0:suppressions={folder}/suppressions",
     }
     pytest = [
         sys.executable,
