@@ -43,7 +43,7 @@ class Timeline:
         self.stretch = 0
         self._assigned = math.inf  # to the model's timestep, since that was last seen
         self._all.add(self)
-        report_assigned_timesteps(type(model), self._note_assignment)
+        report_assigned_timesteps(model.__class__, self._note_assignment)
 
     @classmethod
     def _note_assignment(cls, model: Any, timestep: int) -> None:
