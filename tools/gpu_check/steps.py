@@ -81,7 +81,7 @@ class Check:
     def _line(self, name: str) -> str:
         outcome = self.outcomes[name]
         taken = f"{outcome['seconds']:.0f} s" if "seconds" in outcome else ""
-        return f"{name:<28}{outcome['status']:<9}{taken:>6}  {outcome['why']}"
+        return f"{name:<30}{outcome['status']:<9}{taken:>6}  {outcome['why']}"
 
     def _log_of(self, step: Step) -> Path:
         return self._results / f"{step.name.partition(':')[0]}.log"
