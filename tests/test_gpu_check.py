@@ -195,6 +195,12 @@ def tool(folder, name, *arguments):
     return json.loads((folder / "f.json").read_text())
 
 
+def test_the_work_for_ncu_runs_before_a_rehearsal_stops(driver, tmp_path):
+    with pytest.raises(subprocess.CalledProcessError) as stopped:
+        tool(tmp_path, "ncu", "report")
+    assert stopped.value.returncode == CANNOT_RUN
+
+
 def test_the_main_job_past_its_first_stair(tmp_path):
     figures = tool(tmp_path, "main_job", "--device", "cpu", "--seconds", "3")
     assert 0 < figures["I_drive_error"] < 1e-3 and figures["spikes"] > 355 * 3 * 68

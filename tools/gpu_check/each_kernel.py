@@ -38,8 +38,8 @@ def rows(bench: Bench) -> None:
         log.probe({"select": V, "spikes": fired}).sample()
         indices, count = np.arange(0, SIZE, 100, "i4"), np.array([SIZE // 200], "i4")
         log["spikes"].append_indices(gpuarray.to_gpu(indices), count=gpuarray.to_gpu(count))
-        with log.trial({"digit": [7]}):
-            log.create_array("padded", SIZE, batch=2).append(V.reshape(1, SIZE))
+    with gpulog.Logger(bench.fresh("batch"), graph.DT) as log, log.trial({"digit": [7]}):
+        log.create_array("padded", SIZE, batch=2).append(V.reshape(1, SIZE))
 
 
 def neurons() -> None:
