@@ -40,8 +40,8 @@ def _connections(device: Any, group: Any) -> int:
 class Project:
     """What a monitor asks of its mode, as `Runtime` has it."""
 
-    def __init__(self, device: Any) -> None:
-        self._device, self._is_cuda = device, require_internals(device)
+    def __init__(self, device: Any, is_cuda: bool) -> None:
+        self._device, self._is_cuda = device, is_cuda
         self._queue = device.main_queue
         self.tracks: list[Track] = []
         self._taps = Taps(device, self._is_cuda, self.tracks)
@@ -145,16 +145,18 @@ class Project:
 
 
 def project_of(device: Any, group: Any) -> Project:
-    project = _projects.get(kind := type(device).__name__)
-    if not (project and project.is_current):
-        ended = project.tracks if project else []
-        _projects[kind] = project = Project(device)
-        _ended_tracks.update({(own.recorder, own.path): own for own in ended if own.array})
-        for key in [key for key, own in _ended_tracks.items() if own.recorder.is_closed]:
-            del _ended_tracks[key]
+    """The checks come first, since a new project changes the device."""
+    is_cuda = require_internals(device)
     if group.clock.variables["t"] not in device.arrays:
         raise ValueError(
             f"{group.name} is no part of the standalone project: "
             "make it after set_device(), and after any device.reinit()"
         )
+    project = _projects.get(kind := type(device).__name__)
+    if not (project and project.is_current):
+        ended = project.tracks if project else []
+        _projects[kind] = project = Project(device, is_cuda)
+        _ended_tracks.update({(own.recorder, own.path): own for own in ended if own.array})
+        for key in [key for key, own in _ended_tracks.items() if own.recorder.is_closed]:
+            del _ended_tracks[key]
     return project

@@ -94,7 +94,7 @@ class Timeline:
         return min([t0, *(track.array.clock.t0 for track in self.tracks)])
 
     def least_timestep(self, runtime: Any) -> int:
-        """That the model has had since it was last seen."""
+        """Its present one, or the last that was assigned to it since it was seen."""
         return int(min(runtime.timestep, self._assigned))
 
     def is_turned_back(self, runtime: Any) -> bool:

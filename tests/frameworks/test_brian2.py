@@ -5,6 +5,7 @@ import brian2
 import numpy as np
 import pytest
 from brian2 import ms, mV
+from standalone import standalone
 from support import example, logger, read
 
 import gpulog
@@ -354,12 +355,10 @@ def test_mistakes(path):
             network.run(ms)
         assert "goes on at 0.001 s, but the network is at 0 s" in str(caught.value.__cause__)
         assert log["a/v"].steps == 10
-        brian2.set_device("cpp_standalone")
-        try:
-            with pytest.raises(ValueError, match="standalone"):
+        with standalone("cpp_standalone", {}) as device:
+            with pytest.raises(ValueError, match="no part of the standalone project"):
                 Monitor(neurons, log, "b", "v")
-        finally:
-            brian2.set_device("runtime")
+            assert not device.headers and "run" not in vars(device)
 
 
 @pytest.mark.timeout(400)

@@ -164,13 +164,13 @@ def test_what_cannot_work_is_refused_before_compiling(path, monkeypatch):
         cells = brian2.NeuronGroup(3, "v : 1", dt=0.1 * ms)
         links = brian2.Synapses(cells, cells, "w : 1")
         links.connect()
+        monitors = Monitor(cells, log, "a", "v"), Monitor(links, log, "b", "w")
         with monkeypatch.context() as patches:
             patches.delattr(device, "dynamic_arrays_2d")
             with pytest.raises(
                 RuntimeError, match=r"lacks device.dynamic_arrays_2d; it was tested"
             ):
-                Monitor(cells, log, "a", "v")
-        monitors = Monitor(cells, log, "a", "v"), Monitor(links, log, "b", "w")
+                Monitor(cells, log, "c", "v")
         network = brian2.Network(cells, links, monitors)
         with log.trial():
             network.run(ms)
