@@ -59,6 +59,10 @@ class Clock:
         return self.dt
 
     @property
+    def usual_step(self) -> float:
+        return self.dt
+
+    @property
     def period(self) -> int:
         """`every`, as a number that fits 64 bits."""
         return min(self.every, FOREVER)
@@ -157,7 +161,7 @@ class Clock:
         if times.dtype.kind != "f" or times.itemsize >= 8:
             return 0.0
         before = float(np.finfo(times.dtype).eps) * times.astype(float)
-        return np.minimum(self.dt, before + np.spacing(times)) / 2
+        return np.minimum(self.usual_step, before + np.spacing(times)) / 2
 
     def steps_holding(self, times: np.ndarray) -> np.ndarray:
         """The step in which each time falls, to the precision of its dtype.

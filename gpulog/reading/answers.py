@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpulog.errors import finite_number, import_extra
-from gpulog.format.clock import Clock
+from gpulog.format.clock import FOREVER, Clock
 from gpulog.reading.analysis import steps_of_a_bin
 from gpulog.reading.cutting import cut
 from gpulog.reading.labelling import labelled, trial_coords
@@ -22,19 +23,21 @@ from gpulog.reading.trial_places import (
     tidy,
     trials_holding,
 )
+from gpulog.reading.uneven import cut_uneven, nearest_row_times
 from gpulog.reading.views import ArrayView
 from gpulog.units import in_seconds
 
 _SECONDS = {"units": "s"}
+_Read = Callable[[str | None], np.ndarray]  # the values of a table's field, or else of None
 
 
 def _in_steps(what: str, time: Any, clock: Clock) -> float:
     """One that only its rounding sets apart from a whole number of steps is that number."""
-    given = in_seconds(what, time)
-    steps = finite_number(what, given) / clock.dt
+    given, step = in_seconds(what, time), clock.usual_step
+    steps = finite_number(what, given) / step
     if abs(steps) >= 1 << 53:
         raise ValueError(f"{what}, {given:.12g} s, is too far to count steps")
-    is_whole = abs(steps - round(steps)) <= 1e-6 + clock.rounding_of(given) / clock.dt
+    is_whole = abs(steps - round(steps)) <= 1e-6 + clock.rounding_of(given) / step
     return float(round(steps)) if is_whole else steps
 
 
@@ -50,17 +53,12 @@ def _window_steps(window: Any, clock: Clock) -> Window:
     return Window(first, last)
 
 
-def _seconds(steps: np.ndarray, dt: float) -> np.ndarray:
+def _seconds(steps: np.ndarray, clock: Clock) -> np.ndarray:
     """Rounded, so that 3 steps of 0.1 s are found by `sel(time=0.3)`."""
-    return np.round(steps * dt, 11 - math.floor(math.log10(dt)))
+    return np.round(steps * clock.usual_step, 11 - math.floor(math.log10(clock.usual_step)))
 
 
-def _by_field(
-    array: ArrayView,
-    read: Callable[[str | None], np.ndarray],
-    along: str,
-    coords: dict[str, Any],
-) -> Any:
+def _by_field(array: ArrayView, read: _Read, along: str, coords: dict[str, Any]) -> Any:
     """A DataArray or, of a table, a Dataset with one for each field."""
     if not array.dtype.names:
         return labelled(array, {None: read(None)}, along, coords)
@@ -80,7 +78,7 @@ def _per_trial_coords(
     own = [stored[number] for number in trials.numbers]
     coords = {
         "trial": ("trial", trials.numbers),
-        "time": ("time", _seconds(steps, view.clock.dt), _SECONDS),
+        "time": ("time", _seconds(steps, view.clock), _SECONDS),
         "start": ("trial", [trial.start for trial in own], _SECONDS),
         "stop": ("trial", [trial.stop for trial in own], _SECONDS),
         **more,
@@ -96,14 +94,20 @@ def trace_per_trial(array: ArrayView, where: Mapping[str, Any] | None, window: A
     grid = TrialGrid(clock, places)
     points, (zeros, moved) = grid.points(trials, window), grid.place(trials)
     if not points and window.stop is not None:
-        raise ValueError(f"{array.name} has a row every {array.dt:g} s, and the window holds none")
+        step = clock.usual_step * clock.every
+        raise ValueError(f"{array.name} has a row every {step:g} s, and the window holds none")
     floors, ceilings = map(clock.multiples, trials.allowed(window))
+    before = zeros + points.start - 1
+    if clock.is_even:
+        pieces = partial(cut, array, before)
+    else:  # the slots count from each trial's first row
+        starts = clock.time_of(trials.firsts) + (before - trials.firsts) * clock.usual_step
+        pieces = partial(cut_uneven, array, starts)
 
     def read(field: str | None) -> np.ndarray:
-        values = cut(array, zeros + points.start - 1, len(points), (floors, ceilings), field)
-        return _hide(values, is_shown, bool(array.batch))
+        return _hide(pieces(len(points), (floors, ceilings), field), is_shown, bool(array.batch))
 
-    own = {"moved": ("trial", _seconds(moved, clock.dt), _SECONDS)}
+    own = {"moved": ("trial", _seconds(moved, clock), _SECONDS)}
     coords = _per_trial_coords(array, trials, grid.steps_of(points), **own)
     return _by_field(array, read, "trial", coords)
 
@@ -141,6 +145,23 @@ def _event_times(given: Any) -> np.ndarray:
     return times
 
 
+def _even_pieces(array: ArrayView, times: np.ndarray, points: range) -> tuple[np.ndarray, _Read]:
+    """The time of the row that is nearest to each event, and what reads the rows around those."""
+    clock = array.clock
+    with np.errstate(over="ignore"):
+        steps = tidy((times - clock.stamp_of(0)) / clock.dt)
+    nearest = np.floor((steps + clock.lead) / clock.period + 0.5).astype(np.int64)
+    limits = nearest + points.start - 1, nearest + points.stop - 1
+    row_times = clock.stamp_of(nearest * clock.period - clock.lead)
+    return row_times, partial(cut, array, limits[0], len(points), limits)
+
+
+def _uneven_pieces(array: ArrayView, times: np.ndarray, points: range) -> tuple[np.ndarray, _Read]:
+    row_times = nearest_row_times(array, times)
+    starts = row_times + points.start * array.clock.usual_step
+    return row_times, partial(cut_uneven, array, starts, len(points), (0, FOREVER))
+
+
 def around(array: ArrayView, times: Any, before: Any, after: Any) -> Any:
     import_extra("xarray", "xarray")
     clock, times = array.clock, _event_times(times)
@@ -151,21 +172,15 @@ def around(array: ArrayView, times: Any, before: Any, after: Any) -> Any:
             f"{array.name} has no row from before = {before} to after = {after}: "
             "both count away from the event, as in around(times, 0.02, 0.01)"
         )
-    with np.errstate(over="ignore"):
-        steps = tidy((times.astype(float) - clock.stamp_of(0)) / clock.dt)
-    nearest = np.floor((steps + clock.lead) / clock.period + 0.5).astype(np.int64)
+    cut_around = _even_pieces if clock.is_even else _uneven_pieces
+    row_times, read = cut_around(array, times.astype(float), range(first, last + 1))
     coords = {
         "event": ("event", np.arange(len(times))),
-        "time": ("time", _seconds(np.arange(first, last + 1.0) * clock.period, clock.dt), _SECONDS),
+        "time": ("time", _seconds(np.arange(first, last + 1.0) * clock.period, clock), _SECONDS),
         "event_time": ("event", times.astype(float), _SECONDS),
-        "row_time": ("event", clock.stamp_of(nearest * clock.period - clock.lead), _SECONDS),
+        "row_time": ("event", row_times, _SECONDS),
     }
     if array.reader.trials():
         coords["trial"] = "event", (numbers := trials_holding(array, times))
         coords |= trial_coords(array, numbers, "event", coords)
-    limits = nearest + first - 1, nearest + last
-
-    def read(field: str | None) -> np.ndarray:
-        return cut(array, limits[0], last - first + 1, limits, field)
-
     return _by_field(array, read, "event", coords)

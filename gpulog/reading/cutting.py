@@ -14,7 +14,7 @@ from gpulog.reading.views import ArrayView
 _LEAST_BLOCK_BYTES = 1 << 18  # of stored rows; smaller reads would spend their time in Python
 
 
-def _ranges(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def ranges(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """One after another."""
     return np.arange(sizes.sum()) + np.repeat(firsts - (sizes.cumsum() - sizes), sizes)
 
@@ -28,7 +28,7 @@ def _runs(array: ArrayView, firsts: np.ndarray, lasts: np.ndarray) -> tuple[np.n
     starts, stops = clock.multiples(array.stretches).T
     nearest = stops.searchsorted(firsts, "right")
     counts = (starts.searchsorted(lasts) - nearest).clip(0)
-    pieces, stretches = np.arange(len(firsts)).repeat(counts), _ranges(nearest, counts)
+    pieces, stretches = np.arange(len(firsts)).repeat(counts), ranges(nearest, counts)
     before = np.maximum(firsts[pieces], starts[stretches])
     rows = array.timeline.rows_of((before + 1) * clock.period - clock.lead)
     sizes = np.minimum(lasts[pieces], stops[stretches]) - before
@@ -41,7 +41,7 @@ def _by_block(
 ) -> Iterator[list[np.ndarray]]:
     """Splits the runs where blocks of this height meet, and gives each block's, by their rows."""
     counts = (rows + sizes - 1) // height - rows // height + 1
-    runs, blocks = np.arange(len(rows)).repeat(counts), _ranges(rows // height, counts)
+    runs, blocks = np.arange(len(rows)).repeat(counts), ranges(rows // height, counts)
     firsts = np.maximum(rows[runs], blocks * height)
     ends = np.minimum((rows + sizes)[runs], (blocks + 1) * height)
     parts = np.stack([(targets - rows)[runs] + firsts, firsts, ends - firsts])
@@ -56,7 +56,7 @@ def _rows_to_read(firsts: np.ndarray, sizes: np.ndarray) -> tuple[Places, np.nda
     if 4 * sizes.sum() >= reached[-1] - firsts[0]:  # a plain copy is quicker than picking
         return range(firsts[0], reached[-1]), firsts - firsts[0]
     new = np.maximum(firsts, np.r_[0, reached[:-1]])
-    rows = _ranges(new, reached - new)
+    rows = ranges(new, reached - new)
     return rows, rows.searchsorted(firsts)
 
 

@@ -40,6 +40,9 @@ class TrialGrid:
         """Those in the window. An open end takes in every row of each trial."""
         trials = trials[trials.have_steps]
         firsts, lasts = self._clock.multiples(np.stack([trials.firsts, trials.lasts]))
+        if not self._clock.is_even:  # a trial's rows may span more slots than they are
+            span = self._clock.time_of(lasts - 1) - self._clock.time_of(firsts)
+            lasts = firsts + 1 + np.rint(span / self._clock.usual_step).astype(np.int64)
         zeros, first = self.place(trials)[0], self._point_before(window.start or 0)
         if window.start is None:
             first = (firsts - zeros).min(initial=first)

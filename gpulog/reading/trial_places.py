@@ -70,7 +70,7 @@ def _shifts(view: View, times: np.ndarray, steps: np.ndarray) -> np.ndarray:
     These may be another array's, whose t0 differs. Then a trial's edge is that of its steps.
     """
     clock = view.clock
-    shifts = tidy((times - clock.time_of(steps)) / clock.dt)
+    shifts = tidy((times - clock.time_of(steps)) / clock.usual_step)
     if clock.ahead:
         return shifts
     is_inside_step = (shifts != 0) & (abs(shifts) < 1)
@@ -98,20 +98,28 @@ def places_of(view: View) -> TrialPlaces:
     for number in np.flatnonzero(is_absent):
         firsts[number], lasts[number] = view.steps_between(starts[number], stops[number])
     shifts = _shifts(view, starts, firsts)
-    lengths = tidy((stops - starts) / clock.dt) if clock.ahead else lasts - firsts - shifts
+    lengths = tidy((stops - starts) / clock.usual_step) if clock.ahead else lasts - firsts - shifts
     floors, ceilings = _floors(firsts, lasts, 0), -_floors(-lasts, -firsts, -FOREVER)
     lengths[is_absent], ceilings[is_absent] = 0, floors[is_absent]
     return TrialPlaces(np.arange(len(trials)), firsts, lasts, shifts, lengths, floors, ceilings)
 
 
+def _edges(view: View) -> np.ndarray:
+    """Each trial's start and stop, by the view's clock."""
+    stated = np.array([(trial.start, trial.stop) for trial in view.reader.trials()])
+    if view.clock.ahead:
+        return stated
+    trials = places_of(view)
+    steps = trials.firsts + trials.shifts, trials.lasts + _shifts(view, stated[:, 1], trials.lasts)
+    return view.clock.time_of(np.stack(steps, axis=1))
+
+
 def trials_holding(view: View, times: np.ndarray) -> np.ndarray:
     """The number of each time's trial, or -1. Of several, it is the one that began last."""
-    clock, trials = view.clock, places_of(view)
-    ends = _shifts(view, np.array([trial.stop for trial in view.reader.trials()]), trials.lasts)
-    edges = clock.time_of(np.stack([trials.firsts + trials.shifts, trials.lasts + ends], axis=1))
+    clock, edges = view.clock, _edges(view)
     # A time on an edge belongs to the side that the stamp says, however it was rounded.
     exact, order = times.astype(float), times.argsort()
-    slack = 10.0**-_DIGITS * clock.dt + 1e-15 * abs(exact) + clock.rounding_of(times)
+    slack = 10.0**-_DIGITS * clock.usual_step + 1e-15 * abs(exact) + clock.rounding_of(times)
     places = (exact + slack if clock.stamp == "start" else exact - slack)[order].searchsorted(edges)
     numbers = np.full(len(times), -1)
     for number in edges[:, 0].argsort(kind="stable"):

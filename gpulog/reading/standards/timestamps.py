@@ -42,6 +42,24 @@ class ListedClock(Clock):
     def shortest_step(self) -> float:
         return self._shortest
 
+    @functools.cached_property
+    def usual_step(self) -> float:
+        """Of samples that jitter or pause. Rows that come at any time have none."""
+        middle = np.median(np.diff(next(_blocks(self._times)), append=self._end))
+        total, count = 0.0, 0
+        for intervals in map(np.diff, _blocks(self._times)):
+            # A stray row splits a step, whose parts then count as one.
+            steps = intervals[intervals < 1.5 * middle]
+            total, count = total + steps.sum(), count + (steps > middle / 2).sum()
+        if not count or self._count - 1 - count > self._count // _ROWS_FOR_A_GAP:
+            raise ValueError(
+                f"{self._name} has timestamps without a usual step, on which its rows could be "
+                "lined up: use its times, sel, xarray, Neo or pynapple"
+            )
+        # As a step or as a rate, whichever is the rounder number.
+        step, rate = f"{total / count:.4e}", f"{count / total:.4e}"
+        return float(step) if step[:6].count("0") >= rate[:6].count("0") else 1 / float(rate)
+
     def _time(self, row: int) -> float:
         return float(self._times.rows(row, row + 1)[0])
 
@@ -58,6 +76,11 @@ class ListedClock(Clock):
 
     def steps_before(self, limit: float) -> int:
         return bisect.bisect_left(range(self._count), limit, key=self._time)
+
+    def rows_before(self, limits: np.ndarray) -> np.ndarray:
+        """As `steps_before` for many, in one pass over the times."""
+        later = (block[1:].searchsorted(limits) for block in _blocks(self._times))
+        return sum(later, (self.t0 < limits).astype(np.int64))
 
     def around(self, first: Any, last: Any) -> tuple[Any, Any]:
         margin = self._shortest / 2
