@@ -26,7 +26,7 @@ class Opened(NamedTuple):
     path: Path
     dt: float | None
     seen: Standpoint
-    token: str  # for this opening
+    token: str  # of the dataset, which may have many files
 
 
 _MOST_READERS = 4
@@ -46,9 +46,20 @@ def _shared_reader(opened: Opened, first: FileReader | None = None) -> FileReade
         return reader
 
 
+def new_token() -> str:
+    return os.urandom(8).hex()
+
+
+def close_readers(token: str) -> None:
+    """Each closes once no thread reads from it. A later read opens its file again."""
+    with _choosing:
+        for key in [key for key in _readers if key[0].token == token]:
+            del _readers[key]
+
+
 def open_shared(path: Path, dt: float | None) -> tuple[Opened, FileReader]:
     reader = FileReader(path, dt)
-    opened = Opened(path, dt, reader.snapshot.standpoint, os.urandom(8).hex())
+    opened = Opened(path, dt, reader.snapshot.standpoint, new_token())
     return opened, _shared_reader(opened, reader)
 
 

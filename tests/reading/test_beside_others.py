@@ -4,10 +4,12 @@ import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import everything
 import numpy as np
 import pytest
+import xarray
 from everything import EXPECTED, answers
 from support import DT, copy_as_crashed, logger, ramp
 
@@ -157,3 +159,29 @@ def test_a_pickle_outlasts_the_recovery_of_its_file(path, tmp_path):
         sent = pickle.dumps(recording["V"])
     gpulog.recover(crashed)
     equal(pickle.loads(sent)[:], ROWS)
+
+
+@pytest.mark.parametrize(
+    "opener",
+    [
+        partial(xarray.open_dataset, engine="gpulog"),
+        partial(xarray.open_dataset, engine="gpulog", chunks={}),
+        partial(xarray.open_datatree, engine="gpulog"),
+        partial(xarray.open_datatree, engine="gpulog", chunks={}),
+        lambda path, group: gpulog.open_many([path], group),
+    ],
+)
+def test_closing_a_dataset_closes_its_file_and_no_other_datasets(path, opener):
+    with logger(path) as log:
+        log.create_array("lpu/V", 2).extend(ROWS)
+    with opener(path, group="lpu") as other:
+        equal(other["V"].squeeze()[:2], ROWS[:2])
+        with opener(path, group="lpu") as dataset:
+            equal(dataset["V"].squeeze()[:2], ROWS[:2])
+            assert descriptors_of(path) == 2
+            pickled = pickle.dumps(dataset)
+        assert descriptors_of(path) == 1
+    assert descriptors_of(path) == 0
+    with pickle.loads(pickled) as again:
+        equal(again["V"].squeeze(), ROWS)
+    assert descriptors_of(path) == 0

@@ -81,7 +81,8 @@ def test_units_that_were_not_always_observed(path):
         equal(whole.sel(start=3.0).bin(0.5), [[0, 1, 0], [1, 0, 1]])
         with pytest.raises(ValueError, match="would count as silence"):
             whole.sel(stop=2.0).bin(0.5)
-        assert recording.to_xarray("units")["0"].sum() == 5
+        with recording.to_xarray("units") as dataset:
+            assert dataset["0"].sum() == 5
 
 
 @pytest.mark.filterwarnings("ignore:.*these lie outside")
@@ -104,8 +105,8 @@ def test_info_plot_xarray_and_exports(nwb_path, recording, tmp_path):
     equal(speed.lines[0].get_xdata(), UNEVEN)
     ticks = gpulog.plot(recording, "/").axes[2].collections[0].get_segments()
     close([tick[0, 0] for tick in ticks], [0.14997, 0.14997, 0.89987, 0, 0.25001, 1.5, 1.9])
-    dataset = recording.to_xarray("acquisition")
-    equal(dataset.speed[dataset.speed.dims[0]], UNEVEN)
+    with recording.to_xarray("acquisition") as dataset:
+        equal(dataset.speed[dataset.speed.dims[0]], UNEVEN)
     said = cli_here("export", nwb_path, "--format", "nwb", "-o", again := tmp_path / "again.nwb")
     assert "times outside" not in said.stderr
     with gpulog.open(again) as back:

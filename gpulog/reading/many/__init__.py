@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from gpulog.errors import import_extra
@@ -28,5 +29,8 @@ def open_many(
         import_extra(module, "xarray")
     from gpulog.reading.many.dataset import dataset_of
     from gpulog.reading.many.runs import read_runs
+    from gpulog.reading.xarray_arrays import close_readers, new_token
 
-    return dataset_of(read_runs(paths_of(paths_or_pattern), group))
+    dataset = dataset_of(read_runs(paths_of(paths_or_pattern), group, token := new_token()))
+    dataset.set_close(partial(close_readers, token))
+    return dataset

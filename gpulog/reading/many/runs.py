@@ -107,16 +107,16 @@ def _events(opened: Opened, spikes: SpikeView) -> dict[tuple[str, str], Series]:
     }
 
 
-def _read_run(reader: FileReader, name: str, group: str, vectors: _Vectors) -> Run:
+def _read_run(reader: FileReader, name: str, group: str, vectors: _Vectors, token: str) -> Run:
     lpu, snapshot = choose_lpu(reader, group, with_silent=True), reader.snapshot
-    opened = Opened(reader.path, None, snapshot.standpoint, os.urandom(8).hex())
+    opened = Opened(reader.path, None, snapshot.standpoint, token)
     items: dict[str, Item] = {**lpu.traces, **lpu.spikes}
     series = {leaf: _series(opened, item, vectors) for leaf, item in items.items()}
     events = {k: v for spikes in lpu.spikes.values() for k, v in _events(opened, spikes).items()}
     return Run(name, snapshot.dt, snapshot.attrs, reader.trials(), series, events)
 
 
-def read_runs(paths: list[Path], group: str | None) -> list[Run]:
+def read_runs(paths: list[Path], group: str | None, token: str) -> list[Run]:
     """One file is open at a time. Without a group, the first file says which LPU is meant."""
     folder, vectors = os.path.commonpath([path.parent for path in paths]), _Vectors()
     runs: list[Run] = []
@@ -125,7 +125,7 @@ def read_runs(paths: list[Path], group: str | None) -> list[Run]:
             group = choose_lpu(reader, None, with_silent=True).name if group is None else group
             name = str(path.relative_to(folder))
             try:
-                runs.append(run := _read_run(reader, name, group, vectors))
+                runs.append(run := _read_run(reader, name, group, vectors, token))
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
         if run.series.keys().isdisjoint(runs[0].series):
