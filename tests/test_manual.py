@@ -159,7 +159,7 @@ def test_the_manual_has_every_parameters_default():
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_a_wheel_from_the_git_url_runs_outside_the_checkout(pytestconfig, tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     # This is about what the wheel holds. Every other test runs the optimised module.

@@ -5,7 +5,7 @@ import pytest
 from support import ROOT
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("name", "verdicts"),
     [

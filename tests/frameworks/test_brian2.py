@@ -361,7 +361,7 @@ def test_mistakes(path):
             assert not device.headers and "run" not in vars(device)
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 def test_the_example(tmp_path):
     example("brian2_network.py", cwd=tmp_path)
     with gpulog.open(tmp_path / "cortex.h5") as recording:

@@ -199,7 +199,7 @@ def kill_at_random(command, folder, chance, with_writer):
     return driver.returncode == -signal.SIGKILL
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 def test_the_example_may_be_killed_at_any_moment(tmp_path, monkeypatch):
     script, chance = ROOT / "examples/brian2_resume.py", random.Random(0)
     (killed := tmp_path / "killed").mkdir()

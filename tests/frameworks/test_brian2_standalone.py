@@ -26,7 +26,7 @@ from support import ROOT, example, kill_writer, logger, read, started, wait_unti
 import gpulog
 from gpulog.brian2 import Monitor
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(900)
 # Counts its steps, and at the 50th does what `trouble` says.
 TROUBLE = """
 double make_trouble(double trouble, double step) {

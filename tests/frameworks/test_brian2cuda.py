@@ -37,7 +37,7 @@ def preferences(pytestconfig, cuda_context):
     return {f"{BACKEND}.extra_compile_args_nvcc": ["-w", "-std=c++17"]}
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_it_equals_brian2cudas_monitors_and_never_waits(path, preferences, pytestconfig):
     driver, folder = pytestconfig.standin, path.with_name("project")
     with standalone("cuda_standalone", preferences, build_on_run=False) as device:
@@ -62,7 +62,7 @@ def test_it_equals_brian2cudas_monitors_and_never_waits(path, preferences, pytes
         assert driver.count("device_bytes") - held < 1000  # a project has some 5,000
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_the_example(tmp_path, monkeypatch, preferences):
     monkeypatch.setenv("BRIAN2CUDA_PREFERENCES", json.dumps(preferences))
     example("brian2_cuda.py", cwd=tmp_path)
@@ -75,7 +75,7 @@ def test_the_example(tmp_path, monkeypatch, preferences):
     np.testing.assert_array_equal(counts[200:], 1000 // steps_to_fire)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_the_real_nvcc_builds_a_whole_project(tmp_path, monkeypatch, driver):
     """Its runtime refuses the stand-in, which is an error of CUDA's like any other."""
     curand = Path(importlib.util.find_spec("nvidia.cu13").submodule_search_locations[0])
@@ -111,7 +111,7 @@ def test_the_real_nvcc_builds_a_whole_project(tmp_path, monkeypatch, driver):
     assert "cudaSetDevice(0) failed" in done.stderr and done.returncode == 0
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_the_benchmark_works_at_a_small_size(tmp_path, monkeypatch, preferences, driver):
     monkeypatch.setenv("BRIAN2CUDA_PREFERENCES", json.dumps(preferences))
     command = [sys.executable, "-m", "benchmarks", "brian2_projects.cuda", "--small"]

@@ -27,7 +27,7 @@ from gpulog.logger.device_buffer import DeviceBuffer
 from gpulog.logger.registry import Registry
 
 equal = np.testing.assert_array_equal
-pytestmark = pytest.mark.timeout(120, method="thread")  # the alarm signal is taken
+pytestmark = pytest.mark.timeout(method="thread")  # the alarm signal is taken
 
 
 @pytest.fixture

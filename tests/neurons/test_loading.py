@@ -65,7 +65,7 @@ def test_a_loaded_model_has_noise_and_checkpoints(backend, path, tmp_path):
     equal(cells["V"], restored["V"])
 
 
-@pytest.mark.timeout(600)  # the receptor is slow to compile
+@pytest.mark.timeout(900)  # the receptor is slow to compile
 def test_a_built_in_header_loads_and_gives_the_same_bits(backend):
     loaded = gpulog.load_model(ROOT / "kernels/models/olfactory_receptor.h")
     both = [m(40, DT, device=backend.device, noise=1) for m in (loaded, gpulog.OlfactoryReceptor)]

@@ -34,7 +34,8 @@ def tool(name: str, *arguments: object) -> list[object]:
 
 def pytest(*arguments: object) -> list[object]:
     required = "--require-cuda" if IS_REHEARSAL else "--require-gpu"
-    return [PYTHON, "-m", "pytest", required, JUNIT, "--tb=short", "-v", *arguments]
+    options = [required, JUNIT, "--tb=short", "-v", "--timeout=180"]  # a hang must not end the step
+    return [PYTHON, "-m", "pytest", *options, *arguments]
 
 
 def framework_tests(name: str, *options: object) -> list[object]:
