@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pauses
 import pytest
-from matplotlib import pyplot
 from pauses import of_trial, rows, times
 from support import DT, logger
 
@@ -16,12 +15,6 @@ equal = np.testing.assert_array_equal
 
 def close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
 
 
 def plotted(path, **options):

@@ -88,7 +88,6 @@ def test_the_command_and_what_it_refuses(path, tmp_path):
                 spikes.extend(np.full((2, 1), 1 + number % 2))
                 V.extend(np.ones((2, 1)))
     cli_here("plot", path, "--by", "dose", "-o", picture := tmp_path / "x.png")
-    pyplot.close()
     darkest = pyplot.get_cmap("viridis")(0.0)[:3]
     assert (abs(image.imread(picture)[..., :3] - darkest).max(axis=2) < 0.01).sum() > 500
     for options, cause in [

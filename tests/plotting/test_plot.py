@@ -9,12 +9,6 @@ from gpulog.experiment.runner import Request, Run
 from gpulog.experiment.schema import Overrides
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 def labels_of(axes):
     return [panel.get_ylabel() for panel in axes]
 

@@ -10,12 +10,6 @@ from support import DT, cli_here, logger
 import gpulog
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 def plotted(path, **options):
     with gpulog.open(path) as recording:
         return gpulog.plot(recording, **options).axes

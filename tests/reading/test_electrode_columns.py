@@ -7,7 +7,6 @@ import libsonata
 import numpy as np
 import pynwb
 import pytest
-from matplotlib import pyplot
 from support import DT, cli_here, logger, ramp, read
 
 import gpulog
@@ -53,7 +52,6 @@ def test_plots_name_them_and_keep_them_when_neurons_are_chosen(recorded):
     assert [text.get_text() for text in panels["V"].get_legend().texts] == ELECTRODES
     equal(panels["V"].lines[2].get_ydata(), FIELD[:, 2])
     assert heat_map.get_ylabel() == "electrode"
-    pyplot.close("all")
 
 
 def test_exports_keep_them_apart_from_the_neurons(recorded, tmp_path):
