@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import copy_as_crashed, journal_of, logger, ramp, read, read_stock
+from support import copy_as_crashed, journal_of, logger, ramp, read, read_stock, wait_until
 
 import gpulog
 
@@ -38,7 +38,8 @@ def test_a_copy_that_may_hold_chunks_of_the_run_does_not_pass_for_whole(path, tm
     record(other := tmp_path / "other.h5", -ramp(40, 3)).close()
     log = record(path, ramp(10, 3))
     log["V"].extend(ramp(20, 3))
-    log.attrs["a"], log.attrs["b"] = 1, 2  # between which the writer has taken the chunks
+    last_chunk = ramp(20, 3)[14:18].tobytes()
+    wait_until(lambda: last_chunk in path.read_bytes())
     shutil.copyfile(other, path)
     assert_fails(log)
     with pytest.raises(OSError, match="belongs to another file"):
