@@ -86,7 +86,7 @@ class FileThread(threading.Thread):
             idle = 60 if self._failure else 0 if file.is_writing else file.due - time.monotonic()
             has_rung = doorbell.poll(1e3 * max(0, idle))
             rings = os.read(self._doorbell, 1 << 16) if has_rung else b""
-            while self._inbox:
+            for _ in range(len(self._inbox)):  # later ones wait, or they could hold off commits
                 ticket, request = self._inbox.popleft()
                 answer = self._attempt(file, functools.partial(file.handle, request))
                 if ticket:
