@@ -230,8 +230,10 @@ class Store:
     def _finish_chunks(self) -> None:
         """So that the journal may point at them."""
         self.chunks.finish()
+        self._seal.before_writing()
+        has_written = self._index.flush()
         self._seal.after_writing()
-        if self._index.flush() and self._sync:
+        if has_written and self._sync:
             os.fsync(self._file.fileno())
 
     def has_moved(self) -> bool:
@@ -295,7 +297,8 @@ class Store:
         """Stops after a failure. The journal keeps what was committed."""
         self.chunks.close()
         self._index.abandon()
-        self._journal.close()  # last, since on NFS it repeats the failure
+        with contextlib.closing(self._journal):  # last, since on NFS it repeats the failure
+            self._seal.mark_their_file()
 
     def _drop_unfinished_steps(self) -> None:
         before = [node.rows for node in self._growing()]

@@ -5,9 +5,13 @@ import shutil
 
 import numpy as np
 import pytest
-from support import copy_as_crashed, journal_of, logger, ramp, read, read_stock, wait_until
+from support import DT, copy_as_crashed, journal_of, logger, ramp, read, read_stock, wait_until
 
 import gpulog
+from gpulog.format.catalog import Catalog
+from gpulog.format.layout import fixed_node
+from gpulog.writer.hdf5_index import Hdf5Index
+from gpulog.writer.store import Options, Store
 
 equal = np.testing.assert_array_equal
 
@@ -24,9 +28,28 @@ def assert_fails(log):
         log.close()
 
 
+def assert_is_refused(path):
+    with pytest.raises(OSError, match="belongs to another file"):
+        gpulog.open(path)
+
+
+@pytest.fixture
+def other(tmp_path):
+    record(tmp_path / "other.h5", -ramp(40, 3)).close()
+    return tmp_path / "other.h5"
+
+
+@pytest.fixture
+def store(path):
+    """With a chunk that is written, and not yet committed."""
+    with path.open("x+b", buffering=0) as file:
+        store = Store.create(path, file, Catalog(DT), Options())
+        store.chunks.write_rows(fixed_node("V", ramp(4, 3)), ramp(4, 3))
+        yield store
+
+
 @pytest.mark.parametrize("more", [0, 1, 20])
-def test_a_copy_over_a_live_file_is_an_error_and_stays_whole(path, tmp_path, more):
-    record(other := tmp_path / "other.h5", -ramp(40, 3)).close()
+def test_a_copy_over_a_live_file_is_an_error_and_stays_whole(path, other, more):
     log = record(path, ramp(10, 3))
     shutil.copyfile(other, path)
     log["V"].extend(ramp(more, 3))
@@ -34,16 +57,35 @@ def test_a_copy_over_a_live_file_is_an_error_and_stays_whole(path, tmp_path, mor
     assert path.read_bytes() == other.read_bytes()
 
 
-def test_a_copy_that_may_hold_chunks_of_the_run_does_not_pass_for_whole(path, tmp_path):
-    record(other := tmp_path / "other.h5", -ramp(40, 3)).close()
+def test_a_copy_that_may_hold_chunks_of_the_run_does_not_pass_for_whole(path, other):
     log = record(path, ramp(10, 3))
     log["V"].extend(ramp(20, 3))
     last_chunk = ramp(20, 3)[14:18].tobytes()
     wait_until(lambda: last_chunk in path.read_bytes())
     shutil.copyfile(other, path)
     assert_fails(log)
-    with pytest.raises(OSError, match="belongs to another file"):
-        gpulog.open(path)
+    assert_is_refused(path)
+
+
+def test_nor_does_one_that_was_noticed_before_its_first_byte(path, other, store):
+    os.truncate(path, 0)  # as cp begins
+    with pytest.raises(OSError, match="written over the file"):
+        store.commit()
+    shutil.copyfile(other, path)  # while the last writes of the run end
+    store.abandon()
+    assert_is_refused(path)
+
+
+def test_nor_does_one_that_came_as_the_index_was_written(path, other, store, monkeypatch):
+    def copy_and_flush(index, flush=Hdf5Index.flush):
+        shutil.copyfile(other, path)
+        return flush(index)
+
+    monkeypatch.setattr(Hdf5Index, "flush", copy_and_flush)
+    with pytest.raises(OSError, match="written over the file"):
+        store.commit()
+    store.abandon()
+    assert_is_refused(path)
 
 
 @pytest.mark.parametrize("harm", ["an earlier copy of itself", "a cut"])
