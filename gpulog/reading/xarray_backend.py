@@ -1,7 +1,6 @@
 """`xarray.open_dataset` and `xarray.open_datatree`, with `engine="gpulog"`."""
 
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from gpulog.reading.lpus import choose_lpu
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView, RaggedView
-from gpulog.reading.xarray_arrays import Opened, close_readers, open_shared
+from gpulog.reading.xarray_arrays import open_shared
 from gpulog.reading.xarray_datasets import DatasetBuilder
 
 Names = str | Iterable[str] | None
@@ -54,12 +53,6 @@ def _add(builder: DatasetBuilder, reader: FileReader, names: list[str]) -> None:
             builder.add_fixed(array.leaf, array)
 
 
-def _dataset(builder: DatasetBuilder, opened: Opened, attrs: dict[str, Any]) -> xarray.Dataset:
-    dataset = builder.dataset(attrs)
-    dataset.set_close(partial(close_readers, opened.token))
-    return dataset
-
-
 class GpulogBackend(BackendEntrypoint):
     description = "Open gpulog recordings: closed, live or crashed"
     open_dataset_parameters = ("filename_or_obj", "drop_variables", "group", "dt")
@@ -78,7 +71,7 @@ class GpulogBackend(BackendEntrypoint):
         items = {leaf: item.name for leaf, item in (*lpu.traces.items(), *lpu.spikes.items())}
         kept = {leaf: name for leaf, name in items.items() if leaf not in dropped}
         _add(builder := DatasetBuilder(opened, kept), reader, list(kept.values()))
-        return _dataset(builder, opened, reader.snapshot.attrs)
+        return builder.dataset(reader.snapshot.attrs)
 
     def open_groups_as_dict(
         self,
@@ -109,7 +102,7 @@ class GpulogBackend(BackendEntrypoint):
                 builder.add_time(vectors.leaf, vectors, len(vectors))
             attrs = reader.snapshot.attrs if node == root else stored.attrs if stored else {}
             builders[node], path = builder, node.removeprefix(root).lstrip("/")
-            datasets[f"/{path}"] = _dataset(builder, opened, attrs)
+            datasets[f"/{path}"] = builder.dataset(attrs)
         if trials:
             builder = DatasetBuilder(opened, {key for t in trials for key in t}, builders[root])
             builder.add_trials(reader)

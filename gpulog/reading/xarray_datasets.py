@@ -1,6 +1,7 @@
 """Lays arrays out as xarray's variables, and names their dimensions."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gpulog.reading.plain_values import netcdf_attrs, plain_column
 from gpulog.reading.reader import FileReader
 from gpulog.reading.spikes import SpikeView
 from gpulog.reading.views import ArrayView, View
-from gpulog.reading.xarray_arrays import LazyCounts, LazyEvents, LazyValues, Opened
+from gpulog.reading.xarray_arrays import LazyCounts, LazyEvents, LazyValues, Opened, close_readers
 
 _COUNTS_IN_A_TASK = 1 << 23
 EVENTS_IN_A_TASK = 1 << 20
@@ -48,7 +49,9 @@ class DatasetBuilder:
         for dimension, item in self._labelled.items():  # last, when all other names are known
             for key, labels in item.coords.items():
                 self._coords[free_name(key, self._is_in_use, f"_{item.leaf}")] = (dimension, labels)
-        return xarray.Dataset(self._variables, self._coords, netcdf_attrs(attrs))
+        dataset = xarray.Dataset(self._variables, self._coords, netcdf_attrs(attrs))
+        dataset.set_close(partial(close_readers, self._opened.token))
+        return dataset
 
     def _is_in_use(self, name: str) -> bool:
         holders = self._taken, self._dimensions, self._coords, self._variables
