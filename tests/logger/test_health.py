@@ -1,7 +1,7 @@
 """`on_nonfinite`, `stats`, and the warning of a run that waits."""
 
 import threading
-import time
+import warnings
 
 import numpy as np
 import pytest
@@ -68,6 +68,11 @@ def test_by_default_nothing_is_said(path):
     equal(read_stock(path, "V"), [[np.nan]])
 
 
+def wait_for_the_finding(log):
+    wait_until(lambda: recorder_of(log).health._finding)
+    log.attrs["found"] = True  # the thread that hears the answer has passed the finding on by then
+
+
 @pytest.mark.parametrize("call", ["append", "extend", "sample", "append_indices", "ragged", "run"])
 def test_the_next_step_raises_once_and_is_stored(backend, path, call):
     cells = gpulog.HodgkinHuxley(2, DT, device=backend.device)
@@ -86,7 +91,7 @@ def test_the_next_step_raises_once_and_is_stored(backend, path, call):
         step()
         with stalled_writer():
             V.append(backend.array(np.array([1, np.nan])))
-        wait_until(lambda: recorder_of(log).health._finding)
+        wait_for_the_finding(log)
         before = log[name].steps
         with pytest.raises(FloatingPointError, match="V is first nan at neuron 1"):
             step()
@@ -108,7 +113,7 @@ def test_a_replay_raises_once_and_is_stored(cuda, path):
             probe.sample(stream)
         with stalled_writer():
             V.append(np.array([1, np.nan]))
-        wait_until(lambda: recorder_of(log).health._finding)
+        wait_for_the_finding(log)
         with pytest.raises(FloatingPointError, match="V is first nan at neuron 1"):
             replay()
         replay()
@@ -255,18 +260,18 @@ def test_the_bytes_of_a_run(path):
     assert log.stats() == log.stats()
 
 
-def wait_for_a_stalled_writer(log, rows, seconds):
-    V = log.create_array("lamina/V", 100)
-    with stalled_writer():
-        (thread := threading.Thread(target=lambda: [V.append(row) for row in rows])).start()
-        wait_until(lambda: log.stats()["waited_seconds"] > seconds)
-    thread.join()
-
-
 def test_a_long_wait_is_counted_and_warned_of_once(path):
+    def has_waited_long():
+        stats = log.stats()
+        return stats["waited_seconds"] > max(1, stats["seconds"] / 2)
+
     log = logger(path, buffer_bytes=100_000)
     log.create_array("small", 1).append([1.0])
-    wait_for_a_stalled_writer(log, ramp(300, 100), 1)
+    V, rows = log.create_array("lamina/V", 100), ramp(300, 100)
+    with stalled_writer():
+        (thread := threading.Thread(target=lambda: [V.append(row) for row in rows])).start()
+        wait_until(has_waited_long)
+    thread.join()
     with pytest.warns(UserWarning, match=r"waited .* lamina/V \(240 kB\), small .* every") as said:
         log.close()
         log.close()
@@ -276,12 +281,14 @@ def test_a_long_wait_is_counted_and_warned_of_once(path):
     assert stats["peak_buffer_bytes"] > 80_000 and stats["gpu_waited_seconds"] == 0
 
 
-@pytest.mark.parametrize(("waited", "earlier"), [(0.05, 0), (1, 1000)])
-def test_a_short_wait_or_a_small_share_is_not_warned_of(path, waited, earlier):
-    with logger(path, buffer_bytes=100_000) as log:
-        recorder_of(log).health._began = time.monotonic() - earlier
-        wait_for_a_stalled_writer(log, ramp(300, 100), waited)
-    assert log.stats()["waited_seconds"] > waited
+@pytest.mark.parametrize(("waited", "seconds", "count"), [(0.9, 1, 0), (1, 11, 0), (1, 10, 1)])
+def test_a_wait_is_warned_of_from_a_second_and_a_tenth_of_the_run(path, waited, seconds, count):
+    health = recorder_of(log := logger(path)).health
+    stats = health.stats() | {"waited_seconds": waited, "seconds": seconds}
+    health.stats = lambda: stats
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as said:
+        log.close()
+    assert len(said) == count
 
 
 def test_device_rows_wait_for_the_writer_too(backend, path):
