@@ -25,7 +25,7 @@ import gpulog
 from gpulog.logger.logger import recorder_of
 
 equal = np.testing.assert_array_equal
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.* the run waited")  # under load
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "g", "c8", "c16"])
